@@ -1,0 +1,1 @@
+"""What happens to an account: sizing, fills, costs and corporate actions."""

@@ -1,0 +1,169 @@
+"""A dataset's four tables as typed columns: what every reader and source produces, and `Market` consumes.
+
+Rows may come in any order. Dates are `datetime64[D]` (NaT when empty) and numbers `float64` (NaN when empty).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nextopen.market.errors import DataError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Dates = NDArray[np.datetime64]
+
+# In the order in which the actions of one day apply.
+ACTION_KINDS = ("rename", "split", "dividend", "spinoff", "merger", "delist")
+
+
+@dataclass(frozen=True)
+class Text:
+    """A column of text, as codes into its distinct values. An empty cell is the value ''."""
+
+    codes: Ints
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, values: Iterable[str]) -> Text:
+        seen: dict[str, int] = {}
+        codes = np.array([seen.setdefault(value, len(seen)) for value in values], np.int32)
+        return cls(codes, list(seen))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, row: int | np.integer[Any]) -> str:
+        return self.names[int(self.codes[row])]
+
+    def take(self, rows: Ints | Bools) -> Text:
+        return Text(self.codes[rows], self.names)
+
+    def tolist(self) -> list[str]:
+        return [self.names[code] for code in self.codes.tolist()]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a table's rows came from, so that a message can name the file and the row."""
+
+    file: str
+    first_row: int = 2  # as a spreadsheet counts: the header is row 1
+    rows: Ints | None = None  # each row's number, where they do not simply count up from `first_row`
+    files: Text | None = None  # each row's file, where the table was joined from several
+
+    def row(self, index: int | np.integer[Any]) -> int:
+        return self.first_row + int(index) if self.rows is None else int(self.rows[index])
+
+    def error(self, index: int | np.integer[Any], cause: str) -> DataError:
+        file = self.file if self.files is None else self.files[index]
+        return DataError(f"{file}, row {self.row(index)}: {cause}")
+
+
+@dataclass(frozen=True)
+class BarTable:
+    """Prices as traded. `open` is None for data with closes only."""
+
+    date: Dates
+    symbol: Text
+    open: Floats | None
+    close: Floats
+    high: Floats | None = None
+    low: Floats | None = None
+    volume: Floats | None = None
+    id: Text | None = None
+    origin: Origin = Origin("bars")
+
+
+@dataclass(frozen=True)
+class ActionTable:
+    """Corporate actions. `ratio` stays the text that was written (`7`, `1.5`, `1/10`), so that it is exact."""
+
+    date: Dates
+    symbol: Text
+    kind: Text
+    ratio: Text
+    amount: Floats
+    other: Text
+    pay_date: Dates
+    id: Text | None = None
+    origin: Origin = Origin("actions")
+
+    @classmethod
+    def of(cls, rows: Sequence[dict[str, Any]]) -> ActionTable:
+        """From one mapping per action, with the columns that it needs."""
+
+        def text(column: str) -> Text:
+            return Text.of("" if row.get(column) is None else str(row[column]) for row in rows)
+
+        def dates(column: str) -> Dates:
+            return np.array([row.get(column) for row in rows], "datetime64[D]")
+
+        amount = np.array([row.get("amount") for row in rows], np.float64)
+        ids = text("id") if any("id" in row for row in rows) else None
+        return cls(
+            dates("date"), text("symbol"), text("kind"), text("ratio"), amount, text("other"), dates("pay_date"), ids
+        )
+
+
+@dataclass(frozen=True)
+class MemberTable:
+    """Index spells. `end` is the first day out, and NaT while the asset is still in."""
+
+    symbol: Text
+    start: Dates
+    end: Dates
+    id: Text | None = None
+    origin: Origin = Origin("members")
+
+
+@dataclass(frozen=True)
+class CharacteristicTable:
+    """Numbers about assets, each dated the day on which it became known."""
+
+    date: Dates
+    symbol: Text
+    values: dict[str, Floats]
+    id: Text | None = None
+    origin: Origin = Origin("characteristics")
+
+
+@dataclass(frozen=True)
+class About:
+    """What `dataset.toml` says."""
+
+    name: str = "data"  # the path as the user gave it, or a short label; not stored
+    source: str = ""
+    calendar: str = "XNYS"
+    closures: tuple[str, ...] = ()  # ISO dates of closures that the calendar does not know
+    synthetic: bool = False
+    notes: tuple[str, ...] = ()  # what an import understood or assumed
+    extra: dict[str, Any] = field(default_factory=dict)  # further tables, such as how to fetch again
+
+
+@dataclass(frozen=True)
+class Dataset:
+    bars: BarTable
+    actions: ActionTable | None = None
+    members: MemberTable | None = None
+    characteristics: CharacteristicTable | None = None
+    about: About = field(default_factory=About)
+
+
+def parse_ratio(text: str) -> Fraction | None:
+    """An exact positive ratio from `7`, `1.5` or `1/10`; None if the text is not one."""
+    try:
+        parts = [part.strip() for part in text.split("/")]
+        # float() first: Fraction would spend minutes on an exponent such as 1e999999999.
+        if len(parts) > 2 or not all(1e-30 < float(part) < 1e30 for part in parts):
+            return None
+        return Fraction(parts[0]) / Fraction(parts[1] if len(parts) == 2 else 1)
+    except ValueError:
+        return None

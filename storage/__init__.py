@@ -1,0 +1,1 @@
+"""What is remembered: the SQLite schema, its writer and read-only queries."""
