@@ -11,11 +11,16 @@ import math
 import numpy as np
 
 from nextopen.market.dataset import Dates, Floats
+from nextopen.market.moments import psr_z
+
+Interval = tuple[float, float]
 
 # Returns that vary by less than this are constant but for rounding, and a ratio over their spread would be noise.
 ROUNDING = 1e-13
-# Trading days, weekdays aside, vary by year and by exchange; convention rounds them, and the other spacings, to these.
+# The number of trading days varies by year and by exchange. Convention rounds it, and other spacings, to these.
 USUAL_PERIODS = (252, 365, 52, 12, 4, 1)
+RESAMPLES = 2000
+FEWEST_TO_RESAMPLE = 20
 
 
 def years_between(dates: Dates) -> float:
@@ -80,6 +85,114 @@ def drawdowns(equity: Floats) -> Floats:
 def max_drawdown(equity: Floats) -> float:
     """The worst drawdown, as a negative fraction. It passes -1 if equity turns negative."""
     return float(drawdowns(equity).min()) if len(equity) and equity[0] > 0 else math.nan
+
+
+def sortino(returns: Floats, periods: float, risk_free: float = 0.0) -> float:
+    """As the Sharpe ratio, but only returns short of the risk-free rate count as risk."""
+    if len(returns) < 2:
+        return math.nan
+    gains = excess(returns, periods, risk_free)
+    return _ratio(gains.mean(), math.sqrt((np.minimum(gains, 0) ** 2).mean())) * math.sqrt(periods)
+
+
+def calmar(dates: Dates, equity: Floats) -> float:
+    return _ratio(yearly_return(dates, equity), -max_drawdown(equity))
+
+
+def alpha_beta(returns: Floats, benchmark: Floats, periods: float, risk_free: float = 0.0) -> tuple[float, float]:
+    """The least-squares line through excess returns against the benchmark's. Alpha is compounded to a year."""
+    if len(returns) < 2 or not benchmark.std() > ROUNDING:
+        return math.nan, math.nan
+    ours, theirs = excess(returns, periods, risk_free), excess(benchmark, periods, risk_free)
+    beta = float(np.mean((ours - ours.mean()) * (theirs - theirs.mean())) / theirs.var())
+    with np.errstate(over="ignore"):
+        return float(np.power(max(1 + np.mean(ours - beta * theirs), 0), periods) - 1), beta
+
+
+def information_ratio(returns: Floats, benchmark: Floats, periods: float) -> float:
+    return sharpe(returns - benchmark, periods)
+
+
+def skew_kurtosis(returns: Floats) -> tuple[float, float]:
+    """The third and fourth standardised moments: 0 and 3 for normal returns."""
+    if len(returns) < 2 or not returns.std() > ROUNDING:
+        return math.nan, math.nan
+    standard = (returns - returns.mean()) / returns.std()
+    squares = standard * standard
+    return float((squares * standard).mean()), float((squares * squares).mean())
+
+
+def probabilistic_sharpe(returns: Floats, periods: float, risk_free: float = 0.0, above: float = 0.0) -> float:
+    """The confidence that the true yearly Sharpe ratio is `above` a value, given the sample's length and shape."""
+    if len(returns) < 4:
+        return math.nan
+    observed = np.float64(sharpe(returns, periods, risk_free) / math.sqrt(periods))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        z = psr_z(observed, above / math.sqrt(periods), len(returns), *skew_kurtosis(returns))
+    return 0.5 * math.erfc(-z / math.sqrt(2))
+
+
+def rolling_sharpe(returns: Floats, window: int, periods: float, risk_free: float = 0.0) -> Floats:
+    """The Sharpe ratio of the `window` returns that end with each one; NaN until there are so many."""
+    ratios = np.full(len(returns), np.nan)
+    if 2 <= window <= len(returns):
+        gains = excess(returns, periods, risk_free)
+        ratios[window - 1 :] = _sharpe_of_sums(_window_sums(gains, window), window, periods)
+    return ratios
+
+
+def sharpe_interval(returns: Floats, periods: float, risk_free: float = 0.0, level: float = 0.95) -> Interval:
+    return _interval(_resampled_sharpe(excess(returns, periods, risk_free), periods), level)
+
+
+def sharpe_difference_interval(
+    returns: Floats, benchmark: Floats, periods: float, risk_free: float = 0.0, level: float = 0.95
+) -> Interval:
+    """For the Sharpe ratio less the benchmark's. Both are resampled on the same days, so shared luck cancels."""
+    ours, theirs = (_resampled_sharpe(excess(series, periods, risk_free), periods) for series in (returns, benchmark))
+    return _interval(ours - theirs, level)
+
+
+def active_return_interval(returns: Floats, benchmark: Floats, periods: float, level: float = 0.95) -> Interval:
+    """For the mean return less the benchmark's, times the periods in a year."""
+    sums, size = _resampled_sums(returns - benchmark)
+    return _interval(sums[0] / size * periods, level)
+
+
+def _window_sums(values: Floats, window: int) -> Floats:
+    """Two rows: the sums of the values, and of their squares, over every run of `window` in a row."""
+    return np.array([np.convolve(power, np.ones(window), "valid") for power in (values, values * values)])
+
+
+def _sharpe_of_sums(sums: Floats, size: int, periods: float) -> Floats:
+    mean, mean_square = sums / size
+    variance = mean_square - mean * mean
+    varies = variance > ROUNDING * (mean_square + ROUNDING)  # the subtraction leaves noise where nothing varies
+    return mean / np.sqrt(np.where(varies, variance * size / (size - 1), np.nan)) * math.sqrt(periods)
+
+
+def _resampled_sums(values: Floats) -> tuple[Floats, int]:
+    """The circular block bootstrap: each resample's sum and sum of squares, and the number of values in one.
+
+    Blocks keep the clustering of volatility. The seed is fixed, so series of one length draw the same days.
+    """
+    count = len(values)
+    if count < FEWEST_TO_RESAMPLE:
+        return np.full((2, 1), np.nan), 2
+    length = round(count ** (1 / 3))
+    blocks = round(count / length)
+    block_sums = _window_sums(np.concatenate([values, values[: length - 1]]), length)
+    starts = np.random.default_rng(0).integers(count, size=(RESAMPLES, blocks))
+    return np.array([sums[starts].sum(axis=1) for sums in block_sums]), blocks * length
+
+
+def _resampled_sharpe(gains: Floats, periods: float) -> Floats:
+    return _sharpe_of_sums(*_resampled_sums(gains), periods)
+
+
+def _interval(resampled: Floats, level: float) -> Interval:
+    low, high = np.quantile(resampled, [(1 - level) / 2, (1 + level) / 2])
+    return float(low), float(high)
 
 
 def _ratio(reward: float, risk: float) -> float:
