@@ -1,0 +1,175 @@
+"""The base class of every strategy."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias, dataclass_transform
+
+import numpy as np
+import pydantic
+from pydantic import Field
+
+from nextopen.market.errors import AgentError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nextopen.market.events import ConstituentChange
+    from nextopen.market.view import Day
+
+Target: TypeAlias = "Mapping[str, float] | pd.Series | np.ndarray | None"
+RULES = ("long_only", "max_weight", "max_gross", "speed", "band", "rebalance")
+
+
+@dataclass(frozen=True)
+class Shadows:
+    """Agents that decide every day on accounts of their own, for a meta-agent to watch through `day.children`."""
+
+    agents: Mapping[str, Agent]
+    pay_costs: bool = False
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Agent:
+    """A strategy. Annotated class attributes are its validated parameters; whatever else it sets is its state.
+
+    An attribute, parameter or property `warmup` declares how many daily returns it needs before it can decide.
+    """
+
+    long_only: Annotated[bool, Field(description="drop the shorts and keep the net exposure")] = False
+    max_weight: Annotated[float | None, Field(gt=0, description="the largest weight, long or short")] = None
+    max_gross: Annotated[float | None, Field(gt=0, description="the largest sum of absolute weights")] = None
+    speed: Annotated[float, Field(gt=0, le=1, description="the share of the way to the target to move")] = 1.0
+    band: Annotated[float, Field(ge=0, description="leave weights that are this close to their target")] = 0.0
+    rebalance: Annotated[
+        Literal["daily", "weekly", "monthly"] | pydantic.PositiveInt,
+        Field(description="daily, weekly, monthly or every N trading days"),
+    ] = "daily"
+
+    _name: ClassVar[str] = "Agent"
+
+    def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
+        """`class Equal(Agent, name="equal")` sets the name in specs; the default is the class's own."""
+        super().__init_subclass__(**kwargs)
+        cls._name = name or cls.__name__
+        for rule in RULES:
+            # `speed = 0.1` in a subclass is a new default. With an annotation it would hide a parameter's meaning.
+            if rule in inspect.get_annotations(cls):
+                raise AgentError(
+                    f"{cls.__name__}: `{rule}` is reserved for a trading rule. Choose another name or, "
+                    f"to give the rule a default, write `{rule} = ...` without an annotation"
+                )
+
+    def __init__(self, **parameters: Any) -> None:
+        try:
+            validated = parameter_model(type(self))(**parameters)
+        except pydantic.ValidationError as error:
+            raise AgentError(f"{self._name}: {explain(error, parameter_model(type(self)))}") from None
+        vars(self).update(vars(validated))
+
+    def __repr__(self) -> str:
+        return spec_of(self)
+
+    def on_start(self, day: Day) -> None:
+        """Called once, before the first `on_close`."""
+
+    def on_constituents(self, change: ConstituentChange) -> None:
+        """Called before `on_close` whenever the universe changes, and first with the whole of it."""
+
+    def on_close(self, day: Day) -> Target:
+        """Weights for the next open: a mapping, a Series, an array aligned with `day.symbols`, or None to hold."""
+        raise AgentError(f"{self._name} does not define on_close(self, day)")
+
+    def shadows(self) -> Shadows | None:
+        """A meta-agent's children."""
+        return None
+
+    def save_state(self) -> dict[str, Any]:
+        """What a paper account must remember. Override it, with `load_state`, for anything but plain data."""
+        return dict(vars(self))
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+@cache
+def parameter_model(agent_class: type[Agent]) -> type[pydantic.BaseModel]:
+    try:
+        hints = typing.get_type_hints(agent_class, include_extras=True)
+    except NameError as error:
+        raise AgentError(f"{agent_class.__name__}: a parameter's annotation cannot be read: {error}") from None
+    fields: dict[str, Any] = {
+        name: (hint, getattr(agent_class, name, ...))
+        for name, hint in hints.items()
+        if not name.startswith("_") and ClassVar not in (hint, typing.get_origin(hint))
+    }
+    config = pydantic.ConfigDict(
+        extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False, protected_namespaces=()
+    )
+    return pydantic.create_model(agent_class.__name__, __config__=config, **fields)
+
+
+def explain(error: pydantic.ValidationError, model: type[pydantic.BaseModel]) -> str:
+    """One line for what pydantic spreads over many."""
+    problems: dict[str, list[str]] = {}
+    for problem in error.errors():
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            return f"there is no {name!r}; choose from {', '.join(model.model_fields)}"
+        if problem["type"] == "missing":
+            return f"{name} is required"
+        problems.setdefault(f"{name}={problem['input']!r}", []).append(problem["msg"].removeprefix("Value error, "))
+    return "; ".join(f"{given}: {', or '.join(causes)}" for given, causes in problems.items())
+
+
+def parameters_of(agent: Agent) -> dict[str, Any]:
+    fields = parameter_model(type(agent)).model_fields
+    return {name: vars(agent).get(name, field.get_default()) for name, field in fields.items()}
+
+
+def spec_of(agent: Agent) -> str:
+    """The agent's name and the parameters that differ from their defaults, however it was built."""
+    fields = parameter_model(type(agent)).model_fields
+    texts = {name: _text(value) for name, value in parameters_of(agent).items()}
+    changed = [
+        f"{name}={text}"
+        for name, text in sorted(texts.items(), key=lambda item: (item[0] in RULES, item[0]))
+        if fields[name].is_required() or text != _text(fields[name].get_default(call_default_factory=True))
+    ]
+    return agent._name + (":" + ",".join(changed) if changed else "")
+
+
+def _text(value: Any) -> str:
+    """Never an address in memory, as the spec seeds the agent's generator."""
+    if isinstance(value, Agent):
+        return f"({spec})" if ":" in (spec := spec_of(value)) else spec
+    if isinstance(value, bool) or value is None:
+        return str(value).lower()
+    if isinstance(value, float):
+        return repr(float(value)).removesuffix(".0")
+    if isinstance(value, list | tuple | set | frozenset):
+        texts = [_text(item) for item in value]
+        return "+".join(sorted(texts) if isinstance(value, set | frozenset) else texts)
+    if isinstance(value, Mapping):
+        return "(" + "+".join(sorted(f"{key}={_text(item)}" for key, item in value.items())) + ")"
+    text = str(value)
+    return getattr(value, "__name__", type(value).__name__) if " at 0x" in text or "\n" in text else text
+
+
+def fresh_copy(agent: Agent) -> Agent:
+    """A copy that shares nothing with the original, not even a list that stands on its class."""
+    try:
+        fresh = copy.deepcopy(agent)
+        for name, value in parameters_of(agent).items():
+            vars(fresh).setdefault(name, copy.deepcopy(value))  # an __init__ may have skipped the base class's
+        for name, value in inspect.getmembers_static(type(agent)):
+            if isinstance(value, list | dict | set | np.ndarray) and not name.startswith("__"):
+                vars(fresh).setdefault(name, copy.deepcopy(value))
+    except TypeError as error:
+        raise AgentError(f"{agent!r} cannot be copied for the run ({error}): open such things in on_start") from None
+    return fresh

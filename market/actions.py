@@ -1,0 +1,132 @@
+"""Turn the rows of `actions` into events on permanent assets, in the order in which they apply."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from nextopen.market.assets import Assets, Listing
+from nextopen.market.dataset import ACTION_KINDS, ActionTable, parse_ratio
+from nextopen.market.events import Action, Delisting, Dividend, Merger, Rename, Spinoff, Split
+from nextopen.market.identity import Identity
+
+_NOT_A_DATE = np.iinfo(np.int64).min
+
+
+class Actions:
+    """`on[day]` lists a day's events. An action dated on a holiday applies on the next trading day."""
+
+    def __init__(self, table: ActionTable | None, identity: Identity) -> None:
+        self.on: dict[int, list[Action]] = defaultdict(list)
+        self.splits: dict[int, list[tuple[int, float]]] = defaultdict(list)  # asset: (days since 1970, ratio)
+        for old, new in pairwise(identity.assets.listings):
+            if old.asset == new.asset:
+                self.on[new.start].append(Rename(new.asset, old.symbol, new.symbol))
+        if table is not None:
+            self._add(table, identity)
+        self.on = dict(sorted(self.on.items()))
+
+    def digest(self) -> bytes:
+        """The terms of every action, for the dataset's fingerprint."""
+        dividends, others = [], []
+        for day, actions in self.on.items():
+            for action in actions:
+                if isinstance(action, Dividend):
+                    dividends.append((day, action.asset, action.amount, action.pay_day or 0))
+                else:
+                    others.append((day, action))
+        return np.array(dividends).tobytes() + repr(others).encode()
+
+    def _add(self, table: ActionTable, identity: Identity) -> None:
+        assets = identity.assets
+        rows = np.flatnonzero(table.date <= identity.dates[-1])  # later ones are announcements
+        ratios = [parse_ratio(text) or Fraction(0) for text in table.ratio.names]
+        rank_of = {kind: rank for rank, kind in enumerate(ACTION_KINDS)}
+        entries: dict[tuple, tuple[Action, int]] = {}
+        for row, listings, day, date, kind, ratio, amount, pay_day in zip(
+            rows.tolist(),
+            assets.candidates(table.symbol, table.id, rows),
+            np.searchsorted(identity.dates, table.date[rows]).tolist(),
+            table.date[rows].view(np.int64).tolist(),
+            table.kind.take(rows).tolist(),
+            [ratios[code] for code in table.ratio.codes[rows].tolist()],
+            table.amount[rows].tolist(),
+            table.pay_date[rows].view(np.int64).tolist(),
+            strict=True,
+        ):
+            if not listings:
+                raise table.origin.error(row, f"a {kind} for {table.symbol[row]!r}, an unknown symbol with no bars")
+            asset, other = identity.parties.get(row) or (_owner(listings, day, assets, table, row), -1)
+            action: Action
+            same: tuple = ()  # what may differ between two actions of one kind, asset and date
+            if kind == "dividend" and asset >= 0 and day > 0:
+                action, same = Dividend(asset, amount, None if pay_day == _NOT_A_DATE else pay_day), (amount, pay_day)
+            elif kind == "split" and (asset >= 0 or listings[0].start >= day):
+                # One from before the first bar still scales the share counts published before it.
+                asset = asset if asset >= 0 else listings[0].asset
+                action, day = Split(asset, ratio), max(day, int(assets.first[asset]))
+            elif row not in identity.parties:
+                continue  # a rename, known already, or an action at a time when nobody can hold the asset
+            elif kind == "spinoff":
+                action, same = Spinoff(asset, ratio, other), (other,)
+            elif kind == "merger":
+                action = Merger(asset, 0.0 if math.isnan(amount) else amount, ratio, other)
+            else:
+                action = Delisting(asset, None if math.isnan(amount) else amount)
+            # An asset ends once, after the day's other actions, whichever of the dates that map to this day it has.
+            is_end = kind in ("merger", "delist")
+            key = (day, math.inf, 0, asset) if is_end else (day, date, rank_of[kind], asset, *same)
+            earlier, earlier_row = entries.setdefault(key, (action, row))
+            if earlier is not action and earlier != action:
+                cause = f"this {kind} of {table.symbol[row]} conflicts with row {table.origin.row(earlier_row)}"
+                raise table.origin.error(row, cause)
+
+        endings: dict[int, list[Action]] = defaultdict(list)
+        for key in sorted(entries):
+            action = entries[key][0]
+            (endings if key[1] == math.inf else self.on)[key[0]].append(action)
+            if isinstance(action, Split):
+                self.splits[action.asset].append((key[1], float(action.ratio)))
+        row_of = {action.asset: row for key, (action, row) in entries.items() if key[1] == math.inf}
+        for day, ending in endings.items():
+            self.on[day] += _targets_before_buyers(ending, table, row_of)
+
+
+def _owner(listings: list[Listing], day: int, assets: Assets, table: ActionTable, row: int) -> int:
+    """Who held a symbol at the previous close, or took it this morning; -1 for nobody."""
+    if len(listings) == 1 and listings[0].start <= day < listings[0].stop:
+        return listings[0].asset
+    begun = [listing for listing in listings if listing.start <= day]
+    # A symbol given up this morning still counts, unless an older asset took it over.
+    current = [listing for listing in begun if day <= min(listing.stop, assets.ended[listing.asset])]
+    held = [listing for listing in current if assets.first[listing.asset] < day] or current
+    if len({listing.asset for listing in held if day < listing.stop and listing.start < day}) > 1:
+        raise table.origin.error(row, f"several assets are called {table.symbol[row]} on this date: add an id column")
+    if held:
+        return held[-1].asset
+    if begun:
+        last = begun[-1]
+        fell_silent = assets.abandoned[last.asset] and last.stop > assets.ended[last.asset]
+        if not fell_silent:
+            cause = f"no asset is called {table.symbol[row]} on {table.date[row]}: it was renamed, merged or delisted"
+            raise table.origin.error(row, cause)
+    return -1
+
+
+def _targets_before_buyers(endings: list[Action], table: ActionTable, row_of: dict[int, int]) -> list[Action]:
+    """If A merges into B on the day that B ends too, A's holders must get their B shares first."""
+    buyer = {action.asset: action.other for action in endings if isinstance(action, Merger)}
+
+    def chain_length(action: Action) -> int:
+        asset = action.asset
+        for length in range(len(buyer) + 1):
+            if asset not in buyer:
+                return length
+            asset = buyer[asset]
+        raise table.origin.error(row_of[action.asset], "these mergers go round in a circle")
+
+    return sorted(endings, key=chain_length, reverse=True)

@@ -1,0 +1,112 @@
+"""Refuse malformed rows by file, row and cause. Checks that need to know who is who live with that code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nextopen.market.dataset import (
+    ACTION_KINDS,
+    ActionTable,
+    BarTable,
+    Bools,
+    CharacteristicTable,
+    Dataset,
+    MemberTable,
+    Origin,
+    Text,
+    parse_ratio,
+)
+from nextopen.market.errors import DataError
+
+MAX_BARS = 200_000_000
+MAX_ASSETS = 200_000
+
+
+def check_dataset(dataset: Dataset) -> None:
+    _check_bars(dataset.bars)
+    if dataset.actions is not None:
+        _check_actions(dataset.actions)
+    if dataset.members is not None:
+        _check_members(dataset.members)
+    if dataset.characteristics is not None:
+        _check_characteristics(dataset.characteristics)
+
+
+def where_text(column: Text, test: Callable[[str], bool]) -> Bools:
+    """Apply a test once for each distinct value, and spread the answers over the rows."""
+    answers = np.array([test(name) for name in column.names], bool)
+    return answers[column.codes] if answers.any() else np.zeros(len(column), bool)
+
+
+def _refuse(origin: Origin, bad: Bools, cause: str, values: Text | np.ndarray | None = None) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        raise origin.error(row, cause if values is None else cause.format(values[row]))
+
+
+def _is_empty(text: str) -> bool:
+    return not text
+
+
+def _unnamed(symbol: Text, ids: Text | None) -> Bools:
+    return where_text(symbol, _is_empty) if ids is None else where_text(symbol, _is_empty) & where_text(ids, _is_empty)
+
+
+def _check_bars(bars: BarTable) -> None:
+    origin = bars.origin
+    if len(bars.date) > MAX_BARS or len(bars.symbol.names) > MAX_ASSETS:
+        raise DataError(f"{origin.file}: the limit is {MAX_BARS:,} bars and {MAX_ASSETS:,} symbols")
+    _refuse(origin, np.isnat(bars.date), "the date is empty")
+    _refuse(origin, where_text(bars.symbol, _is_empty), "the symbol is empty")
+    if bars.id is not None:
+        _refuse(origin, where_text(bars.id, _is_empty), "the id is empty")
+    for name in ("open", "high", "low", "close"):
+        if (prices := getattr(bars, name)) is not None:
+            bad = (prices <= 0) | (prices == np.inf)
+            _refuse(origin, bad, f"{name} is {{:g}}, but a price must be finite and above zero", prices)
+    if bars.volume is not None:
+        bad = (bars.volume < 0) | (bars.volume == np.inf)
+        _refuse(origin, bad, "volume is {:g}, but it must be finite and not negative", bars.volume)
+    if np.isnan(bars.close).all():
+        raise DataError(f"{origin.file}: there are no closing prices")
+
+
+def _check_actions(actions: ActionTable) -> None:
+    origin = actions.origin
+
+    def of_kind(*kinds: str) -> Bools:
+        return where_text(actions.kind, lambda kind: kind in kinds)
+
+    _refuse(origin, np.isnat(actions.date), "the date is empty")
+    _refuse(origin, _unnamed(actions.symbol, actions.id), "the symbol is empty")
+    _refuse(origin, ~of_kind(*ACTION_KINDS), f"kind {{!r}} is none of {', '.join(ACTION_KINDS)}", actions.kind)
+    no_ratio, no_other = where_text(actions.ratio, _is_empty), where_text(actions.other, _is_empty)
+    no_amount = np.isnan(actions.amount)
+    bad_ratio = where_text(actions.ratio, lambda text: parse_ratio(text) is None) & ~no_ratio
+    bad_ratio &= of_kind("split", "spinoff", "merger")
+    _refuse(origin, bad_ratio, "ratio {!r} is not a number above zero, such as 7, 1.5 or 1/10", actions.ratio)
+    _refuse(origin, of_kind("split", "spinoff") & no_ratio, "a {} needs a ratio", actions.kind)
+    _refuse(origin, of_kind("rename", "spinoff") & no_other, "a {} needs the symbol in `other`", actions.kind)
+    _refuse(origin, of_kind("dividend") & no_amount, "a dividend needs an amount")
+    _refuse(origin, of_kind("merger") & no_amount & no_ratio, "a merger needs an amount, a ratio or both")
+    _refuse(origin, of_kind("merger") & ~no_ratio & no_other, "a merger for shares needs the symbol in `other`")
+    bad_amount = (actions.amount < 0) | (actions.amount == np.inf)
+    _refuse(origin, bad_amount, "amount is {:g}, but it must be finite and not negative", actions.amount)
+    _refuse(origin, actions.pay_date < actions.date, "pay_date {} is before the ex-date", actions.pay_date)
+
+
+def _check_members(members: MemberTable) -> None:
+    _refuse(members.origin, _unnamed(members.symbol, members.id), "the symbol is empty")
+    _refuse(members.origin, np.isnat(members.start), "start is empty")
+    _refuse(members.origin, members.end < members.start, "end {} is before the start", members.end)
+
+
+def _check_characteristics(table: CharacteristicTable) -> None:
+    _refuse(table.origin, np.isnat(table.date), "the date is empty")
+    _refuse(table.origin, _unnamed(table.symbol, table.id), "the symbol is empty")
+    for name, values in table.values.items():
+        _refuse(table.origin, np.isinf(values), f"{name} is infinite")
+        if name in ("shares", "cap"):
+            _refuse(table.origin, values <= 0, f"{name} is {{:g}}, but it must be above zero", values)

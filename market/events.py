@@ -1,0 +1,153 @@
+"""What a market replay sends. A day's bars are one event holding arrays; assets are numbers within one `Market`."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nextopen.market.dataset import Floats, Ints
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """Some assets, in the order of their first bars. The same object serves until something changes."""
+
+    assets: Ints
+    symbols: tuple[str, ...]
+    slots: Ints  # plus a day's index: where each asset's value is in the market's flat arrays
+
+    def __post_init__(self) -> None:
+        self.assets.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    @cached_property
+    def position(self) -> dict[int, int]:
+        return {asset: position for position, asset in enumerate(self.assets.tolist())}
+
+    @cached_property
+    def position_of_symbol(self) -> dict[str, int]:
+        return {symbol: position for position, symbol in enumerate(self.symbols)}
+
+    @cached_property
+    def index(self) -> pd.Index:
+        import pandas as pd
+
+        return pd.Index(self.symbols, dtype=object, name="symbol")
+
+
+def realign(values: np.ndarray, old: Ints, new: Ints, fill: float) -> np.ndarray:
+    """Carry values from one sorted list of assets to another; newcomers get `fill`."""
+    result = np.full(len(new), fill, values.dtype)
+    if len(old):
+        source = np.searchsorted(old, new).clip(max=len(old) - 1)
+        stays = old[source] == new
+        result[stays] = values[source[stays]]
+    return result
+
+
+@dataclass(slots=True)
+class Action:
+    """A corporate action, in force before the open."""
+
+    asset: int
+
+    def price_after(self, price: float) -> float:
+        """The price at which the action leaves a holder exactly as rich as before."""
+        return price
+
+
+@dataclass(slots=True)
+class Rename(Action):
+    old: str
+    new: str
+
+
+@dataclass(slots=True)
+class Split(Action):
+    ratio: Fraction
+
+    def price_after(self, price: float) -> float:
+        return price * self.ratio.denominator / self.ratio.numerator
+
+
+@dataclass(slots=True)
+class Dividend(Action):
+    amount: float
+    pay_day: int | None  # days since 1970
+
+    def price_after(self, price: float) -> float:
+        return max(price - self.amount, 0.0)
+
+
+@dataclass(slots=True)
+class Spinoff(Action):
+    ratio: Fraction
+    other: int
+    other_price: float = 0.0  # its last price, or its first open if it is new
+
+    def price_after(self, price: float) -> float:
+        return max(price - self.ratio * self.other_price, 0.0)
+
+
+@dataclass(slots=True)
+class Merger(Action):
+    amount: float
+    ratio: Fraction  # 0 for a cash merger
+    other: int
+    other_price: float = 0.0
+
+    def price_after(self, price: float) -> float:
+        return self.amount + self.ratio * self.other_price
+
+
+@dataclass(slots=True)
+class Delisting(Action):
+    amount: float | None  # None: the terms are unknown
+
+    def price_after(self, price: float) -> float:
+        return price if self.amount is None else self.amount
+
+
+@dataclass(slots=True)
+class Morning:
+    """Before the open: who is listed today, and the actions that take effect."""
+
+    day: int  # days since 1970
+    roster: Roster
+    actions: list[Action]
+
+
+@dataclass(slots=True)
+class Opening:
+    """Everything that may be known at the open, aligned with the morning's roster."""
+
+    prices: Floats  # NaN where there is no open
+    usual_volume: Floats  # the trailing average in today's shares; NaN where unknown
+
+
+@dataclass(slots=True)
+class Bars:
+    """The close, aligned with the morning's roster."""
+
+    prices: Floats  # the close or, without one, the last price adjusted for actions
+    stale: list[int]  # assets without a close today
+    abandoned: list[int]  # assets that have now been without a price for too long
+
+
+@dataclass(frozen=True)
+class ConstituentChange:
+    """Symbols that join and leave the universe on the next trading day."""
+
+    date: datetime.date  # today, when the change is announced
+    added: tuple[str, ...]
+    removed: tuple[str, ...]

@@ -1,0 +1,69 @@
+"""Loops over the market's flat arrays. Sums run in order, so more data never changes an earlier bit."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+
+from nextopen.market.dataset import Floats, Ints
+
+
+@njit(cache=True)
+def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, last_day: int, length: int) -> Floats:
+    """`length` days up to `last_day`, a row for each asset, NaN outside its life."""
+    result = np.empty((len(assets), length))
+    start = last_day + 1 - length
+    for row, asset in enumerate(assets):
+        begin = min(max(first[asset] - start, 0), length)
+        end = max(min(stop[asset] - start, length), begin)
+        source, target = values[base[asset] + start + begin : base[asset] + start + end], result[row, begin:end]
+        for day in range(end - begin):
+            target[day] = source[day]
+        for day in range(begin):
+            result[row, day] = np.nan
+        for day in range(end, length):
+            result[row, day] = np.nan
+    return result
+
+
+@njit(cache=True)
+def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratios: Floats, length: int) -> Floats:
+    """The mean volume of the `length` days before each slot, in that day's shares."""
+    result = np.empty(len(volume))
+    recent = np.empty(length)
+    split = 0
+    for asset in range(len(bounds) - 1):
+        recent[:] = np.nan
+        total, count, oldest = 0.0, 0, 0
+        for slot in range(bounds[asset], bounds[asset + 1]):
+            while split < len(split_slots) and split_slots[split] == slot:
+                total *= split_ratios[split]
+                for day in range(length):
+                    recent[day] *= split_ratios[split]
+                split += 1
+            result[slot] = max(total, 0.0) / count if count else np.nan
+            if not np.isnan(recent[oldest]):
+                total, count = total - recent[oldest], count - 1
+            if not np.isnan(volume[slot]):
+                total, count = total + volume[slot], count + 1
+            recent[oldest] = volume[slot]
+            oldest = oldest + 1 if oldest + 1 < length else 0
+    return result
+
+
+@njit(cache=True)
+def index_returns(returns: Floats, sizes: Floats, base: Ints, evenings: Ints, days: int) -> Floats:
+    """Each day's return of the previous evening's universe, weighted by `sizes`, or equally if that is empty."""
+    gain, total = np.zeros(days), np.zeros(days)
+    for row in range(len(evenings)):
+        offset = base[evenings[row, 0]]
+        for day in range(evenings[row, 1] + 1, min(evenings[row, 2] + 1, days)):
+            size = sizes[offset + day - 1] if len(sizes) else 1.0
+            if not np.isnan(size):
+                total[day] += size
+                if not np.isnan(returns[offset + day]):
+                    gain[day] += size * returns[offset + day]
+    for day in range(days):
+        if total[day] > 0:
+            gain[day] /= total[day]
+    return gain

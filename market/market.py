@@ -1,0 +1,176 @@
+"""A checked dataset, ready to be replayed one day at a time."""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nextopen.market import membership
+from nextopen.market.actions import Actions
+from nextopen.market.assets import NEVER
+from nextopen.market.calendar import LONGEST_CLOSURE, next_session
+from nextopen.market.characteristics import Characteristics
+from nextopen.market.checks import check_dataset
+from nextopen.market.dataset import Dataset, Dates, Floats, Ints
+from nextopen.market.errors import DataError
+from nextopen.market.events import Bars, Morning, Opening, Roster
+from nextopen.market.identity import identify
+from nextopen.market.series import Series
+
+
+@dataclass(frozen=True)
+class MarketRules:
+    """The settings that decide how a dataset is read. `Settings` documents and validates them."""
+
+    universe: str = "members"
+    also: tuple[str, ...] = ()
+    stale_days: int = 60
+    characteristic_days: int = 730
+    closes_only_fill: str = "previous-close"
+
+
+class Market:
+    """Building one checks the whole dataset. Days are indexes into `dates`, assets indexes into `assets`."""
+
+    def __init__(self, dataset: Dataset, rules: MarketRules = MarketRules()) -> None:  # noqa: B008 (frozen)
+        check_dataset(dataset)
+        self.dataset, self.about, self.rules = dataset, dataset.about, rules
+        identity = identify(dataset, rules.stale_days)
+        self.dates, self.assets = identity.dates, identity.assets
+        self.day_numbers: list[int] = self.dates.view(np.int64).tolist()  # days since 1970
+        self.actions = Actions(dataset.actions, identity)
+        self.series = Series(dataset.bars, identity, self.actions, rules.closes_only_fill == "next-close")
+        self.characteristics = Characteristics(
+            dataset.characteristics, self.dates, self.assets, self.actions, self.series, rules.characteristic_days
+        )
+        spells = membership.index_spells(dataset, self.assets, self._day_of, self.dates[-1])
+        spells = membership.everything(self.assets) if rules.universe == "all" else spells
+        spells += membership.named(self.assets, rules.also)
+        self.evenings = membership.evenings(spells, self.series.first_close, self.assets.ended, len(self))
+
+        renames = [
+            listing.start for listing in self.assets.listings if listing.start > self.assets.first[listing.asset]
+        ]
+        lives = np.column_stack([np.arange(len(self.assets)), self.series.first, self.series.stop])
+        self._listed = _Rosters(self, lives, renames)
+        self._investable = _Rosters(self, self.evenings, renames)
+        self._benchmarks: dict[str, list[float]] = {}
+
+    def __len__(self) -> int:
+        return len(self.dates)
+
+    @cached_property
+    def calendar_dates(self) -> list[datetime.date]:
+        return self.dates.tolist()
+
+    def tomorrow(self, day: int) -> datetime.date:
+        """The next date in the data or, after the last, the calendar's next day."""
+        dates = self.calendar_dates
+        return dates[day + 1] if day + 1 < len(dates) else next_session(self.about, dates[-1]).date
+
+    def _day_of(self, dates: Dates) -> Ints:
+        """The first day on or after each date: `len(self)` is tomorrow, and anything later NEVER."""
+        days = np.searchsorted(self.dates, dates)
+        beyond = days == len(self)
+        days[beyond] = NEVER
+        # The calendar is slow to load, so ask it only when the answer matters.
+        if (dates[beyond] <= self.dates[-1] + np.timedelta64(LONGEST_CLOSURE.days, "D")).any():
+            days[beyond & (dates <= np.datetime64(self.tomorrow(len(self) - 1)))] = len(self)
+        return days
+
+    def listed(self, day: int) -> Roster:
+        """The assets alive on a day, those that end on it included."""
+        return self._listed.on(day)
+
+    def universe(self, day: int) -> Roster:
+        """What an agent may hold after this day's close."""
+        return self._investable.on(day)
+
+    def events(self, day: int) -> tuple[Morning, Opening, Bars]:
+        roster, series = self._listed.on(day), self.series
+        slots = roster.slots + day
+        stale, abandoned = self._silences
+        return (
+            Morning(self.day_numbers[day], roster, self.actions.on.get(day, [])),
+            Opening(series.open[slots], series.usual_volume[slots]),
+            Bars(series.last[slots], stale.get(day, []), abandoned.get(day, [])),
+        )
+
+    @cached_property
+    def _silences(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
+        stale, abandoned = defaultdict(list), defaultdict(list)
+        assets, days = self.series.locate(self.series.no_close)
+        for asset, day in zip(assets.tolist(), days.tolist(), strict=True):
+            stale[day].append(asset)
+        for asset in np.flatnonzero(self.assets.abandoned).tolist():
+            abandoned[int(self.assets.ended[asset])].append(asset)
+        return stale, abandoned
+
+    def benchmark_returns(self, name: str) -> list[float]:
+        """Daily total returns, free of costs, of the universe (`equal` or `market` weights) or of one symbol."""
+        from nextopen.market.kernels import index_returns
+
+        if name not in self._benchmarks:
+            series, evenings = self.series, self.evenings
+            if name not in ("equal", "market"):
+                if name not in self.assets.by_symbol:
+                    raise DataError(f"the benchmark must be equal, market or a symbol in the data, not {name!r}")
+                spells = membership.named(self.assets, (name,))
+                evenings = membership.evenings(spells, series.first_close, self.assets.ended, len(self))
+            sizes: Floats = self.characteristics["cap"] if name == "market" else np.empty(0)
+            self._benchmarks[name] = index_returns(series.returns, sizes, series.base, evenings, len(self)).tolist()
+        return self._benchmarks[name]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names the data's content, whatever its file format and order of rows."""
+        series, digest = self.series, hashlib.sha256()
+        for values in (self.dates, series.open, series.last, series.usual_volume, self.evenings):
+            digest.update(_checksum(values))
+        digest.update(repr((self.assets.keys, self.assets.listings)).encode())
+        digest.update(self.actions.digest())
+        digest.update(self.characteristics.digest())
+        return digest.hexdigest()[:16]
+
+
+def _checksum(values: np.ndarray) -> bytes:
+    # Hashing every byte would take longer than replaying it. Sums along both axes notice a value changed or moved.
+    words = values.reshape(-1).view(np.uint64)
+    whole = len(words) // 1021 * 1021
+    table = words[:whole].reshape(-1, 1021)
+    return table.sum(axis=0).tobytes() + table.sum(axis=1).tobytes() + words[whole:].tobytes()
+
+
+class _Rosters:
+    """Who is in on each day, from rows of (asset, first day, first day no longer)."""
+
+    def __init__(self, market: Market, spans: Ints, renames: list[int]) -> None:
+        self._market = market
+        self._assets, self._starts, self._stops = (np.ascontiguousarray(column) for column in spans.T)
+        self._changes = sorted({0, NEVER, *self._starts.tolist(), *self._stops.tolist(), *renames})
+        self._valid = range(0)
+
+    def on(self, day: int) -> Roster:
+        if day not in self._valid:
+            change = bisect_right(self._changes, day)
+            self._roster, self._valid = self._build(day), range(self._changes[change - 1], self._changes[change])
+        return self._roster
+
+    def _build(self, day: int) -> Roster:
+        everyone = self._market.assets
+        assets = self._assets[(self._starts <= day) & (day < self._stops)]
+        symbols = everyone.listing_symbols[everyone.listing_on(assets, day)].tolist()
+        if everyone.share_symbols and len(set(symbols)) < len(symbols):
+            # Share classes under one ticker, say. Agents need a name for each.
+            counts = Counter(symbols)
+            symbols = [
+                symbol if counts[symbol] == 1 else f"{symbol}~{everyone.keys[asset]}"
+                for symbol, asset in zip(symbols, assets.tolist(), strict=True)
+            ]
+        return Roster(assets, tuple(symbols), self._market.series.base[assets])

@@ -1,0 +1,246 @@
+"""What an agent sees: the market up to today's close, and its own account."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import numpy as np
+
+from nextopen.market.dataset import Floats, Ints
+from nextopen.market.errors import AgentError
+from nextopen.market.events import Roster
+from nextopen.market.market import Market
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+MAX_WINDOW_CELLS = 500_000_000
+
+
+class MarketView:
+    """The market as it was known at one close. Every array and frame is the caller's own copy.
+
+    Array methods have a column for each of `symbols` or, given `assets`, for each of those asset numbers.
+    """
+
+    __slots__ = ("_day", "_market", "_shared", "_universe")
+
+    def __init__(self, market: Market, day: int, universe: Roster, shared: dict[Hashable, Any]) -> None:
+        self._market, self._day, self._universe, self._shared = market, day, universe, shared
+
+    @property
+    def date(self) -> datetime.date:
+        return self._market.calendar_dates[self._day]
+
+    @property
+    def history(self) -> int:
+        """How many trading days came before today, which is how many daily returns there can be."""
+        return self._day
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """Tomorrow's investable universe."""
+        return self._universe.symbols
+
+    @property
+    def assets(self) -> Ints:
+        """A rising number for each of `symbols`, which survives renames and is never reused."""
+        return self._universe.assets
+
+    @property
+    def characteristic_names(self) -> tuple[str, ...]:
+        return self._market.characteristics.names
+
+    def dates(self, n: int) -> np.ndarray:
+        """The last `n` trading days, oldest first; NaT before the data begins."""
+        known = self._market.dates[max(self._day + 1 - n, 0) : self._day + 1]
+        return np.concatenate([np.full(n - len(known), np.datetime64("NaT", "D")), known])
+
+    def earlier(self, n: int) -> MarketView:
+        """The market as it was known `n` trading days ago, with the universe of that evening."""
+        if not 0 <= n <= self._day:
+            raise AgentError(f"earlier({n}): the history goes back from 0 to {self._day} days")
+        return MarketView(self._market, self._day - n, self._market.universe(self._day - n), {})
+
+    def assets_of(self, symbol: str) -> list[int]:
+        """The assets that go by a symbol today, in the universe or not."""
+        listings = self._market.assets.by_symbol.get(symbol, [])
+        return [listing.asset for listing in listings if listing.start <= self._day < listing.stop]
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute something once today for all agents. It must follow from the market and `key`, and stay unchanged."""
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
+
+    def returns_array(self, n: int, assets: Ints | None = None) -> Floats:
+        return self._window(self._market.series.returns, n, assets)
+
+    def overnight_array(self, n: int, assets: Ints | None = None) -> Floats:
+        """Total returns from each previous close to the open, as the broker marks them: 0 without an open."""
+        return self._window(self._market.series.overnight, n, assets)
+
+    def intraday_array(self, n: int, assets: Ints | None = None) -> Floats:
+        """Returns from each open to its close, as the broker marks them."""
+        return self._window(self._market.series.intraday, n, assets)
+
+    def opens_array(self, n: int, assets: Ints | None = None) -> Floats:
+        """Opening prices, adjusted like `prices`; NaN where the broker could not trade."""
+        return self._adjusted(self._market.series.open, self._market.series.payout_factor, n, assets, np.multiply)
+
+    def prices_array(self, n: int, assets: Ints | None = None) -> Floats:
+        return self._adjusted(self._market.series.close, self._market.series.payout_factor, n, assets, np.multiply)
+
+    def volumes_array(self, n: int, assets: Ints | None = None) -> Floats:
+        return self._adjusted(self._market.series.volume, self._market.series.split_factor, n, assets, np.divide)
+
+    def characteristic_array(self, name: str) -> Floats:
+        return self._market.characteristics[name][self._universe.slots + self._day]
+
+    def characteristic_history(self, name: str, n: int, assets: Ints | None = None) -> Floats:
+        """A characteristic as it was known on each of the last `n` days."""
+        return self._window(self._market.characteristics[name], n, assets)
+
+    def returns(self, n: int) -> pd.DataFrame:
+        """The last `n` daily total returns, NaN where unknown. After a halt, the return since the last price."""
+        return self._frame(self.returns_array(n))
+
+    def prices(self, n: int) -> pd.DataFrame:
+        """The last `n` closes, adjusted for the splits, dividends and spin-offs up to today."""
+        return self._frame(self.prices_array(n))
+
+    def volumes(self, n: int) -> pd.DataFrame:
+        """The last `n` volumes, in today's shares."""
+        return self._frame(self.volumes_array(n))
+
+    def characteristic(self, name: str) -> pd.Series:
+        """The latest known value of a dataset's column, or of `cap`; NaN where unknown."""
+        return self._series(self.characteristic_array(name), name)
+
+    def _window(self, values: Floats, n: int, assets: Ints | None) -> Floats:
+        if assets is None:
+            assets = self._universe.assets
+        else:
+            assets = np.array(assets, np.int64)
+            assets.flags.writeable = False  # as the universe's are, so that the kernel is compiled once
+            known = np.searchsorted(self._market.assets.first, self._day, "right")
+            if len(assets) and not 0 <= assets.min() <= assets.max() < known:
+                raise AgentError("`assets` must be numbers from `day.assets`, of today or an earlier day")
+        if n < 1 or n * len(assets) > MAX_WINDOW_CELLS:
+            raise AgentError(f"a window needs at least 1 day and at most {MAX_WINDOW_CELLS:,} values, not {n} days")
+        return self._market.series.window(values, assets, self._day, n)
+
+    def _adjusted(self, values: Floats, factor: Floats, n: int, assets: Ints | None, scale: np.ufunc) -> Floats:
+        series, factors = self._market.series, self._window(factor, n, assets)
+        chosen = self._universe.assets if assets is None else assets
+        factors /= factor[series.base[chosen] + np.minimum(series.stop[chosen] - 1, self._day)]
+        return scale(self._window(values, n, assets), factors, out=factors)
+
+    def _frame(self, values: Floats) -> pd.DataFrame:
+        import pandas as pd
+
+        index = pd.DatetimeIndex(self.dates(len(values)).astype("datetime64[s]"), name="date", copy=False)
+        return pd.DataFrame(values, index, self._universe.index.view(), copy=False)
+
+    def _series(self, values: Floats, name: str) -> pd.Series:
+        import pandas as pd
+
+        return pd.Series(values, self._universe.index.view(), name=name, copy=False)
+
+
+class Shadow(Protocol):
+    """A meta-agent's child, which has just decided, and the account that it trades on paper."""
+
+    last_return: float  # today's, of its shadow account
+    solvent: bool
+    ready: bool  # it has the history that it declared
+
+    def target(self) -> Floats:
+        """What it wants to hold tomorrow, aligned with `day.symbols`: its current weights if it holds."""
+
+
+class Desk(Protocol):
+    """An agent's side of the simulator."""
+
+    rng: np.random.Generator
+    cost: float
+    seed: int
+
+    @property
+    def equity(self) -> float: ...
+    @property
+    def children(self) -> Mapping[str, Shadow]: ...
+    def weights(self) -> Floats: ...
+    def log(self, name: str, value: float | str, asset: int) -> None: ...
+    def notice(self, kind: str, detail: str, asset: int) -> None: ...
+    def keep_fit(self, kind: str, fit: dict[str, Any]) -> None: ...
+    def label(self, label: str) -> None: ...
+
+
+class Day(MarketView):
+    """The argument of `Agent.on_close`."""
+
+    __slots__ = ("_desk",)
+
+    def __init__(self, market: Market, day: int, universe: Roster, shared: dict[Hashable, Any], desk: Desk) -> None:
+        self._market, self._day, self._universe, self._shared, self._desk = market, day, universe, shared, desk
+
+    @property
+    def equity(self) -> float:
+        return self._desk.equity
+
+    @property
+    def weights_array(self) -> Floats:
+        return self._desk.weights()
+
+    @property
+    def weights(self) -> pd.Series:
+        """The share of equity in each of `symbols` at today's close."""
+        return self._series(self._desk.weights(), "weight")
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """The agent's own generator, from the run's seed and the agent's spec."""
+        return self._desk.rng
+
+    @property
+    def seed(self) -> int:
+        return self._desk.seed
+
+    @property
+    def cost(self) -> float:
+        """What the run pays to trade, as a fraction of traded value: fee plus slippage."""
+        return self._desk.cost
+
+    @property
+    def children(self) -> Mapping[str, Shadow]:
+        """A meta-agent's children, by the names in `Agent.shadows`."""
+        return self._desk.children
+
+    def log(self, name: str, value: float | str, symbol: str | None = None) -> None:
+        """Record a number or a text in the `signals` view."""
+        self._desk.log(name, value if isinstance(value, str) else float(value), self._asset_of(symbol))
+
+    def notice(self, kind: str, detail: str, symbol: str | None = None) -> None:
+        """Record an assumption or a problem in the `notices` view."""
+        self._desk.notice(str(kind), str(detail), self._asset_of(symbol))
+
+    def keep_fit(self, kind: str, fit: dict[str, Any]) -> None:
+        """Store a fitted model, as data that JSON can hold, in the `fits` view."""
+        self._desk.keep_fit(kind, fit)
+
+    def label(self, label: str) -> None:
+        """Mark the run with a caveat that shows wherever it does, such as `in-sample`."""
+        self._desk.label(label)
+
+    def _asset_of(self, symbol: str | None) -> int:
+        if symbol is None:
+            return -1
+        if (position := self._universe.position_of_symbol.get(symbol)) is not None:
+            return int(self._universe.assets[position])
+        if assets := self.assets_of(symbol):
+            return assets[-1]
+        raise AgentError(f"no asset is called {symbol!r} today")
