@@ -1,0 +1,71 @@
+"""From whatever an agent answers to one array of weights."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nextopen.market.dataset import Floats
+from nextopen.market.errors import AgentError
+
+if TYPE_CHECKING:
+    from nextopen.market.view import Day
+
+_FLOAT = np.dtype(np.float64)
+
+
+def as_weights(answer: Any, day: Day) -> Floats:
+    """The caller's own array, aligned with `day.symbols`. It may still hold NaN or infinity."""
+    symbols = day.symbols
+    if type(answer) is np.ndarray and answer.dtype is _FLOAT and answer.shape == (len(symbols),):
+        return answer.copy()
+    if isinstance(answer, Mapping):
+        return _by_symbol(tuple(answer), _numbers(list(answer.values()), answer), day)
+    if (pandas := sys.modules.get("pandas")) and isinstance(answer, pandas.Series):
+        if answer.index.is_(day._universe.index):
+            return _numbers(answer.to_numpy(), symbols)
+        labels = tuple(answer.index.tolist())
+        return _by_symbol(labels, _numbers(answer.to_numpy(), labels), day, may_repeat=True)
+    if not isinstance(answer, np.ndarray | list | tuple):
+        raise AgentError(f"on_close must return a mapping, a Series, an array or None, not a {type(answer).__name__}")
+    shape = answer.shape if isinstance(answer, np.ndarray) else (len(answer),)
+    if shape != (len(symbols),):
+        given = shape[0] if len(shape) == 1 else f"the shape {shape}"
+        raise AgentError(f"an array needs one weight for each of the {len(symbols)} `day.symbols`, but has {given}")
+    return _numbers(answer.filled(np.nan) if hasattr(answer, "filled") else answer, symbols)
+
+
+def _numbers(values: Sequence[Any] | np.ndarray, symbols: Iterable[Any]) -> Floats:
+    try:
+        array = np.array(values)
+        if array.dtype.kind in "fiub" and array.ndim == 1:
+            return array.astype(_FLOAT, copy=False)
+    except ValueError:
+        pass  # some are lists, as the loop will say
+    for symbol, value in zip(symbols, values, strict=True):
+        if not isinstance(value, numbers.Number | np.bool_) or isinstance(value, complex):
+            raise AgentError(f"the weight of {symbol} must be a number, not {value!r:.60}")
+    return np.array([float(value) for value in values])
+
+
+def _by_symbol(labels: tuple[Any, ...], values: Floats, day: Day, may_repeat: bool = False) -> Floats:
+    if labels == day.symbols:
+        return values
+    if may_repeat and len(set(labels)) < len(labels):
+        raise AgentError(f"{Counter(labels).most_common(1)[0][0]} has more than one weight")
+    position_of, weights = day._universe.position_of_symbol, np.zeros(len(day.symbols))
+    try:
+        weights[np.fromiter(map(position_of.__getitem__, labels), np.intp, len(labels))] = values
+    except KeyError:
+        for label, value in zip(labels, values.tolist(), strict=True):
+            if label in position_of:
+                weights[position_of[label]] = value
+            elif value != 0:
+                advice = "" if isinstance(label, str) else ": label weights by symbol, or return an array"
+                raise AgentError(f"weight {value:g} on {label!r}, which is not in `day.symbols`{advice}") from None
+    return weights
