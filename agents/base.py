@@ -7,7 +7,8 @@ import inspect
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from enum import Enum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias, dataclass_transform
 
 import numpy as np
@@ -52,6 +53,7 @@ class Agent:
     ] = "daily"
 
     _name: ClassVar[str] = "Agent"
+    _parameter_model: ClassVar[type[pydantic.BaseModel]]
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
         """`class Equal(Agent, name="equal")` sets the name in specs; the default is the class's own."""
@@ -91,14 +93,27 @@ class Agent:
 
     def save_state(self) -> dict[str, Any]:
         """What a paper account must remember. Override it, with `load_state`, for anything but plain data."""
-        return dict(vars(self))
+        given = parameter_model(type(self)).model_fields
+        return {name: value for name, value in vars(self).items() if not (name in given and _is_definition(value))}
 
     def load_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
 
-@cache
+def _is_definition(value: Any) -> bool:
+    """Whether a parameter is something that an account's recipe rebuilds, and that trading cannot have changed."""
+    if isinstance(value, list | tuple | dict):
+        return any(map(_is_definition, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Agent | Path | Enum) or callable(value)
+
+
 def parameter_model(agent_class: type[Agent]) -> type[pydantic.BaseModel]:
+    if "_parameter_model" not in vars(agent_class):
+        agent_class._parameter_model = _build_model(agent_class)
+    return agent_class._parameter_model
+
+
+def _build_model(agent_class: type[Agent]) -> type[pydantic.BaseModel]:
     try:
         hints = typing.get_type_hints(agent_class, include_extras=True)
     except NameError as error:
@@ -135,16 +150,17 @@ def parameters_of(agent: Agent) -> dict[str, Any]:
 def spec_of(agent: Agent) -> str:
     """The agent's name and the parameters that differ from their defaults, however it was built."""
     fields = parameter_model(type(agent)).model_fields
-    texts = {name: _text(value) for name, value in parameters_of(agent).items()}
+    texts = {name: text_of(value) for name, value in parameters_of(agent).items()}
+    texts |= vars(agent).get("_spelled", {})  # paths as they were typed, when a recipe has made them absolute
     changed = [
         f"{name}={text}"
         for name, text in sorted(texts.items(), key=lambda item: (item[0] in RULES, item[0]))
-        if fields[name].is_required() or text != _text(fields[name].get_default(call_default_factory=True))
+        if fields[name].is_required() or text != text_of(fields[name].get_default(call_default_factory=True))
     ]
     return agent._name + (":" + ",".join(changed) if changed else "")
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
     """Never an address in memory, as the spec seeds the agent's generator."""
     if isinstance(value, Agent):
         return f"({spec})" if ":" in (spec := spec_of(value)) else spec
@@ -153,10 +169,10 @@ def _text(value: Any) -> str:
     if isinstance(value, float):
         return repr(float(value)).removesuffix(".0")
     if isinstance(value, list | tuple | set | frozenset):
-        texts = [_text(item) for item in value]
+        texts = [text_of(item) for item in value]
         return "+".join(sorted(texts) if isinstance(value, set | frozenset) else texts)
     if isinstance(value, Mapping):
-        return "(" + "+".join(sorted(f"{key}={_text(item)}" for key, item in value.items())) + ")"
+        return "(" + "+".join(sorted(f"{key}={text_of(item)}" for key, item in value.items())) + ")"
     text = str(value)
     return getattr(value, "__name__", type(value).__name__) if " at 0x" in text or "\n" in text else text
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nextopen.market.actions import Actions
 from nextopen.market.assets import Assets, current_or_next
-from nextopen.market.dataset import CharacteristicTable, Dates, Floats
+from nextopen.market.dataset import CharacteristicTable, Dates, Floats, Ints
 from nextopen.market.errors import AgentError
 from nextopen.market.series import Series
 
@@ -25,6 +25,7 @@ class Characteristics:
     ) -> None:
         self._table, self._dates, self._actions, self._series, self._max_age = table, dates, actions, series, max_age
         self._built: dict[str, Floats] = {}
+        self._rows: dict[str, Ints] = {}
         self.names: tuple[str, ...] = ()
         if table is None:
             return
@@ -53,15 +54,16 @@ class Characteristics:
             raise table.origin.error(row, cause)
         return rows
 
+    def published(self, name: str) -> tuple[Ints, Dates, Floats]:
+        """The asset, the date and the value of every row in use, by asset and then date."""
+        assert self._table is not None
+        rows = self._rows[name]
+        return self._owners[rows], self._table.date[rows], self._table.values[name][rows]
+
     def digest(self) -> bytes:
         """Every value in use, for the dataset's fingerprint."""
-        if (table := self._table) is None:
-            return b""
-        return b"".join(
-            name.encode() + column[rows].tobytes()
-            for name, rows in sorted(self._rows.items())
-            for column in (self._owners, table.date, table.values[name])
-        )
+        columns = [(name, column) for name in sorted(self._rows) for column in self.published(name)]
+        return b"".join(name.encode() + column.tobytes() for name, column in columns)
 
     def __getitem__(self, name: str) -> Floats:
         """The characteristic in every slot of the market's flat arrays; NaN where unknown or too old."""
@@ -78,9 +80,7 @@ class Characteristics:
         return self._built[name]
 
     def _spread(self, name: str) -> Floats:
-        table, series, rows = self._table, self._series, self._rows[name]
-        assert table is not None
-        owners, known, values = self._owners[rows], table.date[rows], table.values[name][rows]
+        series, (owners, known, values) = self._series, self.published(name)
         if name == "shares":
             splits = self._actions.splits
             values = values / [

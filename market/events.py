@@ -8,12 +8,12 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from nextopen.market.dataset import Floats, Ints
 
 if TYPE_CHECKING:
     import pandas as pd
+
+FILL_REASONS = ("rebalance", "retry", "index exit")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,16 +43,6 @@ class Roster:
         import pandas as pd
 
         return pd.Index(self.symbols, dtype=object, name="symbol")
-
-
-def realign(values: np.ndarray, old: Ints, new: Ints, fill: float) -> np.ndarray:
-    """Carry values from one sorted list of assets to another; newcomers get `fill`."""
-    result = np.full(len(new), fill, values.dtype)
-    if len(old):
-        source = np.searchsorted(old, new).clip(max=len(old) - 1)
-        stays = old[source] == new
-        result[stays] = values[source[stays]]
-    return result
 
 
 @dataclass(slots=True)

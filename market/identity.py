@@ -105,7 +105,7 @@ def _sort_bars(bars: BarTable, stale_days: int) -> tuple[Dates, Ints, Ints, list
         rows, days = rows[order], days[order]
         repeats = np.flatnonzero(same_holder & (np.diff(days) == 0)) + 1
         _refuse_conflicts(bars, rows[repeats - 1], rows[repeats])
-        rows, days, codes = (np.delete(column, repeats) for column in (rows, days, codes))
+        rows, days, codes = np.delete(rows, repeats), np.delete(days, repeats), np.delete(codes, repeats)
         same_holder, steps = codes[1:] == codes[:-1], np.diff(days)
 
     breaks = ~same_holder | (steps > stale_days)

@@ -38,12 +38,13 @@ class MarketRules:
 class Market:
     """Building one checks the whole dataset. Days are indexes into `dates`, assets indexes into `assets`."""
 
-    def __init__(self, dataset: Dataset, rules: MarketRules = MarketRules()) -> None:  # noqa: B008 (frozen)
+    def __init__(self, dataset: Dataset, rules: MarketRules = MarketRules()) -> None:
         check_dataset(dataset)
         self.dataset, self.about, self.rules = dataset, dataset.about, rules
         identity = identify(dataset, rules.stale_days)
         self.dates, self.assets = identity.dates, identity.assets
         self.day_numbers: list[int] = self.dates.view(np.int64).tolist()  # days since 1970
+        self.months: list[int] = self.dates.astype("datetime64[M]").view(np.int64).tolist()
         self.actions = Actions(dataset.actions, identity)
         self.series = Series(dataset.bars, identity, self.actions, rules.closes_only_fill == "next-close")
         self.characteristics = Characteristics(

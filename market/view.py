@@ -47,8 +47,14 @@ class MarketView:
 
     @property
     def assets(self) -> Ints:
-        """A rising number for each of `symbols`, which survives renames and is never reused."""
+        """A rising number for each of `symbols`, which survives renames. A vendor's backfill can shift it."""
         return self._universe.assets
+
+    @property
+    def ids(self) -> list[str]:
+        """The permanent id of each of `symbols`, as in SQL's `asset`: the key under which to remember an asset."""
+        keys = self._market.assets.keys
+        return [keys[asset] for asset in self._universe.assets.tolist()]
 
     @property
     def characteristic_names(self) -> tuple[str, ...]:
@@ -98,11 +104,11 @@ class MarketView:
         return self._adjusted(self._market.series.volume, self._market.series.split_factor, n, assets, np.divide)
 
     def characteristic_array(self, name: str) -> Floats:
-        return self._market.characteristics[name][self._universe.slots + self._day]
+        return self._characteristic(name)[self._universe.slots + self._day]
 
     def characteristic_history(self, name: str, n: int, assets: Ints | None = None) -> Floats:
         """A characteristic as it was known on each of the last `n` days."""
-        return self._window(self._market.characteristics[name], n, assets)
+        return self._window(self._characteristic(name), n, assets)
 
     def returns(self, n: int) -> pd.DataFrame:
         """The last `n` daily total returns, NaN where unknown. After a halt, the return since the last price."""
@@ -119,6 +125,9 @@ class MarketView:
     def characteristic(self, name: str) -> pd.Series:
         """The latest known value of a dataset's column, or of `cap`; NaN where unknown."""
         return self._series(self.characteristic_array(name), name)
+
+    def _characteristic(self, name: str) -> Floats:
+        return self._market.characteristics[name]
 
     def _window(self, values: Floats, n: int, assets: Ints | None) -> Floats:
         if assets is None:
@@ -155,8 +164,10 @@ class Shadow(Protocol):
     """A meta-agent's child, which has just decided, and the account that it trades on paper."""
 
     last_return: float  # today's, of its shadow account
-    solvent: bool
     ready: bool  # it has the history that it declared
+
+    @property
+    def solvent(self) -> bool: ...
 
     def target(self) -> Floats:
         """What it wants to hold tomorrow, aligned with `day.symbols`: its current weights if it holds."""
@@ -165,10 +176,12 @@ class Shadow(Protocol):
 class Desk(Protocol):
     """An agent's side of the simulator."""
 
-    rng: np.random.Generator
     cost: float
     seed: int
+    characteristics_used: set[str]
 
+    @property
+    def rng(self) -> np.random.Generator: ...
     @property
     def equity(self) -> float: ...
     @property
@@ -235,6 +248,10 @@ class Day(MarketView):
     def label(self, label: str) -> None:
         """Mark the run with a caveat that shows wherever it does, such as `in-sample`."""
         self._desk.label(label)
+
+    def _characteristic(self, name: str) -> Floats:
+        self._desk.characteristics_used.add(name)
+        return self._market.characteristics[name]
 
     def _asset_of(self, symbol: str | None) -> int:
         if symbol is None:

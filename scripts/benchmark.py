@@ -1,7 +1,7 @@
 """Time Nextopen beside its peers and its floors, in one run.
 
-    python scripts/benchmark.py              every section
-    python scripts/benchmark.py peers paper  only those
+python scripts/benchmark.py              every section
+python scripts/benchmark.py peers paper  only those
 """
 
 from __future__ import annotations

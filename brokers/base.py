@@ -1,0 +1,121 @@
+"""The interface that the event loop needs from a broker, and what a broker reports through."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from nextopen.market.dataset import Floats
+from nextopen.market.events import Action, Bars, Morning, Opening, Roster
+
+ONE_CENT = 0.01
+
+
+class Terms(BaseModel):
+    """An account's conditions."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    cash: Annotated[float, Field(ge=ONE_CENT, le=1e15, description="the opening deposit")] = 1_000_000.0
+    cost_bps: Annotated[float, Field(ge=0, le=1000, description="fee on buys and sells, in basis points")] = 10.0
+    slippage_bps: Annotated[float, Field(ge=0, le=1000, description="fills are this much worse than the open")] = 0.0
+    whole_shares: Annotated[bool, Field(description="round toward zero; fractions from actions become cash")] = False
+    size_at: Annotated[Literal["open", "close"], Field(description="`close` fixes share counts the evening before")] = (
+        "open"
+    )
+    min_trade: Annotated[float, Field(ge=0, description="skip trades worth less, unless they close a holding")] = 0.0
+    volume_cap: Annotated[
+        float | None, Field(gt=0, le=1, description="trade at most this share of the 20-day average volume a day")
+    ] = None
+    borrow_fee: Annotated[float, Field(ge=0, lt=1, description="yearly rate on the value of shorts")] = 0.0
+    cash_rate: Annotated[float, Field(gt=-1, lt=1, description="yearly rate earned on cash")] = 0.0
+    debt_rate: Annotated[float, Field(ge=0, lt=1, description="yearly rate paid on negative cash")] = 0.0
+
+
+class Statement(NamedTuple):
+    """An account at the close, and what the day cost."""
+
+    equity: float
+    cash: float
+    receivable: float
+    fees: float
+    slippage: float
+    financing: float  # interest earned, less interest and borrow fees paid
+    traded: float  # at opening prices
+    turnover: float  # traded, over equity just before trading
+    over_volume: float  # the part of `traded` in orders above a tenth of usual volume
+    funded: float  # the factor that long targets were shrunk by; 1 if they were not
+    net_exposure: float
+    gross_exposure: float
+    largest_weight: float
+
+
+class Ledger:
+    """Where a broker writes today's entries. This one forgets them, which suits a shadow account."""
+
+    def fills(self, rows: Floats) -> None:
+        """Rows of (asset, signed quantity, price, fee, index into FILL_REASONS). The array is only lent."""
+
+    def cash_flow(self, asset: int, kind: str, amount: float) -> None:
+        """Cash moved, and not by a fill. Here and below, asset -1 is none."""
+
+    def share_flow(self, asset: int, kind: str, quantity: float) -> None:
+        """Shares changed, and not by a fill."""
+
+    def notice(self, asset: int, kind: str, detail: str) -> None:
+        """A trade was missed, or something was assumed."""
+
+    def profit(self, asset: int, amount: float) -> None:
+        """All that an asset earned, once it has ended."""
+
+
+class Broker(ABC):
+    """One account. The event loop calls the first four methods in turn, every trading day."""
+
+    equity: float
+    solvent: bool
+
+    def __init__(self, terms: Terms, ledger: Ledger) -> None:
+        self.terms, self.ledger = terms, ledger
+
+    @abstractmethod
+    def before_open(self, morning: Morning) -> None:
+        """Apply corporate actions and pay the dividends that are due."""
+
+    @abstractmethod
+    def at_open(self, opening: Opening) -> None:
+        """Trade to the last target."""
+
+    @abstractmethod
+    def at_close(self, bars: Bars) -> Statement:
+        """Mark the holdings and accrue interest."""
+
+    @abstractmethod
+    def submit(self, weights: Floats | None, universe: Roster) -> None:
+        """Take tomorrow's target: None to hold, NaN to leave one holding alone. Whatever is outside gets sold."""
+
+    @abstractmethod
+    def weights(self, universe: Roster) -> Floats:
+        """The share of equity in each asset at the last close."""
+
+    @abstractmethod
+    def positions(self) -> Floats:
+        """Rows of (asset, quantity, price) at the last close."""
+
+    @abstractmethod
+    def profits(self) -> list[tuple[int, float]]:
+        """What each asset still listed has earned so far, and under asset -1 what financing has."""
+
+    @abstractmethod
+    def settle_late(self, action: Action, shares: float) -> None:
+        """Book an action learnt after its ex-date, on the shares held then."""
+
+    @abstractmethod
+    def save_state(self) -> dict[str, Any]:
+        """Plain data and arrays from which `load_state` can go on."""
+
+    @abstractmethod
+    def load_state(self, state: dict[str, Any], numbers: list[int]) -> None:
+        """`numbers` maps the asset numbers in `state` to today's."""

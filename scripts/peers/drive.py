@@ -1,0 +1,129 @@
+"""Run one peer, in its own environment, on equal weights rebalanced at every open. Prints one line of JSON.
+
+The prices arrive as numpy arrays, which load faster than the Parquet that Nextopen reads.
+"""
+
+import argparse
+import json
+import sqlite3
+import tempfile
+import time
+
+import numpy as np
+import pandas as pd
+
+
+def vectorbt(job, dates, opens, closes):
+    import vectorbt as vbt
+
+    vbt.settings["engine"] = "rust"
+    frame = pd.DataFrame(closes, dates)
+
+    def simulate():
+        listed = ~np.isnan(closes) & ~np.isnan(np.roll(closes, 1, axis=0)) if np.isnan(closes).any() else True
+        weights = np.full(closes.shape, job.invested) * listed
+        weights /= np.maximum(np.count_nonzero(weights, axis=1), 1)[:, None]
+        weights[0] = np.nan
+        portfolio = vbt.Portfolio.from_orders(
+            frame, weights, size_type="targetpercent", price=opens, fees=job.cost, call_seq="auto",
+            init_cash=job.cash, cash_sharing=True, group_by=True, freq="1D",
+        )  # fmt: skip
+        equity = portfolio.value().iloc[-1]
+        if job.db:  # its records as they are, with no names, dates or index: the cheapest way into SQL
+            with sqlite3.connect(job.db) as connection:
+                pd.DataFrame(portfolio.order_records).to_sql("fills", connection, index=False)
+        return equity
+
+    return simulate
+
+
+def cvxportfolio(job, dates, opens, closes):
+    import cvxportfolio as cvx
+
+    # It trades at the start of each period, so a period runs from open to open, and the last to the close.
+    marks = np.vstack([opens[1:], closes[-1:], closes[-1:]])
+    starts = dates[1:].append(dates[-1:] + pd.Timedelta(days=1))
+    returns = pd.DataFrame(marks[1:] / marks[:-1] - 1, starts).add_prefix("A").assign(cash=0.0)
+    target = pd.Series(job.invested / closes.shape[1], returns.columns)
+    target["cash"] = 1 - job.invested
+    data = cvx.UserProvidedMarketData(returns, cash_key="cash", min_history=pd.Timedelta(0), base_location=job.scratch)
+
+    def simulate():
+        costs = [cvx.TransactionCost(a=job.cost, b=None)]
+        simulator = cvx.MarketSimulator(market_data=data, costs=costs, base_location=job.scratch)
+        return simulator.backtest(cvx.FixedWeights(target), start_time=starts[0], initial_value=job.cash).v.iloc[-1]
+
+    return simulate
+
+
+def zipline(job, dates, opens, closes):
+    """It sizes whole shares at the close. Its default fill is the next close, so a slippage model gives the open."""
+    from zipline import api, run_algorithm
+    from zipline.data import bundles
+    from zipline.finance import commission, slippage
+    from zipline.utils.calendar_utils import get_calendar
+
+    calendar, environ, count = get_calendar("XNYS"), {"ZIPLINE_ROOT": job.scratch}, closes.shape[1]
+    sessions = calendar.sessions[-len(dates) - 5 : -5]
+
+    def ingest(environ, assets, minutes, days, adjustments, *unused):
+        bars = {"open": opens, "high": np.fmax(opens, closes), "low": np.fmin(opens, closes), "close": closes}
+        frames = (pd.DataFrame({k: v[:, sid] for k, v in bars.items()}, sessions) for sid in range(count))
+        days.write(enumerate(frame.assign(volume=1e9) for frame in frames))
+        lives = {"start_date": sessions[0], "end_date": sessions[-1], "exchange": "X"}
+        assets.write(
+            pd.DataFrame({"symbol": [f"A{sid}" for sid in range(count)], **lives}),
+            exchanges=pd.DataFrame({"exchange": ["X"], "canonical_name": "X", "country_code": "US"}),
+        )
+        adjustments.write()
+
+    class AtTheOpen(slippage.SlippageModel):
+        def process_order(self, data, order):
+            return data.current(order.asset, "open"), order.open_amount
+
+    def initialize(context):
+        context.everything = [api.sid(sid) for sid in range(count)]
+        api.set_slippage(us_equities=AtTheOpen())
+        api.set_commission(us_equities=commission.PerDollar(job.cost))
+
+    def handle_data(context, data):
+        for asset in context.everything:
+            api.order_target_percent(asset, job.invested / count)
+
+    bundles.register("workload", ingest, "XNYS", sessions[0], sessions[-1])
+    bundles.ingest("workload", environ)
+
+    def simulate():
+        return run_algorithm(
+            sessions[0], sessions[-1], initialize, job.cash, handle_data, bundle="workload", environ=environ,
+            default_extension=False, benchmark_returns=pd.Series(0.0, sessions.tz_localize("UTC")),
+        ).portfolio_value.iloc[-1]  # fmt: skip
+
+    return simulate
+
+
+def main():
+    peers = {peer.__name__: peer for peer in (vectorbt, cvxportfolio, zipline)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=peers)
+    parser.add_argument("prices", help="an .npz file of dates, opens and closes")
+    parser.add_argument("--cash", type=float, default=1e9)
+    parser.add_argument("--cost", type=float, default=0.001)
+    parser.add_argument("--invested", type=float, default=1.0)
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--db", help="store the fills here (vectorbt)")
+    job = parser.parse_args()
+    with tempfile.TemporaryDirectory() as job.scratch, np.load(job.prices) as arrays:
+        simulate = peers[job.peer](
+            job, pd.DatetimeIndex(arrays["dates"]).as_unit("ns"), arrays["opens"], arrays["closes"]
+        )
+        seconds = []
+        for _ in range(job.repeats):
+            started = time.perf_counter()
+            equity = simulate()
+            seconds.append(time.perf_counter() - started)
+    print(json.dumps({"seconds": min(seconds), "equity": float(equity)}))
+
+
+if __name__ == "__main__":
+    main()

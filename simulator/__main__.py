@@ -1,0 +1,3 @@
+from nextopen.cli import main
+
+main()

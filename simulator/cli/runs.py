@@ -1,0 +1,72 @@
+"""`nextopen runs`"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nextopen.cli import common
+from nextopen.cli.output import Format, FormatOption, print_rows, printable
+from nextopen.storage.reader import reading
+
+app = typer.Typer()
+
+Names = Annotated[list[str], typer.Argument(metavar="RUN...")]
+SharedDb = Annotated[Path | None, typer.Option("--db", metavar="FILE", help="The database.  [default: nextopen.db]")]
+
+_LIST = """
+SELECT run, mode, status, first_day, last_day,
+       (SELECT equity FROM equity_rows WHERE run_id = runs.id ORDER BY day DESC LIMIT 1) AS equity, dataset, labels
+FROM runs ORDER BY id"""
+
+
+@app.callback(invoke_without_command=True)
+def runs(context: typer.Context, format: FormatOption = Format.table, db: common.Db = common.DEFAULT_DB) -> None:
+    """List the runs, or show or delete some."""
+    context.obj = db
+    if context.invoked_subcommand is None:
+        list_runs(context, format)
+
+
+@app.command("list")
+def list_runs(context: typer.Context, format: FormatOption = Format.table, db: SharedDb = None) -> None:
+    """List the runs."""
+    with reading(_noticed(db or context.obj)) as connection:
+        cursor = connection.execute(_LIST)
+        print_rows([column[0] for column in cursor.description], cursor, format)
+
+
+@app.command()
+def show(context: typer.Context, names: Names, db: SharedDb = None) -> None:
+    """Show the summary of runs, side by side, and what made each."""
+    from nextopen.cli.summaries import print_summary
+    from nextopen.results import load
+
+    results = load(names, _noticed(db or context.obj))
+    print_summary(results)
+    for run in results.store.runs:
+        print()
+        for key, value in run.items():
+            if value not in (None, "", "[]") and key not in ("id", "writer"):
+                print(f"{key:>12}  {printable(str(value))}")
+
+
+@app.command()
+def delete(context: typer.Context, names: Names, db: SharedDb = None) -> None:
+    """Delete runs with all their rows."""
+    from nextopen.results import delete_runs
+
+    delete_runs(names, db or context.obj)
+    print(printable(f"Deleted {', '.join(names)}."))
+
+
+def _noticed(db: Path) -> Path:
+    """Opening a database for writing marks the runs whose process has died."""
+    with reading(db) as connection:
+        any_running = connection.execute("SELECT 1 FROM runs WHERE status = 'running'").fetchone()
+    if any_running and os.access(db, os.W_OK):
+        from nextopen.storage.database import Database
+
+        Database(db, create=False).close()
+    return db

@@ -1,0 +1,137 @@
+"""From what a user passes to what a run needs: a market, a span of days, named agents and a row of `runs`."""
+
+from __future__ import annotations
+
+import datetime
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nextopen import __version__
+from nextopen.agents.base import Agent, parameters_of, spec_of, text_of
+from nextopen.agents.specs import build_agent
+from nextopen.market.audit import caveats
+from nextopen.market.dataset import Dataset
+from nextopen.market.errors import NextopenError
+from nextopen.market.market import Market
+from nextopen.settings import Settings
+from nextopen.trader import Trader
+
+AgentLike: TypeAlias = str | Path | Agent | type[Agent]
+DateLike: TypeAlias = str | datetime.date | np.datetime64 | None
+EMBEDDED = "synthetic"  # as data: the market that needs no file
+MAX_AGENTS = 1000
+
+_caveats: WeakKeyDictionary[Market, dict[tuple, str]] = WeakKeyDictionary()  # most runs on a market share theirs
+
+
+def load_market(data: Any = EMBEDDED, read: Mapping[str, Any] | None = None, **settings: Any) -> Market:
+    """Read and check data once, for many replays. `read` holds the options of `data import`."""
+    return market_for(data, Settings.of(**settings), read)
+
+
+def market_for(data: Any, settings: Settings, read: Mapping[str, Any] | None = None) -> Market:
+    if isinstance(data, Market):
+        return data if data.rules == settings.market_rules else Market(data.dataset, settings.market_rules)
+    return Market(dataset_for(data, read), settings.market_rules)
+
+
+def dataset_for(data: Any, read: Mapping[str, Any] | None = None) -> Dataset:
+    if isinstance(data, Dataset) and not read:
+        return data
+    if data is None or (isinstance(data, str) and data == EMBEDDED and not Path(data).exists()):
+        from nextopen.market.synthetic import synthetic
+
+        return synthetic(assets=60, days=1560)
+    from nextopen.market.files import read_dataset
+
+    return read_dataset(data, lean=True, **(read or {}))
+
+
+def parse_date(value: str | datetime.date | np.datetime64, what: str) -> np.datetime64:
+    try:
+        return np.datetime64(datetime.datetime.fromisoformat(str(value).strip()).date())
+    except ValueError:
+        raise NextopenError(f"{what} must be a date such as 2005-01-03, not {value!r}") from None
+
+
+def span(market: Market, start: DateLike, end: DateLike) -> range:
+    """The days from `start` to `end`, both inclusive."""
+    dates = market.dates
+    first = 0 if start is None else int(np.searchsorted(dates, parse_date(start, "start")))
+    stop = len(dates) if end is None else int(np.searchsorted(dates, parse_date(end, "end"), "right"))
+    if first >= stop:
+        asked = f"from {start or 'its start'} to {end or 'its end'}"
+        raise NextopenError(f"the data has no trading day {asked}: it runs from {dates[0]} to {dates[-1]}")
+    return range(first, stop)
+
+
+def named_agents(agents: Any, name: str | None) -> list[tuple[str, Agent]]:
+    """One agent, several, or a mapping of names to agents. `name` is the run's, or a prefix if there are several."""
+    if isinstance(agents, str | Path | Agent | type):
+        agents = [agents]
+    if isinstance(agents, Mapping):
+        named = [(str(key), build_agent(agent)) for key, agent in agents.items()]
+    else:
+        named = [(spec_of(agent), agent) for agent in map(build_agent, agents)]
+    if not 0 < len(named) <= MAX_AGENTS:
+        raise NextopenError(f"a replay takes from 1 to {MAX_AGENTS} agents, not {len(named)}")
+    if name is None:
+        return named
+    return [(name if len(named) == 1 else f"{name}/{own}", agent) for own, agent in named]
+
+
+def new_run(name: str, mode: str, trader: Trader, market: Market, first: int) -> dict[str, Any]:
+    """The row of `runs` before the first day."""
+    if not name.strip() or not name.isprintable():
+        raise NextopenError(f"a run's name must be printable text, not {name!r}")
+    return {
+        "run": name,
+        "agent": trader.spec,
+        "mode": mode,
+        "first_day": str(market.dates[first]),
+        "caveats": "[]",
+        "parameters": json.dumps({key: _plain(value) for key, value in parameters_of(trader.agent).items()}),
+        "settings": trader.settings.model_dump_json(),
+        "seed": trader.settings.seed,
+        "dataset": market.about.name,
+        "fingerprint": market.fingerprint,
+        "version": __version__,
+        "created_at": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+    } | standing(trader, market)
+
+
+def standing(trader: Trader, market: Market) -> dict[str, Any]:
+    """The columns of `runs` that change as it goes."""
+    labels = {label for member in trader.family for label in member.labels}
+    if market.about.synthetic:
+        labels.add("synthetic")
+    if market.series.closes_only and market.rules.closes_only_fill == "previous-close":
+        labels.add("closes-only")
+    return {
+        "status": trader.status,
+        "message": trader.message or None,
+        "trading_from": trader.trading_from or None,
+        "last_day": str(market.dates[trader.journal.day]) if trader.journal.day >= 0 else None,
+        "labels": ", ".join(sorted(labels)),
+    }
+
+
+def caveats_of(trader: Trader, market: Market, first: int) -> str:
+    """For `runs`: what `data check` would find that bears on this run."""
+    used = frozenset(name for member in trader.family for name in member.characteristics_used)
+    known = _caveats.setdefault(market, {})
+    if (key := (first, trader.journal.day, used)) not in known:
+        known[key] = json.dumps([finding.phrase for finding in caveats(market, first, trader.journal.day, set(used))])
+    return known[key]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+    return value if is_plain else text_of(value)

@@ -1,0 +1,151 @@
+"""A database open for writing: transactions that take turns, and the life of a run."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, StaticPool, create_engine, event, select
+
+from nextopen.market.errors import StorageError
+from nextopen.storage import format, schema
+from nextopen.storage.format import explained, require_file, stored_version
+from nextopen.storage.records import Batch, unique_name
+from nextopen.storage.writer import BatchWriter
+
+
+class Database:
+    """Use it as a context manager, from one thread at a time. A path of None is a database in memory."""
+
+    def __init__(self, path: Path | str | None, create: bool = True) -> None:
+        self.path = None if path is None else Path(path).resolve()
+        self._label = "the in-memory database" if path is None else str(path)
+        self._writer = BatchWriter()
+        self._token = secrets.token_hex(8)
+        self._cleanup = ExitStack()
+        if self.path and not create:
+            require_file(self.path)
+        try:
+            with explained(self._label):
+                self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> None:
+        if self.path and self.path.exists() and not os.access(self.path, os.W_OK):
+            raise StorageError(f"{self._label} is read-only")
+        self.driver = sqlite3.connect(
+            self.path or ":memory:", format.WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        self._cleanup.callback(self.driver.close)
+        stored_version(self.driver, self._label)  # before anything is changed or left beside a foreign file
+        self._engine = create_engine("sqlite://", creator=lambda: self.driver, poolclass=StaticPool)
+        # IMMEDIATE: a transaction that reads and then writes would otherwise fail at once if another got in between.
+        event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+        with self._turn():
+            for pragma in ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "cache_size = -32000"):
+                self.driver.execute(f"PRAGMA {pragma}")
+        with self.transaction() as connection:
+            if not stored_version(self.driver, self._label):
+                schema.create(connection)
+            self._notice_the_dead(connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def lock(self, name: str) -> FileLock:
+        """A lock beside the database, which the system frees when its process dies."""
+        assert self.path is not None
+        return FileLock(self.path.with_name(self.path.name + "-locks") / name, thread_local=False)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """SQLite's own waiting is unfair: a busy writer could keep another out for good. Whoever waits here holds
+        `next`, which the last writer needs before it can write again."""
+        with ExitStack() as held:
+            if self.path:
+                try:
+                    with self.lock("next").acquire(20 * format.WAIT_SECONDS, poll_interval=0.002):
+                        held.enter_context(self.lock("write").acquire(20 * format.WAIT_SECONDS, poll_interval=0.002))
+                except Timeout:
+                    raise StorageError(f"{self._label} is locked by another Nextopen process that is stuck") from None
+            yield
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """All or nothing, and on the disk when it ends. Keep it short: other writers wait."""
+        try:
+            with explained(self._label), self._turn(), self._engine.begin() as connection:
+                yield connection
+        except BaseException:
+            self._writer = BatchWriter()  # what it remembers having written has been rolled back
+            raise
+
+    def add_runs(self, connection: Connection, runs: Sequence[dict[str, Any]]) -> list[tuple[int, str]]:
+        """Insert rows of `runs`, numbering the names that are taken. Returns each one's id and name."""
+        if self.path and not self._is_alive(self._token) and any(run["status"] == "running" for run in runs):
+            self._cleanup.callback(self._forget, self._token)
+            self._cleanup.enter_context(self.lock(self._token))
+        added = []
+        for run in runs:
+            column = schema.runs.c.run
+            similar = select(column).where(column >= run["run"], column < run["run"] + "$")  # "$" follows "#"
+            name = unique_name(run["run"], set(connection.scalars(similar)))
+            values = run | {"run": name, "writer": self._token if run["status"] == "running" else None}
+            added.append((connection.execute(schema.runs.insert(), values).lastrowid, name))
+        return added
+
+    def write(self, connection: Connection, run_id: int, batch: Batch) -> None:
+        self._writer.write(connection, run_id, batch)
+
+    def update_run(self, connection: Connection, run_id: int, **values: Any) -> None:
+        connection.execute(schema.runs.update().where(schema.runs.c.id == run_id).values(values))
+
+    def delete_runs(self, names: Sequence[str]) -> None:
+        """All of them or none."""
+        runs = schema.runs
+        with self.transaction() as connection:
+            for name in dict.fromkeys(names):
+                run = connection.execute(select(runs.c.id, runs.c.status).where(runs.c.run == name)).first()
+                if run is None:
+                    raise StorageError(f"there is no run {name!r} in {self._label}")
+                if run.status in ("running", "active"):
+                    how = "stop it with `nextopen paper stop`" if run.status == "active" else "wait for it to end"
+                    raise StorageError(f"{name} is still {run.status}: {how} first")
+                for table in schema.metadata.tables.values():
+                    if "run_id" in table.c:
+                        connection.execute(table.delete().where(table.c.run_id == run.id))
+                connection.execute(runs.delete().where(runs.c.id == run.id))
+
+    def _notice_the_dead(self, connection: Connection) -> None:
+        runs = schema.runs
+        running = runs.c.status == "running"
+        for token in connection.scalars(select(runs.c.writer).where(running).distinct()).all():
+            if not self._is_alive(token):
+                values = {"status": "interrupted", "message": "its process ended before it finished"}
+                connection.execute(runs.update().where(running, runs.c.writer == token).values(values))
+                self._forget(token)
+
+    def _is_alive(self, token: str) -> bool:
+        try:
+            with self.lock(token).acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    def _forget(self, token: str) -> None:
+        with suppress(OSError):
+            Path(self.lock(token).lock_file).unlink()

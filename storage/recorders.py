@@ -1,0 +1,94 @@
+"""Where a replay's batches go: to a database, from a thread so that writing overlaps simulating, or nowhere."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nextopen.market.errors import StorageError
+from nextopen.storage.records import Batch, unique_name
+
+BATCHES_WAITING = 2  # then the simulation waits, so memory does not grow with the number of fills
+ROWS_A_TRANSACTION = 200_000
+
+
+class MemoryRecorder:
+    def __init__(self, runs: Sequence[dict[str, Any]]) -> None:
+        taken: set[str] = set()
+        self.runs = [run | {"run": unique_name(run["run"], taken)} for run in runs]
+        self.names: list[str] = [run["run"] for run in self.runs]
+        self.batches: list[list[Batch]] = [[] for _ in runs]
+
+    def record(self, batches: dict[int, Batch]) -> None:
+        """Batches by the position of their run."""
+        for position, batch in batches.items():
+            self.batches[position].append(batch)
+            self.runs[position] |= batch.run
+
+    def wait(self) -> None:
+        """Until everything recorded can be read."""
+
+    def close(self, cause: str) -> None:
+        """Whatever is still running was interrupted by `cause`."""
+        for run in self.runs:
+            if run["status"] == "running":
+                run |= {"status": "interrupted", "message": cause}
+
+
+class DatabaseRecorder:
+    def __init__(self, path: Path | str, runs: Sequence[dict[str, Any]]) -> None:
+        from nextopen.storage.database import Database
+
+        self._database = Database(path)
+        try:
+            with self._database.transaction() as connection:
+                added = self._database.add_runs(connection, runs)
+        except BaseException:
+            self._database.close()
+            raise
+        self._ids, self.names = [run_id for run_id, _ in added], [name for _, name in added]
+        self._thread = ThreadPoolExecutor(1, "nextopen-writer")
+        self._waiting: deque[Future[None]] = deque()
+        self._running = set(self._ids)
+        self._broken = False
+
+    def record(self, batches: dict[int, Batch]) -> None:
+        self._waiting.append(self._thread.submit(self._write, batches))
+        while self._waiting and (len(self._waiting) > BATCHES_WAITING or self._waiting[0].done()):
+            self._waiting.popleft().result()
+
+    def _write(self, batches: dict[int, Batch]) -> None:
+        if self._broken:  # later days must not land after a gap
+            return
+        self._broken, pending = True, deque(batches.items())
+        while pending:
+            ended, rows = set(), 0
+            with self._database.transaction() as connection:
+                while pending and rows < ROWS_A_TRANSACTION:
+                    position, batch = pending.popleft()
+                    self._database.write(connection, self._ids[position], batch)
+                    rows += sum(len(block) for blocks in batch.blocks.values() for _, block in blocks)
+                    if batch.run["status"] != "running":
+                        ended.add(self._ids[position])
+            self._running -= ended
+        self._broken = False
+
+    def wait(self) -> None:
+        while self._waiting:
+            self._waiting.popleft().result()
+
+    def close(self, cause: str) -> None:
+        try:
+            self.wait()
+        finally:
+            self._thread.shutdown(cancel_futures=True)
+            # If even this cannot be written, the next writer will notice that our lock is free.
+            with self._database, suppress(StorageError):
+                if self._running:
+                    with self._database.transaction() as connection:
+                        for run_id in self._running:
+                            self._database.update_run(connection, run_id, status="interrupted", message=cause)

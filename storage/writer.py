@@ -1,0 +1,121 @@
+"""Put a batch into the tables. Bulk rows go through the driver, many to a statement, which is several times faster."""
+
+from __future__ import annotations
+
+import sqlite3
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from sqlalchemy import Connection, select
+
+from nextopen.market.assets import Assets
+from nextopen.market.dataset import Dates, Floats, Ints
+from nextopen.market.errors import StorageError
+from nextopen.storage import schema
+from nextopen.storage.records import BULK, COLUMNS, NO_ASSET, Batch
+
+ROWS_A_STATEMENT = 512
+
+
+class BatchWriter:
+    def __init__(self) -> None:
+        self._directory: _Directory | None = None
+
+    def write(self, connection: Connection, run_id: int, batch: Batch) -> None:
+        driver = connection.connection.driver_connection
+        assert isinstance(driver, sqlite3.Connection)
+        runs, day_numbers = schema.runs, batch.dates.view(np.int64)
+        run = connection.execute(select(runs.c.last_day).where(runs.c.id == run_id)).first()
+        if run is None:
+            raise StorageError("the run was deleted while it was being written")
+        if run.last_day:  # those positions stood for the run's last day, which it no longer is
+            replaced = run_id, int(np.datetime64(run.last_day).astype(np.int64))
+            driver.execute("DELETE FROM positions_rows WHERE run_id = ? AND day = ?", replaced)
+        connection.execute(runs.update().where(runs.c.id == run_id).values(batch.run))
+
+        if booked := batch.rows["equity"]:
+            dates = batch.dates[booked[0][0] : batch.last_day + 1]
+            rows = zip(dates.view(np.int64).tolist(), dates.astype(str).tolist(), strict=True)
+            driver.executemany("INSERT OR IGNORE INTO days VALUES (?, ?)", rows)
+        for table, entries in batch.rows.items():
+            if entries:
+                days, *columns = zip(*entries, strict=True)
+                if table not in NO_ASSET:
+                    columns[0] = self._ids(driver, batch, batch.listings(columns[0], days)).tolist()
+                insert = f"INSERT INTO {table}_rows VALUES ({run_id:d}{', ?' * (1 + len(columns))})"
+                driver.executemany(insert, zip(day_numbers[list(days)].tolist(), *columns, strict=True))
+        for table in BULK:
+            if batch.blocks[table]:
+                bulk_days, listings, values = batch.bulk(table)
+                _insert_bulk(driver, table, run_id, day_numbers[bulk_days], self._ids(driver, batch, listings), values)
+        if batch.profits:
+            assets, amounts = zip(*batch.profits, strict=True)
+            first, last = (self._ids(driver, batch, batch.listings(assets, day)) for day in (0, batch.last_day))
+            insert = f"INSERT OR REPLACE INTO pnl_rows VALUES ({run_id:d}, ?, ?, ?)"
+            driver.executemany(insert, zip(first.tolist(), last.tolist(), amounts, strict=True))
+
+    def _ids(self, driver: sqlite3.Connection, batch: Batch, listings: Ints) -> Ints:
+        if listings.max(initial=-1) < 0:
+            return listings
+        if self._directory is None or self._directory.assets is not batch.assets:
+            self._directory = _Directory(driver, batch.assets, batch.dates)
+        return self._directory.ids_until(batch.last_day)[listings]
+
+
+class _Directory:
+    """A market's listings in the `listings` table, which all runs share. It holds nothing beyond the days booked."""
+
+    def __init__(self, driver: sqlite3.Connection, assets: Assets, dates: Dates) -> None:
+        self.driver, self.assets, self.dates = driver, assets, dates
+        self.starts = np.array([listing.start for listing in assets.listings])
+        self.stops = np.array([listing.stop for listing in assets.listings])
+        self.ids = np.full(len(assets.listings) + 1, -1)  # the last serves NO_LISTING
+        self.written_until = -1
+
+    def ids_until(self, day: int) -> Ints:
+        if day > self.written_until:
+            begun = (self.written_until < self.starts) & (self.starts <= day)
+            for number in np.flatnonzero(begun).tolist():
+                self.ids[number] = self._find_or_add(number)
+            ended = np.flatnonzero((self.written_until < self.stops) & (self.stops <= day))
+            ends = zip(self.dates[self.stops[ended]].astype(str).tolist(), self.ids[ended].tolist(), strict=True)
+            self.driver.executemany('UPDATE listings SET "end" = ? WHERE id = ? AND "end" IS NULL', ends)
+            self.written_until = day
+        return self.ids
+
+    def _find_or_add(self, number: int) -> int:
+        listing = self.assets.listings[number]
+        named = self.assets.keys[listing.asset], listing.symbol, str(self.dates[listing.start])
+        stop = str(self.dates[listing.stop]) if listing.stop < len(self.dates) else "9999"
+        # Any overlapping spell is the same one: a vendor may add or drop early history.
+        overlapping = "asset = ? AND +symbol = ? AND ? < coalesce(\"end\", '9999') AND start < ?"
+        found = self.driver.execute(f"SELECT id FROM listings WHERE {overlapping}", (*named, stop)).fetchone()
+        if found and found[0] not in self.ids[max(number - 8, 0) : number]:
+            return int(found[0])
+        return self.driver.execute("INSERT INTO listings (asset, symbol, start) VALUES (?, ?, ?)", named).lastrowid or 0
+
+
+def _insert_bulk(driver: sqlite3.Connection, table: str, run_id: int, days: Ints, ids: Ints, values: Floats) -> None:
+    # Binding takes half the time, so what a day's rows share is bound once: the run, the day and a fill's reason.
+    shared = [days, values[:, -1].astype(np.int64)] if table == "fills" else [days]
+    own = np.column_stack([ids, values[:, :-1] if table == "fills" else values])
+    changes = np.flatnonzero(np.any([column[1:] != column[:-1] for column in shared], axis=0)) + 1
+    for begin, end in pairwise([0, *changes.tolist(), len(days)]):
+        while begin < end:
+            # Few distinct lengths, so that the statements stay prepared.
+            count = min(end - begin, ROWS_A_STATEMENT)
+            count -= count % 32 if count > 64 else 0
+            parameters = own[begin : begin + count].ravel().tolist()
+            parameters += [run_id, *(column.item(begin) for column in shared)]
+            driver.execute(_statement(table, count), parameters)
+            begin += count
+
+
+@lru_cache(maxsize=256)
+def _statement(table: str, count: int) -> str:
+    width = 1 + len(COLUMNS[table]) - (table == "fills")
+    run, day, reason = (f"?{count * width + k}" for k in (1, 2, 3))
+    own = [", ".join(f"?{row * width + k + 1}" for k in range(width)) for row in range(count)]
+    rows = [f"({run}, {day}, {cells}{f', {reason}' if table == 'fills' else ''})" for cells in own]
+    return f"INSERT INTO {table}_rows VALUES {', '.join(rows)}"
