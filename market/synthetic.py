@@ -34,7 +34,7 @@ Effect = Callable[[Floats, Floats], ArrayLike]
 
 MAX_DAYS = 65_000
 MAX_BARS = 200_000_000
-FIRST_DATE = "2000-01-03"
+FIRST_DATE = np.datetime64("2000-01-03")
 YEAR, QUARTER = 252, 63
 SECTORS = 8
 SESSIONS = np.array([[0.25], [0.75]])  # the night's and the day's shares of a day's mean and variance
