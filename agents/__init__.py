@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nextopen.agents.bandits import PwUCB1 as PwUCB1
     from nextopen.agents.base import Agent as Agent
     from nextopen.agents.base import Shadows as Shadows
+    from nextopen.agents.catalogue import describe_agents as describe_agents
     from nextopen.agents.generated import Dwp as Dwp
     from nextopen.agents.generated import Entropy as Entropy
     from nextopen.agents.generated import Equal as Equal
@@ -47,6 +48,7 @@ BUILT_IN = {
 _MODULES = {
     "Agent": "nextopen.agents.base",
     "Shadows": "nextopen.agents.base",
+    "describe_agents": "nextopen.agents.catalogue",
     "Generated": "nextopen.agents.generated",
     "build_agent": "nextopen.agents.specs",
     "with_parameters": "nextopen.agents.specs",

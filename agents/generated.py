@@ -48,7 +48,7 @@ class Generated(Agent):
         return changes / (2 * RELATIVE_STEP * level)
 
     def on_close(self, day: Day) -> Floats:
-        known, mu, without_cap = day.shared("market weights", lambda: _market_weights(day))
+        known, mu, without_cap = day.shared(_market_weights, lambda: _market_weights(day))
         if without_cap != self._without_cap:
             noticed = set(self._without_cap)
             for symbol in without_cap:

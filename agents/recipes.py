@@ -20,7 +20,7 @@ import numpy as np
 import pydantic
 
 from nextopen.agents import BUILT_IN
-from nextopen.agents.base import Agent, _text, parameter_model, parameters_of
+from nextopen.agents.base import Agent, parameter_model, parameters_of, text_of
 from nextopen.agents.loading import (
     import_root,
     imported_files,
@@ -55,7 +55,7 @@ def recipe_of(agent: Agent) -> dict[str, Any]:
     except AgentError as error:
         raise AgentError(f"{agent!r} cannot be built again in another process: {error}") from None
     # The spec seeds the generator, so paths must go on reading as they were typed.
-    spelled = {name: _text(given[name]) for name in given if any(_entries(parameters[name], "path"))}
+    spelled = {name: text_of(given[name]) for name in given if any(_entries(parameters[name], "path"))}
     return recipe | {"spelled": spelled | vars(agent).get("_spelled", {})}
 
 

@@ -29,6 +29,12 @@ def build_agent(spec: str | Path | Agent | type[Agent]) -> Agent:
     return _Reader().agent(spec)
 
 
+def class_of(spec: str) -> type[Agent]:
+    """A spec's class, which needs none of its required parameters."""
+    target, _ = _Reader().find(spec)
+    return type(target) if isinstance(target, Agent) else target
+
+
 def with_parameters(agent: Agent, /, **changes: Any) -> Agent:
     """A new agent like this one but for some parameters, given as values or as they are written in a spec."""
     changed = fresh_copy(agent)
@@ -79,23 +85,28 @@ class _Reader:
         if len(text := _unwrap(str(spec).strip(), "()")) > MAX_SPEC_LENGTH:
             raise AgentError(f"a spec may have {MAX_SPEC_LENGTH:,} characters at most")
 
-        if not (file := _FILE.fullmatch(text)):
-            name, _, rest = text.partition(":")
-            cls = named_class(name.strip())
-        elif file["path"].endswith(".toml"):
-            agent = self._toml(self.folder / file["path"])
-            return with_parameters(agent, **self.parameters(type(agent), {**_pairs(file["rest"]), **(changes or {})}))
-        else:
-            name, _, rest = (file["rest"] or "").partition(":")
-            if "=" in name:
-                name, rest = "", file["rest"]
-            cls = agent_class(load_file(self.folder / Path(file["path"]).expanduser()), name.strip())
-        return construct(cls, self.parameters(cls, {**_pairs(rest), **(changes or {})}))
+        target, rest = self.find(text)
+        given = {**_pairs(rest), **(changes or {})}
+        if isinstance(target, Agent):
+            return with_parameters(target, **self.parameters(type(target), given))
+        return construct(target, self.parameters(target, given))
+
+    def find(self, spec: str) -> tuple[type[Agent] | Agent, str]:
+        """The class that a spec starts with, or the agent in its TOML file, and the text of its parameters."""
+        if not (file := _FILE.fullmatch(spec)):
+            name, _, rest = spec.partition(":")
+            return named_class(name.strip()), rest
+        path, rest = self._path(file["path"]), file["rest"] or ""
+        if path.suffix == ".toml":
+            return self._toml(path), rest
+        name, _, parameters = rest.partition(":")
+        name, parameters = ("", rest) if "=" in name else (name, parameters)
+        return agent_class(load_file(path), name.strip()), parameters
 
     def _toml(self, path: Path) -> Agent:
         try:
-            table = tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
-            return _Reader(path.expanduser().parent, self.depth + 1).agent(table)
+            table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            return _Reader(path.parent, self.depth + 1).agent(table)
         except OSError as error:
             raise AgentError(f"{path}: {error.strerror}") from None
         except (ValueError, AgentError) as error:
@@ -174,9 +185,9 @@ def _unwrap(text: str, *pairs: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] + text[-1] in pairs else text
 
 
-def _pairs(text: str | None, separator: re.Pattern[str] = _COMMA) -> dict[str, str]:
+def _pairs(text: str, separator: re.Pattern[str] = _COMMA) -> dict[str, str]:
     pairs: dict[str, str] = {}
-    for part in _split(text or "", separator):
+    for part in _split(text, separator):
         key, equals, value = (piece.strip() for piece in part.partition("="))
         if not key or not equals:
             raise AgentError(f"{part!r} should be key=value")

@@ -1,0 +1,94 @@
+"""The principal components of recent returns, worked out once a day for all the agents that use them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import numpy as np
+from numba import njit
+from pydantic import Field
+
+from nextopen.agents.base import Agent
+from nextopen.market.dataset import Floats, Ints
+
+if TYPE_CHECKING:
+    from nextopen.market.view import Day
+
+MAX_WINDOW = 10_000
+CONSTANT = 1e-24  # a variance of returns that is only the rounding of prices
+SINGULAR = 1e-12  # an eigenvalue this much smaller than the largest is rounding too
+
+
+class Spectrum(NamedTuple):
+    """Covers the assets with a full window of returns that vary. Components have positive variance, largest first."""
+
+    positions: Ints  # of those assets in `day.symbols`
+    means: Floats  # [asset]
+    deviations: Floats  # [asset, day]: returns less their mean
+    variances: Floats  # [component]: the covariance's eigenvalues
+    loadings: Floats  # [component, asset]: its eigenvectors, of length one
+    scores: Floats  # [component, day]: the deviations of those portfolios
+
+
+class WindowAgent(Agent):
+    """Decides from the covariance of a rolling window of returns."""
+
+    window: Annotated[int, Field(ge=3, le=MAX_WINDOW, description="how many daily returns to estimate from")] = 120
+
+    _stuck = False
+
+    @property
+    def warmup(self) -> int:
+        return self.window
+
+    def wait(self, day: Day) -> None:
+        """Hold, and say why on the first day of a spell."""
+        if not self._stuck:
+            detail = f"nothing can be estimated from the assets with {self.window} returns in a row, so it holds"
+            day.notice("no estimate", detail)
+        self._stuck = True
+
+
+def spectrum_of(day: Day, window: int) -> Spectrum:
+    return day.shared((decompose, window), lambda: decompose(day.returns_array(window)))
+
+
+def decompose(returns: Floats) -> Spectrum:
+    """`returns` has a row for each day and a column for each asset."""
+    positions, means, deviations = _centre(np.ascontiguousarray(returns.T))
+    assets, days = deviations.shape
+    if assets < days:
+        squares, loadings = _positive(*np.linalg.eigh(deviations @ deviations.T))
+        scores = loadings @ deviations
+    else:
+        # The days' Gram matrix is the smaller one, and has the same positive eigenvalues.
+        squares, directions = _positive(*np.linalg.eigh(deviations.T @ deviations))
+        lengths = np.sqrt(squares)[:, None]
+        scores, loadings = directions * lengths, (directions / lengths) @ deviations.T
+    return Spectrum(positions, means, deviations, squares / (days - 1), loadings, scores)
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def _centre(returns: Floats) -> tuple[Ints, Floats, Floats]:
+    assets, days = returns.shape
+    positions, means, deviations = np.empty(assets, np.int64), np.empty(assets), np.empty((assets, days))
+    kept = 0
+    for asset in range(assets):
+        total = square = 0.0
+        for day in range(days):
+            total += returns[asset, day]
+        mean = total / days
+        for day in range(days):
+            deviation = returns[asset, day] - mean
+            deviations[kept, day] = deviation
+            square += deviation * deviation
+        if CONSTANT < square / days < np.inf:  # which NaN, from a gap, is not
+            positions[kept], means[kept] = asset, mean
+            kept += 1
+    return positions[:kept], means[:kept], deviations[:kept]
+
+
+def _positive(values: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """The positive eigenvalues, largest first, and a row for each one's vector."""
+    zeros = values.searchsorted(SINGULAR * values[-1]) if len(values) else 0
+    return values[zeros:][::-1], vectors.T[zeros:][::-1].copy()

@@ -1,0 +1,81 @@
+"""Thompson sampling over other agents (Ozkaya and Wang, 2020)."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from nextopen.agents.bandits import UCB1, MaxPSR, PwUCB1
+from nextopen.agents.base import Agent, Shadows, spec_of
+from nextopen.agents.generated import Equal
+from nextopen.agents.min_variance import MinVariance
+from nextopen.agents.specs import build_agent
+from nextopen.market.dataset import Floats
+from nextopen.market.errors import AgentError
+
+if TYPE_CHECKING:
+    from nextopen.market.view import Day
+
+MAX_CHILDREN = 1000
+TIE = 1e-12  # accounts of different sizes round the same return differently
+
+
+def _distinct(agents: tuple[Agent, ...]) -> tuple[Agent, ...]:
+    if not 1 <= len(agents) <= MAX_CHILDREN:
+        raise AgentError(f"thompson needs from 1 to {MAX_CHILDREN} agents, not {len(agents)}")
+    [(spec, count)] = Counter(map(spec_of, agents)).most_common(1)
+    if count > 1:
+        raise AgentError(f"thompson: {count} of its agents are {spec}; each needs its own name or parameters")
+    return agents
+
+
+class Thompson(Agent, name="thompson"):
+    """Follows one of several agents each day, drawn by how often each has had the best daily return."""
+
+    agents: Annotated[
+        tuple[Annotated[Agent, BeforeValidator(lambda spec: build_agent(spec))], ...],
+        AfterValidator(_distinct),
+        Field(description="the agents to choose from, as in equal+(ucb1:speed=0.1)"),
+    ] = (UCB1(), PwUCB1(), MaxPSR(), MinVariance(), Equal())
+    after_costs: Annotated[bool, Field(description="judge them after the run's trading costs")] = False
+    half_life: Annotated[
+        float | None, Field(gt=0, description="the days after which a success or failure counts half")
+    ] = None
+
+    @property
+    def warmup(self) -> int:
+        return max(getattr(agent, "warmup", 0) for agent in self.agents)
+
+    def shadows(self) -> Shadows:
+        return Shadows({spec_of(agent): agent for agent in self.agents}, pay_costs=self.after_costs)
+
+    def on_start(self, day: Day) -> None:
+        self.successes, self.failures = dict.fromkeys(day.children, 0.0), dict.fromkeys(day.children, 0.0)
+        self._judged = False  # today's returns come from before its first decision
+
+    def on_close(self, day: Day) -> Floats | None:
+        children, successes, failures = day.children, self.successes, self.failures
+        returns = {name: child.last_return for name, child in children.items() if child.solvent and child.ready}
+        if not returns:
+            raise AgentError("every one of its agents is insolvent")
+        if self._judged:
+            self._judge(returns)
+        self._judged = True
+
+        beta = day.rng.beta
+        followed = max(returns, key=lambda name: beta(1 + successes[name], 1 + failures[name]))
+        day.log("followed", followed)
+        for name in returns:
+            day.log(f"successes:{name}", successes[name])
+            day.log(f"failures:{name}", failures[name])
+        return children[followed].target()
+
+    def _judge(self, returns: dict[str, float]) -> None:
+        best = max(returns.values())
+        kept = 0.5 ** (1 / self.half_life) if self.half_life else 1.0
+        for name, result in returns.items():
+            won = result >= best - TIE
+            self.successes[name] = kept * self.successes[name] + won
+            self.failures[name] = kept * self.failures[name] + (not won)
