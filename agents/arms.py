@@ -31,14 +31,18 @@ class Arms(NamedTuple):
 
 def arms_of(spectrum: Spectrum, l1: bool = False) -> Arms:
     """Scale each eigenvector so that its entries sum to one or, with `l1`, their absolute values do."""
-    weights, variances, table = _measure(spectrum.means, spectrum.loadings, spectrum.scores, l1)
+    count = len(spectrum.loadings)
+    weights, variances, table = np.empty(spectrum.loadings.shape), np.empty(count), np.empty((3, 2, count))
+    _measure(spectrum.means, spectrum.loadings, spectrum.scores, l1, weights, variances, table)
     return Arms(spectrum.positions, weights, variances, table[0], table[1], table[2])
 
 
 @njit(cache=True, error_model="numpy", fastmath={"reassoc"})
-def _measure(means: Floats, loadings: Floats, scores: Floats, l1: bool) -> tuple[Floats, Floats, Floats]:
+def _measure(
+    means: Floats, loadings: Floats, scores: Floats, l1: bool, weights: Floats, variances: Floats, table: Floats
+) -> None:
+    """Fills its last three arguments: handing a new array out of compiled code takes longer than the sums."""
     (count, assets), days = loadings.shape, scores.shape[1]
-    weights, variances, table = np.empty((count, assets)), np.empty(count), np.empty((3, 2, count))
     sharpe, z, probability = table[0], table[1], table[2]
     skew, kurtosis = np.empty(count), np.empty(count)
     for arm in range(count):
@@ -69,36 +73,38 @@ def _measure(means: Floats, loadings: Floats, scores: Floats, l1: bool) -> tuple
             ratio = sharpe[kind, arm]
             z[kind, arm] = 0.0 if ratio == benchmark else _psr_z(ratio, benchmark, days, skew[arm], kurtosis[arm])
             probability[kind, arm] = 0.5 * math.erfc(-z[kind, arm] / math.sqrt(2))
-    return weights, variances, table
 
 
 @njit(cache=True)
-def upper_bounds(rewards: Floats, pulls: Ints, rounds: int, window: int) -> Floats:
-    """UCB1, with the window counted as that many earlier pulls of every arm."""
-    bounds, log_rounds = np.empty(len(rewards)), math.log(rounds + window)
-    for arm in range(len(rewards)):
-        bounds[arm] = rewards[arm] + math.sqrt(2 * log_rounds / (window + pulls[arm]))
-    return bounds
-
-
-@njit(cache=True)
-def best_of_each(scores: Floats, split: int) -> tuple[int, int]:
-    """The best arm among the first `split` and among the rest; -1 where there is none to play."""
-    first = second = -1
+def add_exploration_bonus(scores: Floats, pulls: Ints, rounds: int, window: int) -> None:
+    """UCB1's, with the window counted as that many earlier pulls of every arm."""
+    log_rounds = math.log(rounds + window)
     for arm in range(len(scores)):
-        if not math.isfinite(scores[arm]):
-            continue
-        if arm < split and (first < 0 or scores[arm] > scores[first]):
-            first = arm
-        if arm >= split and (second < 0 or scores[arm] > scores[second]):
-            second = arm
-    return first, second
+        scores[arm] += math.sqrt(2 * log_rounds / (window + pulls[arm]))
 
 
 @njit(cache=True)
-def mix(weights: Floats, first: int, second: int, share: float, positions: Ints, size: int) -> Floats:
-    """`share` in the first arm and the rest in the second, laid out over the whole universe."""
-    mixed = np.zeros(size)
-    for asset in range(len(positions)):
-        mixed[positions[asset]] = share * weights[first, asset] + (1 - share) * weights[second, asset]
-    return mixed
+def play(
+    scores: Floats, split: int, swapped: bool, positions: Ints, weights: Floats, variances: Floats, target: Floats
+) -> tuple[int, int, float]:
+    """Write the mix of each group's best arm into `target`. Returns both arms, -1 for none, and the first's share."""
+    first, second = _best(scores, 0, min(split, len(scores))), _best(scores, split, len(scores))
+    if first < 0 or second < 0:
+        share = 1.0 if first >= 0 else 0.0
+    else:
+        # The arms are uncorrelated, so each one's share for least variance is the other's part of their sum.
+        share = variances[first if swapped else second] / (variances[first] + variances[second])
+    for arm, part in ((first, share), (second, 1 - share)):
+        if arm >= 0:
+            for asset in range(len(positions)):
+                target[positions[asset]] += part * weights[arm, asset]
+    return first, second, share
+
+
+@njit(cache=True)
+def _best(scores: Floats, start: int, stop: int) -> int:
+    best = -1
+    for arm in range(start, stop):
+        if math.isfinite(scores[arm]) and (best < 0 or scores[arm] > scores[best]):
+            best = arm
+    return best

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from nextopen.agents.arms import GROSS, NET, Arms, arms_of, best_of_each, mix, upper_bounds
+from nextopen.agents.arms import GROSS, NET, Arms, add_exploration_bonus, arms_of, play
 from nextopen.agents.spectrum import WindowAgent, spectrum_of
 from nextopen.market.dataset import Floats
 
@@ -43,8 +43,9 @@ class Bandit(WindowAgent):
     def on_close(self, day: Day) -> Floats | None:
         window, l1 = self.window, self.scale == "l1"
         arms = day.shared((arms_of, window, l1), lambda: arms_of(spectrum_of(day, window), l1))
-        scores = self.scores(arms)
-        first, second = best_of_each(scores, self.split or len(scores) // 2)
+        scores, target = self.scores(arms), np.zeros(len(day.symbols))
+        split, swapped = self.split or len(scores) // 2, self.mix == "swapped"
+        first, second, share = play(scores, split, swapped, arms.positions, arms.weights, arms.variances, target)
         if first < 0 and second < 0:
             self.wait(day)
             return None
@@ -55,27 +56,22 @@ class Bandit(WindowAgent):
         if first >= 0:
             self.pulls[first] += 1
             day.log("systematic_arm", first + 1)
-            day.log("systematic_score", scores[first])
+            day.log("systematic_score", scores.item(first))
         if second >= 0:
             self.pulls[second] += 1
             day.log("idiosyncratic_arm", second + 1)
-            day.log("idiosyncratic_score", scores[second])
-
-        if first < 0 or second < 0:
-            share = float(first >= 0)
-            first = second = max(first, second)
-        else:
-            one, other = arms.variances.item(first), arms.variances.item(second)
-            share = (other if self.mix == "least-variance" else one) / (one + other)
+            day.log("idiosyncratic_score", scores.item(second))
         day.log("systematic_share", share)
-        return mix(arms.weights, first, second, share, arms.positions, len(day.symbols))
+        return target
 
 
 class UCB1(Bandit, name="ucb1"):
     """The orthogonal bandit that scores an arm by its Sharpe ratio plus a bonus for having been tried little."""
 
     def scores(self, arms: Arms) -> Floats:
-        return upper_bounds(arms.sharpe[_ROW[self.reward]], self.pulls, self.rounds, self.window)
+        scores = arms.sharpe[_ROW[self.reward]].copy()
+        add_exploration_bonus(scores, self.pulls, self.rounds, self.window)
+        return scores
 
 
 class PwUCB1(UCB1, name="pw-ucb1"):

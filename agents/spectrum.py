@@ -55,8 +55,10 @@ def spectrum_of(day: Day, window: int) -> Spectrum:
 
 def decompose(returns: Floats) -> Spectrum:
     """`returns` has a row for each day and a column for each asset."""
-    positions, means, deviations = _centre(np.ascontiguousarray(returns.T))
-    assets, days = deviations.shape
+    days, assets = returns.shape
+    positions, means, deviations = np.empty(assets, np.int64), np.empty(assets), np.empty((assets, days))
+    assets = _centre(np.ascontiguousarray(returns.T), positions, means, deviations)
+    positions, means, deviations = positions[:assets], means[:assets], deviations[:assets]
     if assets < days:
         squares, loadings = _positive(*np.linalg.eigh(deviations @ deviations.T))
         scores = loadings @ deviations
@@ -69,9 +71,9 @@ def decompose(returns: Floats) -> Spectrum:
 
 
 @njit(cache=True, fastmath={"reassoc"})
-def _centre(returns: Floats) -> tuple[Ints, Floats, Floats]:
+def _centre(returns: Floats, positions: Ints, means: Floats, deviations: Floats) -> int:
+    """Fill a row for each asset that can be used, and count them."""
     assets, days = returns.shape
-    positions, means, deviations = np.empty(assets, np.int64), np.empty(assets), np.empty((assets, days))
     kept = 0
     for asset in range(assets):
         total = square = 0.0
@@ -85,7 +87,7 @@ def _centre(returns: Floats) -> tuple[Ints, Floats, Floats]:
         if CONSTANT < square / days < np.inf:  # which NaN, from a gap, is not
             positions[kept], means[kept] = asset, mean
             kept += 1
-    return positions[:kept], means[:kept], deviations[:kept]
+    return kept
 
 
 def _positive(values: Floats, vectors: Floats) -> tuple[Floats, Floats]:

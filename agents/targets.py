@@ -22,7 +22,7 @@ _FLOAT = np.dtype(np.float64)
 def as_weights(answer: Any, day: Day) -> Floats:
     """The caller's own array, aligned with `day.symbols`. It may still hold NaN or infinity."""
     symbols = day.symbols
-    if type(answer) is np.ndarray and answer.dtype is _FLOAT and answer.shape == (len(symbols),):
+    if type(answer) is np.ndarray and answer.dtype == _FLOAT and answer.shape == (len(symbols),):
         return answer.copy()
     if isinstance(answer, Mapping):
         return _by_symbol(tuple(answer), _numbers(list(answer.values()), answer), day)

@@ -35,7 +35,7 @@ class Thompson(Agent, name="thompson"):
     """Follows one of several agents each day, drawn by how often each has had the best daily return."""
 
     agents: Annotated[
-        tuple[Annotated[Agent, BeforeValidator(lambda spec: build_agent(spec))], ...],
+        tuple[Annotated[Agent, BeforeValidator(build_agent)], ...],
         AfterValidator(_distinct),
         Field(description="the agents to choose from, as in equal+(ucb1:speed=0.1)"),
     ] = (UCB1(), PwUCB1(), MaxPSR(), MinVariance(), Equal())

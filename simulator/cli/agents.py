@@ -41,6 +41,6 @@ def _section(entry: Entry) -> str:
         (f"{name}={default}" if default is not None else f"{name} (required)", text)
         for name, default, text in entry.parameters
     ]
-    width = min(max((len(given) for given, _ in rows), default=0), 28)
+    width = min(max((len(given) for given, _ in rows), default=0), 48)
     lines = [f"{entry.name}: {entry.summary}", *(f"    {given:<{width}}  {text}" for given, text in rows)]
     return "\n".join(printable(line).rstrip(": ") for line in lines)
