@@ -6,7 +6,9 @@ A statistic that is undefined (flat equity, a single day) is NaN. `periods` is t
 
 from __future__ import annotations
 
+import datetime
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -62,6 +64,14 @@ def yearly_return(dates: Dates, equity: Floats) -> float:
         return float(np.power(equity[-1] / equity[0], 1 / years_between(dates)) - 1)
 
 
+def calendar_returns(dates: Dates, equity: Floats, unit: Literal["M", "Y"]) -> dict[datetime.date, float]:
+    """The return of each calendar month or year, by its first day. The first and the last may be partial."""
+    returns = simple_returns(equity)
+    periods, firsts = np.unique(dates[1 : len(returns) + 1].astype(f"datetime64[{unit}]"), return_index=True)
+    marks = equity[np.append(firsts, len(returns))] if len(returns) else equity[:0]
+    return dict(zip(periods.tolist(), simple_returns(marks).tolist(), strict=True))
+
+
 def volatility(returns: Floats, periods: float) -> float:
     return float(returns.std(ddof=1) * math.sqrt(periods)) if len(returns) > 1 else math.nan
 
@@ -109,6 +119,11 @@ def alpha_beta(returns: Floats, benchmark: Floats, periods: float, risk_free: fl
         return float(np.power(max(1 + np.mean(ours - beta * theirs), 0), periods) - 1), beta
 
 
+def active_return(returns: Floats, benchmark: Floats, periods: float) -> float:
+    """The mean return less the benchmark's, times the periods in a year."""
+    return float((returns - benchmark).mean() * periods) if len(returns) else math.nan
+
+
 def information_ratio(returns: Floats, benchmark: Floats, periods: float) -> float:
     return sharpe(returns - benchmark, periods)
 
@@ -154,7 +169,6 @@ def sharpe_difference_interval(
 
 
 def active_return_interval(returns: Floats, benchmark: Floats, periods: float, level: float = 0.95) -> Interval:
-    """For the mean return less the benchmark's, times the periods in a year."""
     sums, size = _resampled_sums(returns - benchmark)
     return _interval(sums[0] / size * periods, level)
 

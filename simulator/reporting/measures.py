@@ -1,0 +1,128 @@
+"""Runs cut to the days that they share, and every statistic of each over those days."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nextopen import statistics
+from nextopen.market.dataset import Dates, Floats
+from nextopen.market.errors import NextopenError
+from nextopen.storage.stores import Columns, DatabaseStore, MemoryStore
+from nextopen.summary import common_start, figures, from_day
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Store = DatabaseStore | MemoryStore
+Record = dict[str, Any]  # a row of `runs`
+
+# These did not reach the day that they were meant to, which is no reason to cut the others short.
+ENDED_EARLY = ("insolvent", "failed", "interrupted", "running")
+
+
+@dataclass
+class Run:
+    position: int  # in its store, and on the page
+    record: Record
+    whole: Columns  # its `equity` rows
+    curve: Columns  # those of the days compared
+    risk_free: float
+
+    @property
+    def name(self) -> str:
+        return str(self.record["run"])
+
+    @property
+    def has_returns(self) -> bool:
+        return len(self.curve["day"]) > 1
+
+    @cached_property
+    def dates(self) -> Dates:
+        return self.curve["day"].astype("datetime64[D]")
+
+    @cached_property
+    def periods(self) -> float:
+        return statistics.periods_per_year(self.dates)
+
+    @cached_property
+    def returns(self) -> Floats:
+        return statistics.simple_returns(self.curve["equity"])
+
+    @cached_property
+    def benchmark_name(self) -> str:
+        chosen = json.loads(self.record["settings"])["benchmark"]
+        return f"{chosen} weights, no costs" if chosen in ("equal", "market") else str(chosen)
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        """The summary's figures and the finer ones, by name; none if it has booked no day."""
+        if not len(self.dates):
+            return {}
+        curve, periods, risk_free = self.curve, self.periods, self.risk_free
+        found = figures(curve) | ratios(self.dates, curve["equity"], risk_free)
+        found |= {"final_equity": float(self.whole["equity"][-1]), "fees": float(self.whole["fees"].sum())}
+        benchmark = statistics.simple_returns(curve["benchmark"])[: len(self.returns)]
+        ours = self.returns[: len(benchmark)]
+        found["alpha"], found["beta"] = statistics.alpha_beta(ours, benchmark, periods, risk_free)
+        found["tracking_error"] = statistics.volatility(ours - benchmark, periods)
+        found["information_ratio"] = statistics.information_ratio(ours, benchmark, periods)
+        found["probabilistic_sharpe"] = statistics.probabilistic_sharpe(self.returns, periods, risk_free)
+        difference = statistics.sharpe(ours, periods, risk_free) - statistics.sharpe(benchmark, periods, risk_free)
+        found["sharpe_difference"] = difference
+        found["active_return"] = statistics.active_return(ours, benchmark, periods)
+        intervals = {
+            "sharpe": statistics.sharpe_interval(self.returns, periods, risk_free),
+            "sharpe_difference": statistics.sharpe_difference_interval(ours, benchmark, periods, risk_free),
+            "active_return": statistics.active_return_interval(ours, benchmark, periods),
+        }
+        for name, (low, high) in intervals.items():
+            found |= {f"{name}_low": low, f"{name}_high": high}
+        return found
+
+
+def ratios(dates: Dates, equity: Floats, risk_free: float) -> dict[str, float]:
+    """What can be said of any wealth curve, a benchmark's too."""
+    returns, periods = statistics.simple_returns(equity), statistics.periods_per_year(dates)
+    return {
+        "total_return": float(equity[-1] / equity[0] - 1) if equity[0] > 0 else math.nan,
+        "yearly_return": statistics.yearly_return(dates, equity),
+        "volatility": statistics.volatility(returns, periods),
+        "sharpe": statistics.sharpe(returns, periods, risk_free),
+        "sortino": statistics.sortino(returns, periods, risk_free),
+        "max_drawdown": statistics.max_drawdown(equity),
+        "calmar": statistics.calmar(dates, equity),
+    }
+
+
+def common_end(records: Sequence[Record]) -> str:
+    """The last day that all were meant to reach; empty if none says."""
+    return min((run["last_day"] for run in records if run["last_day"] and run["status"] not in ENDED_EARLY), default="")
+
+
+def side_by_side(store: Store, positions: Sequence[int], risk_free: float) -> list[Run]:
+    if not -0.5 < risk_free < 1:
+        raise NextopenError(f"the risk-free rate is a yearly fraction, such as 0.04 for 4%, not {risk_free:g}")
+    records = [store.runs[position] for position in positions]
+    start, end = common_start(records), common_end(records)
+    runs = []
+    for position, record in zip(positions, records, strict=True):
+        whole = store.columns("equity", position)
+        curve = from_day(whole, start)
+        if end > start and (kept := curve["day"] <= np.datetime64(end).astype(np.int64)).any():
+            curve = {name: column[kept] for name, column in curve.items()}
+        runs.append(Run(position, record, whole, curve, risk_free))
+    return runs
+
+
+def statistics_frame(store: Store, risk_free: float = 0.0) -> pd.DataFrame:
+    import pandas as pd
+
+    runs = side_by_side(store, range(len(store.runs)), risk_free)
+    return pd.DataFrame([run.figures for run in runs], pd.Index([run.name for run in runs], name="run"))

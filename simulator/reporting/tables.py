@@ -1,0 +1,62 @@
+"""Numbers laid out for the page's tables: as text, as shaded cells and as marks on a scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_FORMATS = {"whole": ",.0%", "percent": ",.1%", "fine": ",.2%", "money": ",.0f", "one": ",.1f", "ratio": ",.2f"}
+
+
+def shown(value: Any, kind: str) -> str:
+    """A dash stands for what is undefined."""
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        return "–"
+    text = format(value, _FORMATS[kind])
+    if len(text) > 18:  # a good week, compounded to a year, say
+        return f"{value:.1e}".replace("-", "−")
+    return text.lstrip("-") if not text.strip("-0.%") else text.replace("-", "−")
+
+
+def _finite(values: Iterable[Any]) -> list[float]:
+    return [value for value in values if isinstance(value, int | float) and math.isfinite(value)]
+
+
+@dataclass(frozen=True)
+class Shades:
+    """Blue for gains and red for losses, which reach full strength at `full`."""
+
+    full: float
+
+    @classmethod
+    def around_zero(cls, rows: Iterable[Iterable[Any]]) -> Shades:
+        sizes = np.abs(_finite(value for row in rows for value in row))
+        return cls(float(np.quantile(sizes, 0.9)) if len(sizes) else 1.0)
+
+    def __call__(self, value: Any) -> str:
+        if not _finite([value]) or not self.full:
+            return "none"
+        strength = min(abs(value) / self.full, 1) * 0.5
+        return f"rgba({'33,128,196' if value > 0 else '222,76,52'},{strength:.2f})"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Places values across a cell, in percent of its width. Zero is always on it."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Iterable[Any], limit: float = math.inf) -> Scale:
+        """Values beyond `limit` are pinned to the edge, so that one of them cannot flatten the rest."""
+        known = np.clip([0, *_finite(values)], -limit, limit)
+        margin = float(np.ptp(known)) * 0.04 or 1.0
+        return cls(known.min() - margin, known.max() + margin)
+
+    def __call__(self, value: float) -> float:
+        return round(min(max((value - self.low) / (self.high - self.low), 0.0), 1.0) * 100, 1)
