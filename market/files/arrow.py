@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from nextopen.market.dataset import Bools, Dates, Floats, Text
 
-Column = Any  # a pyarrow.ChunkedArray
+Column = Any  # Floats, Dates or Text, as the cells or the meaning of the column have it
+WORDS = pa.dictionary(pa.int32(), pa.string())
 NAT = np.datetime64("NaT", "D")
 
 
@@ -24,10 +25,9 @@ def _bits(chunk: pa.Array, buffer: int) -> Bools:
     return bits[chunk.offset : chunk.offset + len(chunk)].view(np.bool_)
 
 
-def gather(column: Column, stored: Any, dtype: Any, empty: Any) -> NDArray[Any]:
-    """One array of `dtype` from a column whose values are `stored`, with `empty` for nulls."""
-    out, start = np.empty(len(column), dtype), 0
-    for chunk in filter(len, column.chunks):
+def _gather(chunks: Iterable[pa.Array], size: int, stored: Any, dtype: Any, empty: Any) -> NDArray[Any]:
+    out, start = np.empty(size, dtype), 0
+    for chunk in filter(len, chunks):
         part = out[start : start + len(chunk)]
         part[:] = _values(chunk, stored)
         if chunk.null_count:
@@ -36,21 +36,23 @@ def gather(column: Column, stored: Any, dtype: Any, empty: Any) -> NDArray[Any]:
     return out
 
 
-def to_floats(column: Column) -> Floats:
-    return gather(column, np.float64, np.float64, np.nan)
+def from_arrow(chunks: Iterable[pa.Array], kind: pa.DataType, size: int) -> Column:
+    """Numbers, dates or else text. Each chunk is copied as it comes, so a lazy source needs little memory."""
+    if kind == pa.date32():
+        return _gather(chunks, size, np.int32, np.int64, NAT.view(np.int64)).view("datetime64[D]")
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_integer(kind) or kind == pa.bool_():
+        floats = (chunk if kind == pa.float64() else chunk.cast(pa.float64(), safe=False) for chunk in chunks)
+        return _gather(floats, size, np.float64, np.float64, np.nan)
+    words = pa.chunked_array((chunk if kind == WORDS else _encode(chunk) for chunk in chunks), WORDS)
+    words = words.unify_dictionaries()
+    names = words.chunk(0).dictionary.to_pylist() if words.num_chunks else []
+    codes = _gather((chunk.indices for chunk in words.chunks), size, np.int32, np.int32, len(names))
+    return Text(codes, [name or "" for name in names] + [""] * (words.null_count > 0))
 
 
-def to_dates(column: Column) -> Dates:
-    return gather(column, np.int32, np.int64, NAT.view(np.int64)).view("datetime64[D]")
-
-
-def to_text(column: Column) -> Text:
-    """From a dictionary column with 32-bit codes, whose chunks may each have a dictionary of their own."""
-    column = column.unify_dictionaries()
-    names = column.chunk(0).dictionary.to_pylist() if column.num_chunks else []
-    indices = pa.chunked_array([chunk.indices for chunk in column.chunks], pa.int32())
-    codes = gather(indices, np.int32, np.int32, len(names))
-    return Text(codes, [*names, None] if column.null_count else names)
+def _encode(chunk: pa.Array) -> pa.Array:
+    chunk = chunk.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(chunk.indices.cast(pa.int32()), chunk.dictionary.cast(pa.string()))
 
 
 def from_numpy(values: NDArray[Any], valid: Bools | None = None) -> pa.Array:

@@ -1,17 +1,15 @@
-"""From a user's files to typed tables."""
+"""From a user's sources to a dataset."""
 
 from __future__ import annotations
 
 import re
-import zipfile
-from dataclasses import dataclass, replace
-from pathlib import Path
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv as csv
-import pyarrow.parquet as pq
 
 from nextopen.market.dataset import (
     About,
@@ -26,11 +24,15 @@ from nextopen.market.dataset import (
     Text,
 )
 from nextopen.market.errors import DataError
-from nextopen.market.files.arrow import NAT, to_dates, to_floats, to_text
-from nextopen.market.files.folder import MANIFEST, TABLES, parse_about
-
-TEXT = ("symbol", "id", "kind", "ratio", "other")
-DATES = ("date", "start", "end", "pay_date")
+from nextopen.market.files import tables
+from nextopen.market.files.bars import build_bars
+from nextopen.market.files.dates import to_dates, to_text
+from nextopen.market.files.layouts import CHARACTERISTICS, understand
+from nextopen.market.files.names import DATE_ROLES, TEXT_ROLES
+from nextopen.market.files.options import Options
+from nextopen.market.files.returns import FRENCH
+from nextopen.market.files.rows import DATES, TEXT, Rows, Sheet, is_empty, keys, respell, stack, where
+from nextopen.market.files.sources import Collector
 
 
 @dataclass(frozen=True)
@@ -40,77 +42,165 @@ class WeightTable:
     date: Dates
     symbol: Text
     weight: Floats
-    origin: Origin = Origin("weights")
+    origin: Origin
 
 
-def _columns(path: Path, required: tuple[str, ...], skip: tuple[str, ...] = ()) -> dict[str, Any]:
-    words = pa.dictionary(pa.int32(), pa.string())
-    try:
-        if path.suffix == ".parquet":
-            file = pq.ParquetFile(path)
-            table = file.read([name for name in file.schema_arrow.names if name not in skip])
-        else:
-            types = dict.fromkeys(TEXT, words) | dict.fromkeys(DATES, pa.date32())
-            table = csv.read_csv(path, convert_options=csv.ConvertOptions(column_types=types))
-        columns: dict[str, Any] = {"origin": Origin(str(path))}
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            if name in TEXT:
-                text = to_text(column if column.type == words else column.cast(pa.string()).dictionary_encode())
-                columns[name] = Text(text.codes, [(n or "").lower() if name == "kind" else n or "" for n in text.names])
-            elif name in DATES:
-                columns[name] = to_dates(column if column.type == pa.date32() else column.cast(pa.date32()))
-            elif name not in skip:
-                columns[name] = to_floats(column if column.type == pa.float64() else column.cast(pa.float64()))
-    except (OSError, pa.ArrowException) as error:
-        raise DataError(f"{path}: {error}") from None
-    if missing := [name for name in required if name not in columns]:
-        raise DataError(f"{path}, row 1: no column {missing[0]}")
-    return columns
+def read_dataset(source: Any, *, lean: bool = False, **given: Any) -> Dataset:
+    """Read paths, pandas frames, or a dict of them by table or by symbol. docs/data.md lists the options.
 
-
-def _french(path: Path, table: str) -> Dataset:
-    archive = zipfile.ZipFile(path) if path.suffix == ".zip" else None
-    text = (archive.read(archive.namelist()[0]) if archive else path.read_bytes()).decode()
-    blocks = re.findall(r"^(.*)\n(,.*)\n((?: *\d.*\n?)+)", "\n" + text.replace("\r", ""), re.M)
-    _, header, body = next(block for block in blocks if table.lower() in block[0].lower())
-    cells = np.loadtxt(body.splitlines(), delimiter=",")
-    stamps = [str(int(stamp)) for stamp in cells[:, 0]]
-    dates = np.array([f"{s[:4]}-{s[4:6]}-{s[6:]}".rstrip("-") for s in stamps], "datetime64")
-    dates = (np.append(dates[0] - 1, dates) + 1).astype("datetime64[D]") - 1
-    known = cells[:, 1:] > -99.99
-    closes = 100 * np.cumprod(np.insert(np.where(known, 1 + cells[:, 1:] / 100, 1), 0, 1, axis=0), axis=0)
-    day, asset = np.nonzero(np.insert(known, 0, False, axis=0) | np.insert(known, len(known), False, axis=0))
-    symbols = Text(asset.astype(np.int32), [name.strip() for name in header.split(",")[1:]])
-    return Dataset(BarTable(dates[day], symbols, None, closes[day, asset]), about=About(name=str(path)))
-
-
-def read_dataset(source: Any, *, lean: bool = False, **options: Any) -> Dataset:
-    """Read a dataset folder or a file of the French library. `lean` skips highs and lows."""
+    `lean` skips the highs and lows of a dataset folder. What the rows mean together is for `Market` to check.
+    """
+    options = Options.of(given)
     if isinstance(source, Dataset):
         return source
-    folder = Path(source)
-    if folder.is_file():
-        return _french(folder, options.get("table", ""))
-    paths = {path.name.split(".")[0]: path for path in folder.glob("*") if path.name.split(".")[0] in TABLES}
-    if "bars" not in paths:
-        raise DataError(f"{source}: no bars table")
-    about = parse_about((folder / MANIFEST).read_bytes(), MANIFEST) if (folder / MANIFEST).exists() else About()
-    bars = _columns(paths["bars"], ("date", "symbol", "close"), ("high", "low") if lean else ())
-    dataset = Dataset(BarTable(**{"open": None} | bars), about=replace(about, name=str(source)))
-    if "actions" in paths:
-        columns = _columns(paths["actions"], ("date", "symbol", "kind"))
-        size = len(columns["date"])
-        blank = Text(np.zeros(size, np.int32), [""])
-        empty = {"ratio": blank, "other": blank, "amount": np.full(size, np.nan), "pay_date": np.full(size, NAT)}
-        dataset = replace(dataset, actions=ActionTable(**empty | columns))
-    if "members" in paths:
-        dataset = replace(dataset, members=MemberTable(**_columns(paths["members"], ("symbol", "start", "end"))))
-    if "characteristics" in paths:
-        values = _columns(paths["characteristics"], ("date", "symbol"))
-        keys = {key: values.pop(key) for key in ("date", "symbol", "id", "origin") if key in values}
-        dataset = replace(dataset, characteristics=CharacteristicTable(values=values, **keys))
-    return dataset
+    collector, name = Collector(options, lean), _name(source)
+    notes = collector.notes
+    with np.errstate(all="ignore"):  # prices that are empty, zero or absurd are dealt with by name
+        found = _gather(collector.sheets(source), options, None, notes)
+        if not found["bars"]:
+            kinds = " and ".join(kind for kind, parts in found.items() if parts) or "no table"
+            advice = "add a file of prices, or name the closing price with --read columns=HEADER:close"
+            raise DataError(f"{name} holds {kinds} but no bars: {advice}")
+        _unify_case(found, notes)
+        bars, actions, characteristics = build_bars(found, options, notes, collector.checked)
+        characteristics += [tables.dated_characteristics(rows, options, notes) for rows in found["characteristics"]]
+        members = [tables.spells(rows, options, bars["date"].max(), notes) for rows in found["members"]]
+    about = collector.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
+    about = replace(about, name=name, calendar=options.calendar or about.calendar, notes=(*about.notes, *_brief(notes)))
+    return Dataset(
+        BarTable(**{field.name: bars.columns.get(field.name) for field in fields(BarTable)} | {"origin": bars.origin}),
+        _actions(actions) if len(actions) else None,
+        _members(stack(members)) if members else None,
+        _characteristics(stack(characteristics)) if characteristics else None,
+        about,
+    )
 
 
-def read_weights(path: Any, **options: Any) -> WeightTable:
-    return WeightTable(**_columns(Path(path), ("date", "symbol", "weight")))
+def read_table(source: Any, table: str, **given: Any) -> ActionTable | MemberTable | CharacteristicTable:
+    """The table `actions`, `members` or `characteristics` alone, with no prices to check it against."""
+    options = Options.of(given)
+    parts = _gather(Collector(options).sheets(source), options, table, [])[table]
+    if table == "actions":
+        return _actions(tables.without_repeats([part for rows in parts for part in tables.listed_actions(rows)]))
+    if table == "members":
+        return _members(stack([tables.spells(rows, options, np.datetime64("today"), []) for rows in parts]))
+    return _characteristics(stack([tables.dated_characteristics(rows, options, []) for rows in parts]))
+
+
+def read_weights(source: Any, **given: Any) -> WeightTable:
+    """A table of `date, symbol, weight`, or one with a column of weights for each symbol."""
+    try:
+        options = Options.of(given)
+        parts = _gather(Collector(options).sheets(source), options, "weights", [])["weights"]
+        if not sum(map(len, parts)):
+            raise DataError(f"{_name(source)} holds no weights")
+        rows = stack([part.take(~np.isnan(part["weight"])) if "date" not in part.headers else part for part in parts])
+        for role in ("date", "symbol", "weight"):
+            rows.refuse(is_empty(rows[role]), f"the {role} is empty")
+    except DataError as error:
+        # Here the options are the agent's own parameters.
+        raise DataError(str(error).replace("--read ", "the parameter ")) from None
+    return WeightTable(rows["date"], rows["symbol"], rows["weight"], rows.origin)
+
+
+def _name(source: Any) -> str:
+    if isinstance(source, list | tuple):
+        return ", ".join(map(_name, source[:3])) + (f" and {len(source) - 3} more" if len(source) > 3 else "")
+    return "frames" if isinstance(source, Mapping) else "a frame" if hasattr(source, "shape") else str(source)
+
+
+def _gather(sheets: Iterable[Sheet], options: Options, kind: str | None, notes: list[str]) -> dict[str, list[Rows]]:
+    """Tables by kind. Files of one layout are joined first, so that each settles what another leaves open."""
+    alike: dict[tuple, list[Rows]] = defaultdict(list)
+    for sheet in sheets:
+        found, rows = understand(sheet, options, kind, notes)
+        types = frozenset((role, getattr(column, "dtype", None)) for role, column in rows.columns.items())
+        alike[found, frozenset(rows.headers.items()), types].append(rows)
+    gathered: dict[str, list[Rows]] = defaultdict(list)
+    while alike:
+        key = next(iter(alike))
+        gathered[key[0]].append(_cleaned(stack(alike.pop(key)), key[0], options))
+    return gathered
+
+
+def _cleaned(rows: Rows, kind: str, options: Options) -> Rows:
+    """With dates parsed, text trimmed and empty rows gone."""
+    is_log = kind == "members" and "date" in rows and "symbol" not in rows and "id" not in rows
+    for role, column in rows.columns.items():
+        if role in TEXT_ROLES or (is_log and role != "date"):
+            rows[role] = text = respell(to_text(column), _trimmed)
+            rows.refuse(where(text, lambda name: not name.isprintable()), f"the {role} holds a control character")
+        elif role in DATE_ROLES:
+            rows[role] = to_dates(column, role, rows.origin, options)
+    if "id" in rows:
+        rows["id"] = respell(rows["id"], lambda name: re.sub(r"^(\d+)\.0$", r"\1", name))
+    dated = [role for role in ("date", "start", "filed", "period") if role in rows]
+    if (blank := is_empty(rows[dated[0]])).any():
+        for role in rows.headers:
+            blank &= is_empty(rows[role]) if role != "split" else ~(rows[role] > 1)
+        rows = rows.take(~blank)
+        if dated == ["date"]:
+            rows.refuse(np.isnat(rows["date"]), "the date is empty")
+    return rows
+
+
+def _trimmed(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name).strip()
+    return name[2:-1] if re.fullmatch(r'=".*"', name) else name  # how exports keep a spreadsheet from eating zeros
+
+
+def _unify_case(found: dict[str, list[Rows]], notes: list[str]) -> None:
+    """`aapl` is `AAPL`, unless both have a bar on one day, as BCpC and BCPC do."""
+    columns = [
+        (rows, role) for parts in found.values() for rows in parts for role in ("symbol", "other") if role in rows
+    ]
+    spellings: dict[str, set[str]] = defaultdict(set)
+    for rows, role in columns:
+        for name in rows[role].names:
+            spellings[name.upper()].add(name)
+    if not (mixed := {upper: names for upper, names in spellings.items() if len(names) > 1}):
+        return
+    bars = stack([rows.only("date", "symbol") for rows in found["bars"]])
+    bars = bars.take(where(bars["symbol"], lambda name: name.upper() in mixed))
+    upper = respell(bars["symbol"], str.upper)
+    _, once = np.unique(keys(bars["symbol"].codes, bars["date"]), return_index=True)
+    days, counts = np.unique(keys(upper.codes[once] + 1, bars["date"][once]), return_counts=True)
+    apart = {upper.names[code - 1] for code in ((days[counts > 1] + 2**31) >> 32).tolist()}
+    chosen = {name: min(names) for key, names in mixed.items() if key not in apart for name in names}
+    for rows, role in columns:
+        rows[role] = respell(rows[role], lambda name: chosen.get(name, name))
+    if chosen:
+        notes.append(f"Symbols that differ only in letter case were joined, such as {min(chosen.values())}.")
+
+
+def _brief(notes: list[str]) -> list[str]:
+    """One line for what is true of many files."""
+    files: dict[str, list[str]] = defaultdict(list)
+    for note in notes:
+        file, _, text = note.partition(": ")
+        files[text].append(file)
+    return [
+        ": ".join(filter(None, (names[0] + (f" and {len(set(names)) - 1} more" if len(set(names)) > 1 else ""), text)))
+        for text, names in files.items()
+    ]
+
+
+def _ids(rows: Rows) -> Text | None:
+    return rows.columns.get("id")
+
+
+def _actions(rows: Rows) -> ActionTable:
+    symbol, ratio, other = (rows.get(role, TEXT) for role in ("symbol", "ratio", "other"))
+    amount, pay_date = rows.get("amount"), rows.get("pay_date", DATES)
+    return ActionTable(rows["date"], symbol, rows["kind"], ratio, amount, other, pay_date, _ids(rows), rows.origin)
+
+
+def _members(rows: Rows) -> MemberTable:
+    return MemberTable(rows.get("symbol", TEXT), rows["start"], rows["end"], _ids(rows), rows.origin)
+
+
+def _characteristics(rows: Rows) -> CharacteristicTable:
+    values = {
+        role.lstrip("="): column for role, column in rows.columns.items() if role in CHARACTERISTICS or role[0] == "="
+    }
+    return CharacteristicTable(rows["date"], rows.get("symbol", TEXT), values, _ids(rows), rows.origin)

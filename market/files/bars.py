@@ -1,0 +1,151 @@
+"""Each table of prices or returns, sent the way that its columns call for."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nextopen.market.dataset import Origin
+from nextopen.market.errors import DataError
+from nextopen.market.files import crsp, returns, tables
+from nextopen.market.files.options import Options
+from nextopen.market.files.prices import Restorer, check_scale
+from nextopen.market.files.rows import DATES, TEXT, Rows, codes_in, keys, stack, where
+from nextopen.market.files.splits import look_adjusted
+
+COLUMNS = ("date", "symbol", "id", "open", "high", "low", "close", "volume")
+
+
+def build_bars(
+    found: dict[str, list[Rows]], options: Options, notes: list[str], checked: bool
+) -> tuple[Rows, Rows, list[Rows]]:
+    """Bars as traded, all actions, and the characteristics that came with the prices."""
+    listed = [part for rows in found["actions"] for part in tables.listed_actions(rows)]
+    listed = listed or [Rows({"date": DATES, "symbol": TEXT, "kind": TEXT}, Origin("actions"))]
+    actions = tables.without_repeats(listed)
+    parts, characteristics = [], []
+    for rows in _with_fields(found["bars"], found["fields"]):
+        if not len(rows):
+            raise DataError(f"{rows.origin.file} has a header but no rows")
+        if not checked:
+            rows, actions = _as_traded(rows, actions, found["delistings"], options, notes)
+        if "open" in rows and np.isnan(rows["open"][0]) and np.isnan(rows["open"]).all():
+            del rows.columns["open"]
+        characteristics += tables.characteristics_in_bars(rows)
+        parts.append(rows.only(*COLUMNS))
+    if closes_only := [rows for rows in parts if "open" not in rows and any("open" in other for other in parts)]:
+        advice = "give its opens, or leave out everyone's with --read columns=open:ignore"
+        raise DataError(
+            f"{closes_only[0].origin.file} has no opens while other files do, so it could never trade: {advice}"
+        )
+    if any("id" in rows for rows in parts):
+        for rows in parts:
+            rows["id"] = rows.holder
+    return stack(parts), actions, characteristics
+
+
+def _as_traded(rows: Rows, actions: Rows, exits: list[Rows], options: Options, notes: list[str]) -> tuple[Rows, Rows]:
+    file = rows.origin.file
+    if "symbol" in rows and "id" in rows and len(rows["id"].names) == len(rows) > len(rows["symbol"].names):
+        del rows.columns["id"]
+        notes.append(f"{file}: the id differs on every row, so it was not taken for a permanent id.")
+    is_contract = all(role == name and role in COLUMNS for role, name in rows.headers.items())
+    is_contract &= {"symbol", "close"} <= set(rows.headers)
+    if not is_contract and "date" in rows.headers:
+        names = (
+            role if role.replace("_", "") == name or not name else f"{role} ({name})"
+            for role, name in rows.headers.items()
+        )
+        notes.append(f"{file}: read the columns {', '.join(names)}.")
+    rows["symbol"] = rows["symbol"] if "symbol" in rows else rows["id"]
+
+    if not {"close", "adj_close"} & set(rows.columns) or _has_total_returns(rows, notes):
+        bars, implied = _from_returns(rows, exits, options, notes)
+        return bars, tables.without_repeats([actions, *implied])
+    total_return = "close" not in rows
+    if total_return:
+        _use_adjusted(rows, notes)
+    own = tables.listed_actions(rows)
+    rows = rows.take(~np.isnan(rows["close"]) | (~np.isnan(rows["open"]) if "open" in rows else False))
+    if np.isnan(rows["close"]).all():
+        raise DataError(f"{file}: there are no closing prices")
+    if is_contract and options.prices in (None, "as-traded") and not options.dividends:
+        if options.prices:
+            return rows, actions
+        if not look_adjusted(rows, actions):
+            check_scale(rows, 20)
+            return rows, actions
+    actions = tables.without_repeats([actions, *(part.take(_held(part, rows)) for part in own)])
+    return Restorer(rows, actions, options, total_return).restore(notes)
+
+
+def _held(actions: Rows, bars: Rows) -> np.ndarray:
+    """Whether each action is for an asset that has a price at all."""
+    return np.bincount(bars.holder.codes, minlength=len(bars.holder.names))[actions.holder.codes] > 0
+
+
+def _has_total_returns(rows: Rows, notes: list[str]) -> bool:
+    if crsp.is_crsp(rows):
+        return "close" in rows
+    if "return" not in rows or {"adj_close", "dividend", "split"} & set(rows.columns):
+        return False
+    if (unit := crsp.return_unit(rows)) is None:
+        notes.append(f"{rows.origin.file}: the returns do not follow the closes, and were left out.")
+        return False
+    rows["return"] = rows["return"] * unit
+    return True
+
+
+def _from_returns(rows: Rows, exits: list[Rows], options: Options, notes: list[str]) -> tuple[Rows, list[Rows]]:
+    if crsp.is_crsp(rows):
+        rows = crsp.tidy(rows)
+    elif "close" not in rows and "date" in rows.headers:  # those of a wide table are fractions by now
+        rows["return"] = returns.as_fractions(rows["return"], options.values, rows.origin.file, notes)
+    if "close" in rows:
+        bars, actions = crsp.actions_in_returns(rows, notes)
+    else:
+        listed = ~where(rows.get("delisting_flag", TEXT), "Y".__eq__)
+        bars = returns.compound(rows.only("date", "symbol", "id", "return", "volume", "roa", "cap").take(listed))
+        actions = [tables.action_rows(bars, "delist", bars["close"] == 0, bars["close"])]
+        bars = bars.take(bars["close"] != 0)
+    if not len(bars):
+        raise DataError(f"{rows.origin.file}: there are no closing prices")
+    if {"delisting_return", "delisting_code", "delisting_flag"} & set(rows.columns):
+        exits = [rows]
+    return bars, actions + [crsp.delistings(bars, table, options, notes) for table in exits]
+
+
+def _use_adjusted(rows: Rows, notes: list[str]) -> None:
+    """The adjusted close is the only one, so other prices are of use only if they are adjusted too."""
+    rows["close"] = rows.columns.pop("adj_close")
+    if "open" in rows and "adj_open" not in rows:
+        notes.append(f"{rows.origin.file}: only the close is adjusted, so the opens were left out.")
+    for role in ("open", "high", "low"):
+        rows.columns.pop(role, None)
+    if "adj_open" in rows:
+        rows["open"] = rows["adj_open"]
+
+
+def _with_fields(parts: list[Rows], fields: list[Rows]) -> list[Rows]:
+    """Join wide tables of opens, volumes and the like to the wide table of closes."""
+
+    def wide(role: str) -> list[Rows]:
+        return [rows for rows in parts if rows.headers == {role: "cells"}]
+
+    closes = wide("close") or wide("adj_close")
+    fields = fields + (wide("adj_close") if wide("close") else [])
+    if not fields:
+        return parts
+    if not closes:
+        raise DataError(f"{fields[0].origin.file}: there is no table of closes of the same shape to go with it")
+    bars = stack(closes)
+    key = keys(bars["symbol"].codes, bars["date"])
+    order = np.argsort(key, kind="stable")
+    for rows in fields:
+        (role,) = rows.headers
+        rows = rows.take(~np.isnan(rows[role]))
+        wanted = keys(codes_in(rows["symbol"], bars["symbol"].names), rows["date"])
+        at = order[np.searchsorted(key, wanted, sorter=order).clip(max=len(key) - 1)]
+        rows.refuse(key[at] != wanted, f"this {role} has no date and symbol to match in {bars.origin.file}")
+        bars[role] = bars.get(role)
+        bars[role][at] = rows[role]
+    return [bars, *(rows for rows in parts if not any(rows is other for other in closes + fields))]

@@ -1,0 +1,281 @@
+"""Which kind of table a sheet is, and its cells as long rows: one for each date and symbol."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from nextopen.market.dataset import Text
+from nextopen.market.files.arrow import Column
+from nextopen.market.files.dates import is_date, to_text
+from nextopen.market.files.folder import TABLES
+from nextopen.market.files.names import (
+    DATE_ROLES,
+    INITIALS,
+    PRICE_ROLES,
+    RANK,
+    TEXT_ROLES,
+    UNITS,
+    plain,
+    role_of,
+)
+from nextopen.market.files.numbers import is_number, to_numbers, to_ratios
+from nextopen.market.files.options import Options
+from nextopen.market.files.returns import interpret
+from nextopen.market.files.rows import Rows, Sheet, constant, is_empty, stack
+
+KEYS = ("date", "symbol", "id")
+CHARACTERISTICS = ("shares", "cap", "roa")
+_QUOTES = ("open", "high", "low", "volume")
+_EVENTS = ("dividend", "capital_gain", "split", "pay_date")
+_DELISTING = ("delisting_return", "delisting_code")
+_CRSP = ("share_class", "cumulative_factor", "factor", "distribution", "delisting_flag", *_DELISTING)
+# The columns that each kind of table uses.
+USES = {
+    "bars": (*KEYS, *_QUOTES, "close", "adj_open", "adj_close", "return", *_EVENTS, *CHARACTERISTICS, *_CRSP),
+    "actions": (*KEYS, "kind", "ratio", "amount", "other", *_EVENTS),
+    "delistings": (*KEYS, *_DELISTING),
+    "members": (*KEYS, "start", "end", "kind", "member"),
+    "characteristics": (*KEYS, "filed", "period", *CHARACTERISTICS),
+    "weights": ("date", "symbol", "weight"),
+}
+# What a table with a column for each symbol is, by what its cells hold. `fields` are joined to the closes.
+_WIDE = dict.fromkeys(PRICE_ROLES, "bars") | dict.fromkeys((*_QUOTES, "adj_open"), "fields")
+_WIDE |= dict.fromkeys(CHARACTERISTICS, "characteristics") | {"dividend": "actions", "split": "actions"}
+_WIDE |= {"member": "members", "weight": "weights"}
+_INDEX_WORDS = re.compile(r"(?i)member|constituent|component|universe")
+
+
+def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str]) -> tuple[str, Rows]:
+    """A sheet's kind, unless that is given, and its rows. Dates are left as written."""
+    sheet = _split_headers(_without_blank_columns(sheet), options)
+    places = _places(sheet, options)
+    kind = kind or (sheet.label if sheet.label in TABLES else None)
+    if sheet.tickers:
+        return "bars", _by_ticker(sheet, options)
+    if kind not in ("actions", "characteristics") and _is_wide(sheet, places):
+        return _wide(sheet, places, options, kind, notes)
+    kind = kind or _kind(sheet, places)
+    used = {role: place for role, place in places.items() if role in USES[kind]}
+    if kind == "characteristics":
+        used |= _other_numbers(sheet, set(used.values()), options, notes)
+    names = [plain(header) for header in sheet.headers]
+    if twice := [
+        place for role, place in used.items() if sheet.headers.count(sheet.headers[place]) > 1 and names[place]
+    ]:
+        raise sheet.error(f"two columns are called {sheet.headers[twice[0]]!r}")
+    rows = Rows(_typed(sheet, used, options), sheet.origin, {role: names[place] for role, place in used.items()})
+    _require(sheet, rows, kind, options)
+    if "symbol" not in rows and "id" not in rows and not (kind == "members" and "date" in rows):
+        rows["symbol"] = constant(options.symbol_of(sheet.label, sheet.title), len(rows))
+    if kind == "actions" and "kind" not in rows and not {"dividend", "split"} & set(used):
+        rows["kind"] = constant("split" if "ratio" in rows else "dividend", len(rows))
+    return kind, rows
+
+
+def _without_blank_columns(sheet: Sheet) -> Sheet:
+    kept = [
+        place
+        for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True))
+        if (header and not header.startswith("Unnamed:")) or not is_empty(column).all()
+    ]
+    if not kept:
+        raise sheet.error("the table has no columns")
+    headers, columns = [sheet.headers[place].strip() for place in kept], [sheet.columns[place] for place in kept]
+    return replace(sheet, headers=headers, columns=columns, tickers=sheet.tickers and [sheet.tickers[p] for p in kept])
+
+
+def _split_headers(sheet: Sheet, options: Options) -> Sheet:
+    """`AAPL.Close` and `Close_AAPL` are two header rows in one."""
+
+    def split(header: str) -> tuple[str, str] | None:
+        cuts = [(header[: cut.start()], header[cut.end() :]) for cut in re.finditer(r"[_.:|, -]+", header)]
+        pairs = [pair for cut in cuts for pair in (cut, cut[::-1]) if options.role(pair[0]) in USES["bars"][3:]]
+        return max(pairs, key=lambda pair: len(pair[0])) if pairs and not options.role(header) else None
+
+    pairs = [split(header) for header in sheet.headers[1:]]
+    if sheet.tickers or not all(pairs) or not any(pair and options.role(pair[0]) in PRICE_ROLES for pair in pairs):
+        return sheet
+    fields, tickers = zip(*filter(None, pairs), strict=True)
+    return replace(sheet, headers=["date", *fields], tickers=["", *(ticker.strip("()' ") for ticker in tickers)])
+
+
+def _places(sheet: Sheet, options: Options) -> dict[str, int]:
+    """The column for each meaning."""
+    names = [plain(header) for header in sheet.headers]
+    initials = set("ohlc") <= set(names) and len(names) < 12
+    places: dict[str, int] = {}
+    for place in sorted(range(len(names)), key=lambda place: RANK.get(names[place], -1)):
+        role, column = (
+            options.role(sheet.headers[place]) or (initials and INITIALS.get(names[place])),
+            sheet.columns[place],
+        )
+        # SYM and DAY are tickers too.
+        if role and role != "ignore" and not (role in KEYS and _has_fractions(column)):
+            places.setdefault(role, place)
+    if not DATE_ROLES & set(places):
+        free = (place for place in range(len(names)) if place not in places.values())
+        dated = [place for place in free if _holds_dates(sheet.columns[place])]
+        if dated or (names[0] in ("", "year") and 0 not in places.values() and not is_date(sheet.headers[-1])):
+            places["date"] = dated[0] if dated else 0
+    return places
+
+
+def _first_cells(column: Column) -> list[str]:
+    return [name for name in (column if isinstance(column, Text) else to_text(column[:20])).names[:20] if name.strip()]
+
+
+def _has_fractions(column: Column) -> bool:
+    if not isinstance(column, Text) and column.dtype.kind == "M":
+        return False
+    return any(re.fullmatch(r"-?\d{1,4}\.\d*[1-9]\d*", cell) for cell in _first_cells(column))
+
+
+def _holds_dates(column: Column) -> bool:
+    return any(map(is_date, _first_cells(column)[:1]))
+
+
+def _is_wide(sheet: Sheet, places: dict[str, int]) -> bool:
+    """Whether the headers are symbols, a few of which (LOW, OPEN) may look like the names of fields."""
+    if len(sheet.headers) > 2 and all(map(is_date, sheet.headers[1:])):
+        return True
+    if "date" not in places or "symbol" in places or "id" in places:
+        return False
+    fields = [sheet.headers[place] for role, place in places.items() if role not in ("date", "other")]
+    if any(role in places and len(sheet.headers[places[role]]) > 4 for role in PRICE_ROLES):
+        return False
+    tickers = len(sheet.headers) - 1 - len(fields)
+    return tickers > 10 + len(fields) or (tickers > 0 and tickers >= len(fields) and all(map(str.isupper, fields)))
+
+
+def _kind(sheet: Sheet, places: dict[str, int]) -> str:
+    found = set(places)
+    if found & {*PRICE_ROLES, "open"} and not found & {"filed", "period"}:
+        return "bars"
+    if "delisting_return" in found:
+        return "delistings"
+    if found & {"dividend", "split", "amount", "ratio", "other"} and not found & {*CHARACTERISTICS, "filed", "period"}:
+        return "actions"
+    named = bool(_INDEX_WORDS.search(sheet.label.rpartition("/")[2]))
+    if named or "member" in found or ("start" in found and not found & {*CHARACTERISTICS, "filed"}):
+        return "members"
+    if "kind" in found and len(found) == len(sheet.headers) and not found & set(CHARACTERISTICS):
+        return "actions" if "delist" in "".join(_first_cells(sheet.columns[places["kind"]])).lower() else "members"
+    return "members" if len(sheet.headers) == 2 and found <= set(KEYS) and len(found) == 2 else "characteristics"
+
+
+def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
+    needs = {
+        "bars": [("date",), ("close", "adj_close", "return")],
+        "actions": [("date",), ("kind", "dividend", "split", *(("ratio", "amount") if sheet.label != kind else ()))],
+        "members": [("start", "date"), ("symbol", "id", *(("start",) if "date" in rows else ()))],
+        "characteristics": [("date", "filed", "period")],
+        "weights": [("date",), ("symbol",), ("weight",)],
+    }.get(kind, [("date",)])
+    if sheet.label in TABLES and kind != "members" and not options.symbol:
+        needs.append(("symbol", "id"))
+    for choices in needs:
+        if not any(role in rows for role in choices):
+            found = ", ".join(sheet.headers[:12])[:200]
+            raise sheet.error(
+                f"no column {choices[0]!r} among {found}; name it with --read columns=HEADER:{choices[0]}"
+            )
+
+
+def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[str]) -> dict[str, int]:
+    numeric, others = {}, []
+    for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
+        if place not in used and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore":
+            words = isinstance(column, Text) and _first_cells(column) and not any(map(is_number, column.names[:50]))
+            if words or (not isinstance(column, Text) and column.dtype.kind == "M"):
+                others.append(header)
+            elif numeric.setdefault(f"={header}", place) != place:
+                raise sheet.error(f"two columns are called {header!r}")
+    if others:
+        notes.append(f"{sheet.origin.file}: left out what is not a number: {', '.join(others)}.")
+    return numeric
+
+
+def _typed(sheet: Sheet, used: dict[str, int], options: Options) -> dict[str, Column]:
+    numeric = {role: place for role, place in used.items() if role not in TEXT_ROLES | DATE_ROLES | {"split"}}
+    names = {role: plain(sheet.headers[place]) for role, place in numeric.items()}
+    numbers = to_numbers(sheet, list(numeric.values()), [(name, role) for role, name in names.items()], options)
+    columns = {role: sheet.columns[place] for role, place in used.items()}
+    for (role, name), values in zip(names.items(), numbers, strict=True):
+        columns[role] = values * UNITS[name] if name in UNITS and role[0] != "=" else values
+    if "split" in used:
+        columns["split"] = to_ratios(columns["split"], sheet.origin)
+    return columns | {role: to_text(columns[role]) for role in TEXT_ROLES & set(used)}
+
+
+def _melt(sheet: Sheet, date: Column, tables: dict[str, dict[str, Column]], headers: dict[str, str]) -> Rows:
+    parts = [
+        Rows({"date": date, "symbol": constant(s, len(date))} | table, sheet.origin) for s, table in tables.items()
+    ]
+    if not parts:
+        raise sheet.error("no column holds prices")
+    rows = stack(parts)
+    return Rows(rows.columns, replace(rows.origin, files=None), headers)
+
+
+def _by_ticker(sheet: Sheet, options: Options) -> Rows:
+    used: dict[str, dict[str, int]] = {}
+    date = _places(sheet, options).get("date", 0)
+    for place, (header, ticker) in enumerate(zip(sheet.headers, sheet.tickers or (), strict=True)):
+        role = options.role(header)
+        if role in USES["bars"][3:] and used.setdefault(ticker, {}).setdefault(role, place) != place:
+            raise sheet.error(f"two columns hold the {role} of {ticker}")
+    headers = {role: plain(sheet.headers[place]) for places in used.values() for role, place in places.items()}
+    if not PRICE_ROLES & set(headers):
+        raise sheet.error("no column holds closing prices; name it with --read columns=HEADER:close")
+    tables = {ticker: _typed(sheet, places, options) for ticker, places in used.items()}
+    return _melt(sheet, sheet.columns[date], tables, headers)
+
+
+def _field_in(label: str) -> str | None:
+    """What a name such as `adj_close`, `sp500 opens` or `members` says that a wide table holds."""
+    name = label.rpartition("/")[2]
+    if _INDEX_WORDS.search(name):
+        return "member"
+    words = re.findall(r"[a-z]+", name.lower())
+    phrases = ["".join(words), *map("".join, pairwise(words)), *words]
+    roles = [
+        role_of(phrase) or role_of(phrase.removesuffix("s")) for phrase in phrases if phrase.rstrip("s") != "price"
+    ]
+    # `high_yield` and `large_cap` describe the assets, so these must be the last word.
+    last = role_of(words[-1]) or role_of(words[-1].removesuffix("s")) if words else None
+    return next((role for role in roles if role in _WIDE and (role in {*PRICE_ROLES, "open", last, roles[0]})), None)
+
+
+def _wide(
+    sheet: Sheet, places: dict[str, int], options: Options, kind: str | None, notes: list[str]
+) -> tuple[str, Rows]:
+    across = "date" not in places
+    key = 0 if across else places["date"]
+    field = {"weights": "weight", "members": "member"}.get(kind or "") or _field_in(sheet.label)
+    assets = [
+        place for place, header in enumerate(sheet.headers) if place != key and plain(header) not in ("", "unnamed0")
+    ]
+    assets = [place for place in assets if options.columns.get(plain(sheet.headers[place])) != "ignore"]
+    names = [sheet.headers[place] for place in assets]
+    if len(set(names)) < len(names):
+        raise sheet.error(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}")
+    numbers = to_numbers(sheet, assets, [("", field or "")] * len(assets), options)
+    rows = _melt(sheet, sheet.columns[key], {name: {"cell": x} for name, x in zip(names, numbers, strict=True)}, {})
+    if across:
+        rows["date"], rows["symbol"] = rows["symbol"], to_text(rows["date"])
+    values = rows.columns.pop("cell")
+    if (
+        field in ("cap", "high", "low", "volume", "dividend", "weight", "member")
+        and kind in (None, "bars")
+        and options.values
+    ):
+        field = None
+    if field in (None, *PRICE_ROLES) or (field == "member" and not kind and not np.isin(values[values > 0], 1).all()):
+        field, values = interpret(values, field, sheet, options, notes)
+    assert field
+    rows[field], rows.headers = values, {field: "cells"}
+    return _WIDE[field], rows

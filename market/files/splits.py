@@ -1,0 +1,118 @@
+"""Whether a file's prices show the splits that it lists, or were adjusted for them already."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nextopen.market.dataset import Bools, Floats, Ints, parse_ratio
+from nextopen.market.files.rows import TEXT, Rows, codes_in, keys, sort, where
+
+ADVICE = "mend the row, or settle it with --read prices=as-traded or prices=split-adjusted"
+CLEAR = 0.15  # the logarithm of the smallest split that stands out from a day's move
+
+
+def bar_of(bars: Rows, actions: Rows, kind: str) -> tuple[Ints, Ints]:
+    """The rows of one kind of action that fall between two of the sorted `bars`, and the later bar of each."""
+    key = "id" if "id" in bars and "id" in actions else "symbol"
+    names = codes_in(actions.get(key, TEXT), bars[key].names)
+    rows = np.flatnonzero(where(actions["kind"], kind.__eq__) & (names >= 0) & ~np.isnat(actions["date"]))
+    holders = bars.holder.codes
+    if not len(rows) or not len(bars):
+        return rows[:0], rows[:0]
+    owner = np.full(len(bars[key].names), -1)
+    owner[bars[key].codes] = holders
+    owners = owner[names[rows]]
+    at = np.searchsorted(keys(holders, bars["date"]), keys(owners, actions["date"][rows])).clip(0, len(bars) - 1)
+    inside = (
+        (at > 0) & (holders[at] == owners) & (holders[at - 1] == owners) & (bars["date"][at] >= actions["date"][rows])
+    )
+    return rows[inside], at[inside]
+
+
+def ratios(actions: Rows, rows: Ints) -> Floats:
+    """A ratio that is no number counts as 1 here; `Market` refuses it by its row."""
+    text = actions.get("ratio", TEXT)
+    return np.array([float(parse_ratio(name) or 1) for name in text.names])[text.codes[rows]]
+
+
+def falls(bars: Rows, at: Ints, use_open: bool = True) -> Floats:
+    """The logarithm of the fall in price from the close before each bar."""
+    price = bars["close"][at]
+    if use_open and "open" in bars:
+        price = np.where(bars["open"][at] > 0, bars["open"][at], price)
+    return np.log(bars["close"][at - 1] / price)
+
+
+def _plainly_shown(fall: Floats, size: Floats) -> tuple[Floats, Bools]:
+    """How many times each split shows in the price (1, 0 or -1), and whether that is beyond doubt."""
+    shown = np.clip(np.round(fall / size), -1, 1)
+    return shown, np.abs(fall - shown * size) <= np.minimum(0.35 * np.abs(size), 0.4)
+
+
+def times_shown(bars: Rows, at: Ints, split: Floats, fall: Floats, usual: int | None) -> Floats:
+    """For each split: 1 if prices are as traded, 0 if adjusted, and -1 if adjusted twice or the ratio is upside down.
+
+    `usual` is the habit of the file's layout, if it has one.
+    """
+    size = np.log(split)
+    shown, near = _plainly_shown(fall, size)
+    sure = near & (np.abs(size) >= CLEAR)
+    if "adj_close" in bars:
+        step = np.diff(np.log([bars["adj_close"][row] / bars["close"][row] for row in (at - 1, at)]), axis=0)[0]
+        stepped = np.abs(step - size) < 0.35 * np.abs(size)
+        # An adjusted close that is itself wrong must not overrule the prices.
+        stepped &= ~sure | (shown == 1)
+        level = (np.abs(step) < 0.35 * np.abs(size)) & (np.abs(size) < CLEAR)
+        shown, sure = np.where(stepped, 1, np.where(level, 0, shown)), sure | stepped | level
+    verdicts = shown[sure]
+    usual = next((verdict for verdict in (1, 0, -1) if (verdicts == verdict).sum() > 0.75 * len(verdicts)), usual)
+    if usual is None:
+        sure |= near & (np.abs(size) >= 0.04)
+    else:
+        # A modest split on a wild day can pass for none, so it takes a large one to go against the rest.
+        follows = (~sure | ((np.abs(size) < 0.35) & (len(verdicts) > 4))) & (np.abs(fall - usual * size) < 0.3)
+        shown, sure = np.where(follows, usual, shown), sure | follows
+    for row, ratio, drop, settled, times in zip(at, split, fall, sure, shown, strict=True):
+        action = f"{bars.holder[row]} has a split of {ratio:g} on {bars['date'][row]}"
+        if not settled:
+            raise bars.origin.error(row, f"{action}, but its price moves {np.expm1(-drop):+.0%}: {ADVICE}")
+        if times == 0 and abs(np.log(ratio)) > 0.35:
+            nearby = np.arange(max(row - 5, 1), min(row + 6, len(bars)))
+            nearby = nearby[(bars.holder.codes[[nearby - 1, nearby]] == bars.holder.codes[row]).all(axis=0)]
+            jumps = nearby[(np.abs(falls(bars, nearby, False) - np.log(ratio)) < 0.1) & ~np.isin(nearby, at)]
+            if len(jumps):
+                raise bars.origin.error(
+                    row, f"{action}, but its price jumps on {bars['date'][jumps[0]]}: mend the date"
+                )
+    return shown
+
+
+def look_adjusted(bars: Rows, actions: Rows) -> bool:
+    """Whether bars that are meant to be as traded run on through their splits. Only rows near a split are looked at."""
+    listed = where(actions["kind"], "split".__eq__) & ~np.isnat(actions["date"])
+    if not listed.any() or not len(bars) or "symbol" not in actions:
+        return False
+    symbols = codes_in(actions["symbol"], bars["symbol"].names)[listed]
+    # Symbols and fortnights are hashed into one small table.
+    near = np.zeros(2**20, np.bool_)
+
+    def slots(codes: Ints, dates: np.ndarray) -> Ints:
+        return ((dates.view(np.int64).astype(np.int32) >> 4) + codes * 4099) & (len(near) - 1)
+
+    for shift in (-7, 0, 7):
+        near[slots(symbols, actions["date"][listed] + shift)] = True
+    window = bars.only("date", "symbol", "open", "close")
+    window = sort(window.take(np.flatnonzero(near[slots(bars["symbol"].codes, bars["date"])])))
+    rows, at = bar_of(window, actions, "split")
+    size, fall = np.log(ratios(actions, rows)), falls(window, at)
+    others = np.concatenate([bar_of(window, actions, kind)[1] for kind in ("spinoff", "merger", "rename")])
+    telling = (np.abs(size) >= CLEAR) & ~np.isin(at, others) & np.isfinite(fall)
+    telling &= window["date"][at] - window["date"][at - 1] <= np.timedelta64(7, "D")
+    flat = telling & (np.maximum(np.abs(fall), np.abs(falls(window, at, False))) < 0.2 * np.abs(size))
+    if flat.sum() > 0.75 * telling.sum():
+        return True
+    # A reverse split may hide behind a spin-off that the table lacks. Nothing hides a forward one.
+    if (odd := flat & (size > 0.6) & (np.abs(fall) < 0.04)).any():
+        cause = f"the price of {window['symbol'][at[odd][0]]} does not show this split, though others show theirs"
+        raise actions.origin.error(rows[odd][0], f"{cause}: mend it, or insist with --read prices=as-traded")
+    return False

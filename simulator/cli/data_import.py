@@ -1,0 +1,48 @@
+"""`nextopen data import`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nextopen.cli.common import pairs
+
+app = typer.Typer()
+
+
+@app.command("import")
+def import_files(
+    sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Files, folders, zips or workbooks.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The dataset folder to write.")],
+    read: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Overrides a guess; may repeat.")] = None,
+) -> None:
+    """Turn your own prices, actions, index members and characteristics into a dataset, with prices as traded.
+
+    \b
+    What --read takes, here and in `nextopen replay`:
+      symbol=AAPL                 the symbol of a file that does not name one
+      table=WORDS                 one of a workbook's sheets, or of stacked tables
+      columns=HEADER:MEANING,...  as in columns=Settle:close,Id:ignore
+      header=date,open,close      for a file without a header
+      separator=tab               or any one character
+      encoding=cp1252             UTF-8 by default
+      decimal=point|comma
+      dates=day-first|month-first or a format such as %y%m%d
+      timezone=Asia/Tokyo         the exchange's, for times in another zone
+      values=prices|returns|percent|log|gross
+      prices=as-traded|split-adjusted|adjusted
+      dividends=as-traded|split-adjusted
+      end=first-day-out|last-day-in
+      lag=91                      days until a period's figures are known
+      delisting_return=-0.3       where CRSP has none for a failure
+      calendar=XLON               New York's by default
+    """
+    from nextopen.market.files.importing import describe, import_data
+    from nextopen.market.files.options import Options
+
+    options = pairs(read, "--read")
+    Options.of(options)  # so that `out` or `lean` is refused like any other unknown option
+    dataset = import_data(*sources, out=out, **options)
+    typer.echo("\n".join([*dataset.about.notes, *describe(dataset), f"Wrote {out}. `nextopen data check` audits it."]))
