@@ -1,0 +1,167 @@
+"""The points of a sweep. Each is worked out from its number, so a large grid takes no more memory than a small one."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from itertools import accumulate, islice, product
+from pathlib import PurePath
+from typing import Any
+
+from nextopen.agents.base import Agent, parameters_of, spec_of, text_of
+from nextopen.agents.loading import did_you_mean
+from nextopen.agents.specs import build_agent, construct, with_parameters
+from nextopen.market.errors import AgentError, NextopenError
+from nextopen.market.market import MarketRules
+from nextopen.settings import Settings
+from nextopen.sweeps.axes import MAX_POINTS, Axis
+
+_MARKET_RULES = [field.name for field in fields(MarketRules)]
+
+
+@dataclass(frozen=True)
+class Point:
+    number: int  # from 1
+    scenario: int  # points with the same one have the same settings and days, and can run in one pass
+    parameters: dict[str, Any]  # its place on each axis, as shown
+    template: Agent
+    changes: dict[str, Any]
+    settings: dict[str, Any]
+    days: range
+
+    @property
+    def label(self) -> str:
+        text = ",".join(f"{name}={text_of(value)}" for name, value in self.parameters.items())
+        return text if text.isprintable() else repr(text)[1:-1]
+
+    def agent(self) -> Agent:
+        return with_parameters(self.template, **self.changes) if self.changes else self.template
+
+
+class Family:
+    """An agent, and the axes that it has a parameter for."""
+
+    def __init__(self, template: Agent, axes: Sequence[Axis]) -> None:
+        self.template = template
+        self.variants = [template]  # enough agents to mention every file that any point does
+        own = parameters_of(template)
+        self.axes = [self._read_once(axis) for axis in axes if axis.key in own]
+        self.size = math.prod(len(axis.values) for axis in self.axes)
+
+    def _read_once(self, axis: Axis) -> Axis:
+        """Text such as `mine.py:function` is loaded now, so that editing the file cannot change later points."""
+        values = list(axis.values)
+        for place, shown in enumerate(axis.shown):
+            if isinstance(shown, str):
+                with suppress(AgentError):  # its points will fail, and say why
+                    self.variants.append(with_parameters(self.template, **{axis.key: values[place]}))
+                    value = parameters_of(self.variants[-1])[axis.key]
+                    values[place] = values[place] if isinstance(value, str) else value
+        return replace(axis, values=values)
+
+
+class Grid:
+    """Every combination of a scenario (settings and days) with an agent and its parameters."""
+
+    def __init__(self, agents: Any, axes: Sequence[Axis], dates: Axis | range, settings: Settings) -> None:
+        self.settings, self._days = settings, dates
+        templates = _templates(agents, [axis for axis in axes if not _is_setting(axis)])
+        _check_names(axes, list(templates.values()), settings)
+        own = [axis for axis in axes if not _is_setting(axis)]
+        self.families = [Family(template, own) for template in templates.values()]
+        self._labels = list(templates)
+
+        # Those that need the market built again change slowest.
+        self._scenarios = sorted(filter(_is_setting, axes), key=lambda axis: axis.key not in _MARKET_RULES)
+        self.axes = {"agent": self._labels} if len(templates) > 1 else {}
+        self.axes |= {axis.name: axis.shown for axis in axes}
+        if isinstance(dates, Axis):
+            self._scenarios.append(dates)
+            self.axes[dates.name] = dates.shown
+        if not self.axes:
+            raise NextopenError("there is nothing to sweep: give a grid, seeds, windows or several agents")
+
+        self._starts = list(accumulate((family.size for family in self.families), initial=0))
+        self.size = self._starts[-1] * math.prod(len(axis.values) for axis in self._scenarios)
+        if self.size > MAX_POINTS:
+            raise NextopenError(f"this grid has {self.size:,} points, and the limit is {MAX_POINTS:,}")
+
+    def point(self, number: int) -> Point:
+        scenario, rest = divmod(number - 1, self._starts[-1])
+        position = bisect_right(self._starts, rest) - 1
+        family = self.families[position]
+        own, shared = (
+            list(_places(family.axes, rest - self._starts[position])),
+            list(_places(self._scenarios, scenario)),
+        )
+        shown = {"agent": self._labels[position]} | {axis.name: axis.shown[place] for axis, place in own + shared}
+        settings = self.settings.model_dump(exclude_unset=True)
+        settings |= {axis.key: None if axis.shown[place] is None else axis.values[place] for axis, place in shared}
+        days = settings.pop("dates", self._days)
+        changes = {axis.key: axis.values[place] for axis, place in own}
+        parameters = {name: shown[name] for name in self.axes if name in shown}
+        return Point(number, scenario, parameters, family.template, changes, settings, days)
+
+
+def _places(axes: Sequence[Axis], index: int) -> Iterator[tuple[Axis, int]]:
+    """The digits of `index`, where each axis is one and the last changes fastest."""
+    for axis in reversed(axes):
+        index, place = divmod(index, len(axis.values))
+        yield axis, place
+
+
+def _is_setting(axis: Axis) -> bool:
+    return axis.key in Settings.model_fields and not axis.name.startswith("agent.")
+
+
+def _templates(agents: Any, axes: Sequence[Axis]) -> dict[str, Agent]:
+    """By the name that each has on the axis `agent`."""
+    if isinstance(agents, Mapping):
+        named = [(str(name), _template(spec, axes)) for name, spec in agents.items()]
+    else:
+        built = [_template(spec, axes) for spec in ([agents] if isinstance(agents, _ONE_AGENT) else agents)]
+        counts = Counter(agent._name for agent in built)
+        named = [(agent._name if counts[agent._name] == 1 else spec_of(agent), agent) for agent in built]
+    Axis.of("agent", [name for name, _ in named])  # refuses none, too many, and one that is given twice
+    return dict(named)
+
+
+_ONE_AGENT = (str, PurePath, Agent, type)
+
+
+def _template(spec: Any, axes: Sequence[Axis]) -> Agent:
+    """A required parameter may be left to the grid, whose first values then stand in."""
+    try:
+        return build_agent(spec)
+    except AgentError as error:
+        if not isinstance(spec, _ONE_AGENT) or "required" not in str(error):
+            raise
+        for values in islice(product(*(axis.values for axis in axes)), 1000):
+            changes = {axis.key: value for axis, value in zip(axes, values, strict=True)}
+            with suppress(AgentError):
+                if isinstance(spec, type):
+                    return construct(spec, changes)
+                return build_agent({"agent": str(spec)} | changes)  # type: ignore[arg-type]
+        raise
+
+
+def _check_names(axes: Sequence[Axis], agents: Sequence[Agent], settings: Settings) -> None:
+    parameters = {name for agent in agents for name in parameters_of(agent)}
+    swept = Counter((axis.key, _is_setting(axis)) for axis in axes)
+    for axis in axes:
+        name, key = axis.name, axis.key
+        if swept[key, _is_setting(axis)] > 1:
+            raise NextopenError(f"the grid has {key} twice")
+        if not _is_setting(axis) and (key not in parameters or name.startswith("settings.")):
+            advice = did_you_mean(key, [*parameters, *Settings.model_fields])
+            raise NextopenError(f"{name!r} is neither a parameter of the agent nor a setting{advice}")
+        if name in ("agent", "dates"):
+            raise NextopenError(f"an axis cannot be called {name}: write agent.{name}")
+        if _is_setting(axis) and name in parameters:
+            raise NextopenError(f"{name} is both a parameter and a setting: write agent.{name} or settings.{name}")
+        if _is_setting(axis) and key in settings.model_fields_set:
+            raise NextopenError(f"{key} is both set and swept: give it once")

@@ -1,0 +1,159 @@
+"""`sweep`: from a user's grid to a stored, ranked sweep."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from nextopen import __version__
+from nextopen.agents.base import spec_of
+from nextopen.inputs import DateLike, market_for, span
+from nextopen.market.errors import NextopenError
+from nextopen.settings import Settings
+from nextopen.storage import sweeps as stored_sweeps
+from nextopen.storage.database import Database
+from nextopen.storage.format import DEFAULT_PATH
+from nextopen.sweeps.axes import Axis, date_axis
+from nextopen.sweeps.code import Code, Watch
+from nextopen.sweeps.coordinator import Coordinator
+from nextopen.sweeps.grid import Grid
+from nextopen.sweeps.local import ThisProcess, Workers, can_fork
+from nextopen.sweeps.passes import Markets, Pool
+from nextopen.sweeps.ranking import FORMAT, Sweep, check_prior_trials, load_sweep
+
+MAX_JOBS = 1024
+MANY_FILLS = 50_000_000  # about 2 GB
+_PARTS = {  # of a definition, in the user's words
+    "data": "data",
+    "days": "dates",
+    "agents": "agents",
+    "axes": "grid",
+    "settings": "settings",
+    "code": "agent code",
+    "nextopen": "version of Nextopen",
+}
+
+
+def sweep(
+    data: Any,
+    agents: Any,
+    grid: Mapping[str, Any] | None = None,
+    *,
+    seeds: int | Iterable[int] | None = None,
+    windows: Iterable[Any] | None = None,
+    start: DateLike = None,
+    end: DateLike = None,
+    name: str | None = None,
+    db: Path | str | None = None,
+    read: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    prior_trials: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    say: Callable[[str], None] = lambda text: None,
+    **settings: Any,
+) -> Sweep:
+    """Run every combination in a grid, rank the runs, and correct the winner for the search.
+
+    `data`, `agents`, `start`, `end`, `read` and other keywords are as for `replay`. `grid` maps parameters and
+    settings to their values. `seeds` is a count or a list, and `windows` holds pairs of dates. Points run in `jobs`
+    processes (one for each core by default; 1 is this process), or on the Dask cluster at `scheduler`. Calling it again
+    with the same `db` resumes; without one, the runs last as long as the result. `prior_trials` counts what was tried
+    before. `progress` hears of the points done and the points in all, and `say` of anything else worth knowing.
+    """
+    _check_options(name, jobs, scheduler)
+    check_prior_trials(prior_trials)
+    if windows is not None and (start or end):
+        raise NextopenError("give either windows, or a start and an end")
+    terms, axes = Settings.of(**settings), _axes(grid or {}, seeds)
+    market = market_for(data, terms, read)
+    market.benchmark_returns(terms.benchmark)  # refused now, if at all, before anything is written
+    days = span(market, start, end)
+    points = Grid(agents, axes, days if windows is None else date_axis(market, windows), terms)
+    code = Code([agent for family in points.families for agent in family.variants])
+    if code.not_portable and (scheduler or (jobs not in (None, 1) and not can_fork())):
+        raise code.not_portable
+    definition = {
+        "format": FORMAT,
+        "data": market.fingerprint,
+        "days": [str(market.dates[days[0]]), str(market.dates[days[-1]])],
+        "agents": [spec_of(family.template) for family in points.families],
+        "axes": points.axes,
+        "points": points.size,
+        "settings": terms.model_dump(mode="json"),
+        "code": code.digest,
+        "nextopen": __version__,
+    }
+    if code.not_portable and db is not None:
+        say(f"This sweep cannot be resumed if it is stopped, as {code.not_portable}.")
+    if terms.keep == "all" and points.size * market.series.bounds[-1] * len(days) / len(market) > MANY_FILLS:
+        say("Storing every fill of this sweep may take gigabytes. The setting keep=equity is much smaller and faster.")
+
+    scratch = TemporaryDirectory(prefix="nextopen-") if db is None else None
+    path = Path(scratch.name, DEFAULT_PATH) if scratch else Path(db or "")
+    name = name or "+".join(list(dict.fromkeys(family.template._name for family in points.families))[:3])
+    with Database(path) as database:
+        notes = {} if prior_trials is None else {"prior_trials": prior_trials}
+        stored = stored_sweeps.StoredSweep(database, name, definition, notes)
+        with stored_sweeps.sole_writer(database, stored.name, stored.fingerprint):
+            missing = stored.missing(points.size)
+            if stored.namesake:
+                changed = ", ".join(
+                    words for part, words in _PARTS.items() if stored.namesake[part] != definition[part]
+                )
+                say(f"Starting {stored.name}: the last sweep called {name} differs in its {changed or 'name'}.")
+            elif len(missing) < points.size:
+                say(f"Resuming {stored.name}: {points.size - len(missing):,} of {points.size:,} points are stored.")
+            if missing:
+                markets = Markets(market)
+                token = hashlib.sha256(f"{platform.node()} {database.path} {stored.fingerprint}".encode()).hexdigest()
+                pool, watched = _pool(points, markets, code, jobs, scheduler, len(missing), token[:16])
+                with pool:
+                    Coordinator(points, markets, stored, pool, Watch(watched)).run(missing, progress)
+    result = load_sweep(stored.name, path)
+    result.scratch = scratch
+    return result
+
+
+def delete_sweep(name: str, db: Path | str = DEFAULT_PATH) -> None:
+    """Delete a sweep with all its runs."""
+    with Database(db, create=False) as database:
+        stored_sweeps.delete(database, name)
+
+
+def _check_options(name: str | None, jobs: int | None, scheduler: str | None) -> None:
+    if name is not None and not (name.strip() and name.isprintable()):
+        raise NextopenError(f"a sweep's name must be printable text, not {name!r}")
+    if jobs is not None and not (isinstance(jobs, int) and 1 <= jobs <= MAX_JOBS):
+        raise NextopenError(f"jobs must be from 1 to {MAX_JOBS:,}, not {jobs!r}")
+    if jobs is not None and scheduler:
+        raise NextopenError("give either jobs or a scheduler: a cluster has its own number of workers")
+
+
+def _axes(grid: Mapping[str, Any], seeds: int | Iterable[int] | None) -> list[Axis]:
+    if not isinstance(grid, Mapping):
+        raise NextopenError(f"a grid maps names to values, as in {{'p': [0, 0.5]}}, and is not a {type(grid).__name__}")
+    axes = [Axis.of(str(name).replace("-", "_"), values) for name, values in grid.items()]
+    return axes if seeds is None else [*axes, Axis.of("seed", range(seeds) if isinstance(seeds, int) else seeds)]
+
+
+def _pool(
+    grid: Grid, markets: Markets, code: Code, jobs: int | None, scheduler: str | None, points: int, token: str
+) -> tuple[Pool, list[Path]]:
+    """Where the points run, and the files that will be read there from this machine's disk."""
+    if scheduler:
+        from nextopen.sweeps.cluster import Cluster
+
+        return Cluster(scheduler, markets.base, code.files, token), []
+    data_files = [file for file in code.files if file.suffix != ".py"]  # source is in memory already
+    if jobs == 1 or (code.not_portable and not can_fork()):
+        return ThisProcess(markets), data_files
+    if jobs is None:
+        from joblib import cpu_count  # it knows a container's share of the cores
+
+        jobs = cpu_count()
+    return Workers(min(jobs, points), markets, grid, can_fork()), data_files if can_fork() else code.files

@@ -1,0 +1,76 @@
+"""What can be said of a sweep's winner, in figures and in words."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from nextopen.market.dataset import Dates, Floats
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class WalkForward:
+    """The record of holding, in each stretch of days, the point that had done best before it."""
+
+    dates: Dates = field(repr=False)
+    wealth: Floats = field(repr=False)  # from 1
+    benchmark: Floats = field(repr=False)
+    choices: list[tuple[str, str]] = field(repr=False)  # the date of each choice, and the run chosen
+    sharpe: float
+    average_sharpe: float  # of all the points, on the same days
+    benchmark_sharpe: float
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    window: str  # empty unless the sweep has date windows
+    start: str
+    end: str
+    trials: int
+    best: str  # the run
+    sharpe: float
+    hurdle: float  # the yearly Sharpe ratio that luck alone is expected to give the best of the trials
+    deflated_sharpe: float
+    deflated_alpha: float  # the same test, with the benchmark hedged out
+    overfitting: float
+    walk_forward: WalkForward | None
+
+    @property
+    def significant(self) -> bool:
+        """A rising market lifts every long portfolio's Sharpe ratio, so skill has to pass both tests."""
+        return self.deflated_sharpe >= CONFIDENCE and self.deflated_alpha >= CONFIDENCE
+
+    @property
+    def conclusion(self) -> str:
+        if self.significant:
+            return "Significant: neither the search nor the benchmark explains the best point."
+        if self.deflated_sharpe >= CONFIDENCE:
+            return "Not significant: the best point beats cash, but its exposure to the benchmark can explain that."
+        if self.deflated_alpha >= CONFIDENCE:
+            return "Not significant as it stands, though the best point is once the benchmark is hedged out."
+        return "Not significant: luck can explain the best point."
+
+    @property
+    def lines(self) -> list[str]:
+        trials = f"the best of {self.trials:,} trials" if self.trials > 1 else "a single trial"
+        lines = [
+            f"Best: {self.best}, with a Sharpe ratio of {self.sharpe:.2f}. Luck gives {trials} {self.hurdle:.2f}.",
+            f"Deflated Sharpe ratio: {_shown(self.deflated_sharpe, '.3f')}, and {_shown(self.deflated_alpha, '.3f')} "
+            f"with the benchmark hedged out. Both should reach {CONFIDENCE}.",
+        ]
+        if walk := self.walk_forward:
+            lines += [
+                f"Probability of backtest overfitting: {self.overfitting:.0%}. Choosing at random gives 50%.",
+                f"Walk-forward from {walk.dates[0]}: choosing the best so far had a Sharpe ratio of "
+                f"{_shown(walk.sharpe, '.2f')}, the average point {walk.average_sharpe:.2f}, "
+                f"the benchmark {_shown(walk.benchmark_sharpe, '.2f')}.",
+            ]
+        else:
+            lines.append("There are too few points or days for the probability of overfitting, or for walk-forward.")
+        return [*lines, self.conclusion]
+
+
+def _shown(value: float, form: str) -> str:
+    return "undefined" if math.isnan(value) else format(value, form)

@@ -1,0 +1,103 @@
+"""Sweeps in the database: finding the one to resume, and adding its points."""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from filelock import Timeout
+from sqlalchemy import select
+
+from nextopen.market.errors import StorageError
+from nextopen.storage import schema
+from nextopen.storage.database import Database
+from nextopen.storage.records import Batch, unique_name
+
+LOCK_SECONDS = 1.0  # the workers of a killed sweep hold its lock for a moment longer
+
+
+@dataclass(frozen=True)
+class PointRun:
+    number: int
+    parameters: dict[str, Any]
+    run: dict[str, Any]  # its row of `runs` before the first day
+    batches: list[Batch]
+
+
+class StoredSweep:
+    """The sweep of this name and definition, which is added if there is none. `notes` do not tell sweeps apart."""
+
+    def __init__(self, database: Database, name: str, definition: dict[str, Any], notes: dict[str, Any]) -> None:
+        self._database, sweeps = database, schema.sweeps
+        self.fingerprint = hashlib.sha256(json.dumps([name, definition]).encode()).hexdigest()[:16]
+        self.namesake: dict[str, Any] | None = None  # the definition that last went by this name, if this one is new
+        with database.transaction() as connection:
+            same = connection.execute(select(sweeps).where(sweeps.c.fingerprint == self.fingerprint)).first()
+            if same:
+                self.id, self.name = same.id, same.sweep
+                noted = json.dumps(json.loads(same.definition) | notes)
+                connection.execute(sweeps.update().where(sweeps.c.id == same.id).values(definition=noted))
+                return
+            similar = select(sweeps).where(sweeps.c.sweep >= name, sweeps.c.sweep < name + "$")  # "$" follows "#"
+            namesakes = connection.execute(similar.order_by(sweeps.c.id)).all()
+            self.name = unique_name(name, {sweep.sweep for sweep in namesakes})
+            if self.name != name:
+                self.namesake = json.loads(namesakes[-1].definition)
+            row = {
+                "sweep": self.name,
+                "definition": json.dumps(definition | notes),
+                "fingerprint": self.fingerprint,
+                "created_at": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            }
+            self.id = connection.execute(sweeps.insert(), row).lastrowid
+
+    def missing(self, size: int) -> list[int]:
+        with self._database.transaction() as connection:
+            stored = set(connection.scalars(select(schema.points.c.point).where(schema.points.c.sweep_id == self.id)))
+        return [number for number in range(1, size + 1) if number not in stored]
+
+    def add(self, points: Sequence[PointRun]) -> None:
+        """A point is stored whole, with its run, or not at all."""
+        database = self._database
+        with database.transaction() as connection:
+            for point in points:
+                status = point.batches[-1].run["status"] if point.batches else point.run["status"]
+                [(run_id, _)] = database.add_runs(connection, [point.run | {"status": status}])
+                for batch in point.batches:
+                    database.write(connection, run_id, batch)
+                row = {"sweep_id": self.id, "point": point.number, "run_id": run_id}
+                connection.execute(schema.points.insert(), row | {"parameters": json.dumps(point.parameters)})
+
+
+@contextmanager
+def sole_writer(database: Database, name: str, fingerprint: str) -> Iterator[None]:
+    """Two copies of a sweep would both run its missing points."""
+    lock = database.lock(f"sweep-{fingerprint}")
+    try:
+        lock.acquire(LOCK_SECONDS)
+    except Timeout:
+        raise StorageError(f"the sweep {name} is running in another process: wait for it, or stop it") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def delete(database: Database, name: str) -> None:
+    sweeps, points, runs = schema.sweeps, schema.points, schema.runs
+    with database.transaction() as connection:
+        sweep = connection.execute(select(sweeps).where(sweeps.c.sweep == name)).first()
+    if sweep is None:
+        raise StorageError(f"there is no sweep {name!r} in {database.path}")
+    with sole_writer(database, name, sweep.fingerprint):
+        with database.transaction() as connection:
+            own = select(runs.c.run).join(points, points.c.run_id == runs.c.id).where(points.c.sweep_id == sweep.id)
+            names = connection.scalars(own).all()
+        database.delete_runs(names)
+        with database.transaction() as connection:
+            connection.execute(sweeps.delete().where(sweeps.c.id == sweep.id))
