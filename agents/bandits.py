@@ -52,16 +52,14 @@ class Bandit(WindowAgent):
 
         self._stuck = False
         self.rounds += 1
-        day.log("arms", len(scores))
+        signals = {"arms": len(scores), "systematic_share": share}
         if first >= 0:
             self.pulls[first] += 1
-            day.log("systematic_arm", first + 1)
-            day.log("systematic_score", scores.item(first))
+            signals["systematic_arm"], signals["systematic_score"] = first + 1, scores.item(first)
         if second >= 0:
             self.pulls[second] += 1
-            day.log("idiosyncratic_arm", second + 1)
-            day.log("idiosyncratic_score", scores.item(second))
-        day.log("systematic_share", share)
+            signals["idiosyncratic_arm"], signals["idiosyncratic_score"] = second + 1, scores.item(second)
+        day.log_all(signals)
         return target
 
 

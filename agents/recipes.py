@@ -1,6 +1,6 @@
 """How to build an agent again in another process and another folder, as data that JSON can hold.
 
-A recipe has a `version`, a place, and the `parameters` that differ from their defaults. A place is a built-in or
+A recipe has a `version`, a place, and the `parameters` that are paths or not defaults. A place is a built-in or
 installed `name`, a `file` and a `member` of it, or a `module` and a `member`, with the `folder` that it is imported
 from if it is not installed. Every `file`, `folder` and `path` is absolute.
 """
@@ -46,7 +46,7 @@ def recipe_of(agent: Agent) -> dict[str, Any]:
     given = {
         name: value
         for name, value in values.items()
-        if fields[name].is_required() or not _same(value, fields[name].get_default(call_default_factory=True))
+        if isinstance(value, PurePath) or not _same(value, fields[name].get_default(call_default_factory=True))
     }
     try:
         parameters = {name: _encode(value) for name, value in given.items()}
@@ -88,7 +88,7 @@ def files_of(agent: Agent) -> list[Path]:
 def _check_nothing_is_lost(agent: Agent, given: dict[str, Any]) -> None:
     rebuilt = construct(type(agent), given)
     for name in sorted(vars(agent).keys() - parameters_of(agent).keys() - {"_spelled"}):
-        if name not in vars(rebuilt) or not _same(vars(agent)[name], vars(rebuilt)[name]):
+        if not hasattr(rebuilt, name) or not _same(vars(agent)[name], getattr(rebuilt, name)):
             raise AgentError(f"its {name} is not a parameter. Declare it on the class, as in `{name}: int = 1`")
 
 
@@ -109,7 +109,8 @@ def _same(one: Any, other: Any) -> bool:
         return getattr(one, "__code__", None) is getattr(other, "__code__", None) and _same(
             getattr(one, "__dict__", None), getattr(other, "__dict__", None)
         )
-    return bool(one == other)
+    equal = one == other
+    return bool(equal.all() if hasattr(equal, "all") else equal)
 
 
 def _place_of(thing: Any) -> dict[str, str]:

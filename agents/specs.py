@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
-from nextopen.agents.base import Agent, fresh_copy, parameter_model, parameters_of
+from nextopen.agents.base import RULES, Agent, fresh_copy, parameter_model, parameters_of
 from nextopen.agents.loading import agent_class, blamed_on, is_agent, load_file, load_module, member, named_class
 from nextopen.market.errors import AgentError
 
@@ -37,12 +37,13 @@ def class_of(spec: str) -> type[Agent]:
 
 def with_parameters(agent: Agent, /, **changes: Any) -> Agent:
     """A new agent like this one but for some parameters, given as values or as they are written in a spec."""
-    changed = fresh_copy(agent)
-    values = parameters_of(changed) | _Reader().parameters(type(agent), changes)
-    if type(agent).__init__ is Agent.__init__ or _takes_any_keyword(type(agent)):
-        vars(changed).update(vars(construct(type(agent), values)))
-    else:
+    changed, changes = fresh_copy(agent), _Reader().parameters(type(agent), changes)
+    values = parameters_of(changed) | changes
+    if changes.keys() <= set(RULES):
         Agent.__init__(changed, **values)
+    else:  # an __init__ of its own may work something out from them
+        own = {name: vars(changed)[name] for name in inspect.signature(type(agent)).parameters if name in vars(changed)}
+        vars(changed).update(vars(construct(type(agent), own | values)))
     if spelled := vars(changed).pop("_spelled", None):
         vars(changed)["_spelled"] = {name: text for name, text in spelled.items() if name not in changes}
     return changed
@@ -81,7 +82,7 @@ class _Reader:
                 raise AgentError('each table must name its agent, as in agent = "ucb1"')
             return self.agent(spec["agent"], {name: value for name, value in spec.items() if name != "agent"})
         if not isinstance(spec, str | PurePath):
-            raise AgentError(f"an agent is a spec such as 'equal', an Agent or its class, not a {type(spec).__name__}")
+            raise AgentError(f"an agent is a spec such as 'equal', an Agent or its class, not {spec!r:.60}")
         if len(text := _unwrap(str(spec).strip(), "()")) > MAX_SPEC_LENGTH:
             raise AgentError(f"a spec may have {MAX_SPEC_LENGTH:,} characters at most")
 

@@ -66,10 +66,10 @@ class Thompson(Agent, name="thompson"):
 
         beta = day.rng.beta
         followed = max(returns, key=lambda name: beta(1 + successes[name], 1 + failures[name]))
-        day.log("followed", followed)
+        signals: dict[str, float | str] = {"followed": followed}
         for name in returns:
-            day.log(f"successes:{name}", successes[name])
-            day.log(f"failures:{name}", failures[name])
+            signals[f"successes:{name}"], signals[f"failures:{name}"] = successes[name], failures[name]
+        day.log_all(signals)
         return children[followed].target()
 
     def _judge(self, returns: dict[str, float]) -> None:

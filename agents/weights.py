@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import datetime
 from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,26 +16,24 @@ from pydantic import Field
 
 from nextopen.agents.base import Agent
 from nextopen.agents.loading import did_you_mean
-from nextopen.market.dataset import Floats, Ints
+from nextopen.market.dataset import Floats, Ints, Text
 from nextopen.market.errors import DataError
 
 if TYPE_CHECKING:
+    from nextopen.market.files import WeightTable
     from nextopen.market.view import Day, MarketView
 
 
+READING_OPTIONS = ("dates", "decimal", "separator", "encoding", "header", "columns", "timezone", "table")
+
+
 class Schedule:
-    """A checked table of weights, by date."""
+    """A checked table of weights, by date, with its symbols in the letter case of the `known` ones."""
 
-    def __init__(self, file: Path) -> None:
-        from nextopen.market.files import read_weights
-
-        self.table = table = read_weights(file)
-        if not len(table.date):
-            raise DataError(f"{file} has no rows")
-        empty = np.isnat(table.date) | np.array([not name for name in table.symbol.names])[table.symbol.codes]
-        for row in np.flatnonzero(empty | ~np.isfinite(table.weight))[:1]:
-            raise table.origin.error(row, "every row needs a date, a symbol and a finite weight")
-
+    def __init__(self, table: WeightTable, known: Collection[str] = ()) -> None:
+        self.table = table = replace(table, symbol=_respelled(table.symbol, known))
+        for row in np.flatnonzero(~np.isfinite(table.weight))[:1]:
+            raise table.origin.error(row, "the weight is not finite")
         keys = table.date.astype(np.int64) * len(table.symbol.names) + table.symbol.codes
         order = np.argsort(keys, kind="stable")
         repeats = np.diff(keys[order]) == 0
@@ -45,36 +46,54 @@ class Schedule:
         self.symbols = np.array(table.symbol.names, object)
 
 
-def read_schedule(file: Path) -> Schedule:
-    try:
-        status = file.stat()
-    except OSError as error:
-        raise DataError(f"{file}: {error.strerror}") from None
-    return _read_once(file, status.st_ino, status.st_size, status.st_ctime_ns)
+def _respelled(symbols: Text, known: Collection[str]) -> Text:
+    alike = defaultdict(list)
+    for name in known:
+        alike[name.casefold()].append(name)
+    spelled = Text.of(found[0] if len(found := alike[name.casefold()]) == 1 else name for name in symbols.names)
+    return Text(spelled.codes[symbols.codes], spelled.names)
 
 
 @lru_cache(maxsize=2)
-def _read_once(file: Path, *version: int) -> Schedule:
-    return Schedule(file)
+def _read_once(file: Path, version: tuple[int, ...], **options: str) -> WeightTable:
+    from nextopen.market.files import read_weights
+
+    return read_weights(file, **options)
 
 
 class Weights(Agent, name="weights"):
     """Replays a table of date, symbol and weight. On a listed day other symbols get 0; on other days it holds."""
 
-    file: Annotated[Path, Field(description="a CSV or Parquet file with the columns date, symbol and weight")]
+    file: Annotated[Path, Field(description="columns date, symbol and weight, or date and one for each symbol")]
+    dates: Annotated[str | None, Field(description="day-first, month-first or a format such as %y%m%d")] = None
+    decimal: Annotated[str | None, Field(description="point or comma")] = None
+    separator: Annotated[str | None, Field(description="one character, or tab, space, comma or semicolon")] = None
+    encoding: Annotated[str | None, Field(description="such as cp1252")] = None
+    header: Annotated[str | None, Field(description="the names of the columns, for a file without them")] = None
+    columns: Annotated[str | None, Field(description="what unusual headers mean, as in Day:date,Size:weight")] = None
+    timezone: Annotated[str | None, Field(description="the exchange's, for dates with a time")] = None
+    table: Annotated[str | None, Field(description="which table or sheet of the file")] = None
 
     _schedule: Schedule | None = None
     _done = ""  # the date of the last rows used
 
     def __init__(self, **parameters: Any) -> None:
         super().__init__(**parameters)
-        read_schedule(self.file)  # refuse a bad file before any run starts
+        Schedule(self._read())  # refuse a bad file before any run starts
 
     def save_state(self) -> dict[str, Any]:
         return {"_done": self._done}
 
+    def _read(self) -> WeightTable:
+        try:
+            status = self.file.stat()
+        except OSError as error:
+            raise DataError(f"{self.file}: {error.strerror}") from None
+        options = {name: value for name in READING_OPTIONS if (value := getattr(self, name)) is not None}
+        return _read_once(self.file, (status.st_ino, status.st_size, status.st_ctime_ns), **options)
+
     def on_close(self, day: Day) -> Floats | None:
-        schedule = self._schedule = self._schedule or read_schedule(self.file)
+        schedule = self._schedule = self._schedule or Schedule(self._read(), day._market.assets.by_symbol)
         latest = bisect_right(schedule.dates, day.date) - 1
         if latest < 0 or (date := schedule.dates[latest]).isoformat() <= self._done:
             return None

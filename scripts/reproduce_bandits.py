@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-import warnings
 from collections.abc import Iterable, Mapping
 from itertools import product
 from pathlib import Path
@@ -78,10 +77,9 @@ class Period:
 
     def replay(self, agents: Any, cost_bps: float, keep: str = "equity", seed: int = 0) -> Results:
         print(f"Replaying {len(agents)} agents at {cost_bps} bps, {self}", file=sys.stderr)
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the tables say which runs stopped
-            return nextopen.replay(
-                self.market, agents, start=self.start, end=self.end, cost_bps=cost_bps, keep=keep, seed=seed
-            )
+        settings: dict[str, Any] = {"cost_bps": cost_bps, "keep": keep, "seed": seed}
+        settings["gross_limit"] = 1e9  # the paper has none
+        return nextopen.replay(self.market, agents, start=self.start, end=self.end, **settings)
 
 
 def yearly_sharpe(returns: pd.DataFrame) -> pd.DataFrame:
