@@ -113,6 +113,15 @@ def test_ruin_is_a_total_loss_and_nothing_after_it_counts():
     assert stats.simple_returns(np.array([100.0, 50, 0, 0, 20])).tolist() == [-0.5, -1]
 
 
+def test_calendar_returns_run_from_the_last_close_of_the_period_before():
+    dates = np.array(["2020-11-30", "2020-12-15", "2020-12-31", "2021-01-29", "2021-03-01"], "datetime64[D]")
+    equity = np.array([100.0, 500, 110, 55, 66])
+    months = {str(month): value for month, value in stats.calendar_returns(dates, equity, "M").items()}
+    assert months == pytest.approx({"2020-12-01": 0.1, "2021-01-01": -0.5, "2021-03-01": 0.2})
+    assert list(stats.calendar_returns(dates, equity, "Y").values()) == pytest.approx([0.1, -0.4])
+    assert stats.calendar_returns(dates[:1], equity[:1], "Y") == {}
+
+
 def test_the_probabilistic_sharpe_ratio_worked_by_hand():
     # 0.1 * sqrt(100) / sqrt(1 + 1 * 0.2 + (9 - 1) / 4 * 0.04)
     assert psr_z(0.2, 0.1, 101, -1.0, 9.0) == pytest.approx(1 / math.sqrt(1.28))

@@ -7,27 +7,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nextopen.market.errors import NextopenError
+from nextopen.reporting.contents import choose
 from nextopen.results import Results
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.sweeps.ranking import Sweep
 
-DEFAULT_OUT = Path("report.html")
 SIGNATURE = b'<meta name="generator" content="Nextopen'
 
 
 def report(
-    runs: Results | str | Sequence[str] | None = None,
+    runs: Results | Sweep | str | Sequence[str] | None = None,
     db: Path | str = DEFAULT_PATH,
-    out: Path | str = DEFAULT_OUT,
+    out: Path | str = "report.html",
     *,
     risk_free: float = 0.0,
 ) -> Path:
     """Write one self-contained page, and return its path.
 
-    `runs` is the results of a replay, or names of runs and sweeps in `db`; by default, the newest there.
+    `runs` is the result of a replay or a sweep, or names of runs and sweeps in `db`; by default, the newest there.
     `risk_free` is a yearly rate, such as 0.04.
     """
-    from nextopen.reporting.contents import choose
-    from nextopen.reporting.page import full_page
+    from nextopen.reporting.page import full_page  # it loads matplotlib, which the statistics frame can do without
 
     out = Path(out)
     _check_replaceable(out)

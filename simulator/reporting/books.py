@@ -9,6 +9,7 @@ from typing import Any
 
 from nextopen import statistics
 from nextopen.reporting.measures import Run
+from nextopen.reporting.tables import typed
 from nextopen.storage.reader import as_dicts
 
 TOP = 10
@@ -58,20 +59,11 @@ class Books:
 
     def origin(self) -> dict[str, Any]:
         record = self.run.record
-        names = ("agent", "mode", "dataset", "fingerprint", "first_day", "last_day", "version", "created_at")
-        return {name.replace("_", " "): record[name] or "–" for name in names}
+        names = ("agent", "mode", "dataset", "fingerprint", "first_day", "last_day", "version")
+        found = {name.replace("_", " "): record[name] or "–" for name in names}
+        return found | {"created": record["created_at"][:16].replace("T", " ") + " UTC"}
 
     def listed(self, column: str) -> dict[str, str]:
         """A JSON column of `runs`, with values as they would be typed."""
         values = json.loads(self.run.record[column] or "{}")
-        return {name: _typed(value) for name, value in values.items()}
-
-
-def _typed(value: Any) -> str:
-    if isinstance(value, list):
-        return "+".join(map(_typed, value)) or "none"
-    if isinstance(value, float):
-        return f"{value:.15g}"
-    if value is None:
-        return "none"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return {name: typed(value) for name, value in values.items()}

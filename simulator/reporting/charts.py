@@ -45,6 +45,7 @@ STYLE = {
     "ytick.labelcolor": GREY,
 }
 HALF, FULL, HEIGHT = 540, 1110, 290  # in points, which are about pixels on a wide screen
+RUINED = 0.02  # of the starting wealth
 
 
 @dataclass(frozen=True)
@@ -83,14 +84,14 @@ def time_axes(first: np.datetime64, last: np.datetime64, width: int = HALF, heig
     days = max(int((last - first).astype(int)), 1)
     start = float(date_ticks.date2num(first))
     axes.set_xlim(start, start + days)
-    most = 6 if width == HALF else 12
+    most = 7 if width == HALF else 12
     if days < 15:
         axes.xaxis.set_major_locator(date_ticks.DayLocator(interval=days // 5 + 1))
     else:
         axes.xaxis.set_major_locator(date_ticks.AutoDateLocator(minticks=2, maxticks=most))
     axes.xaxis.set_major_formatter(ticker.FuncFormatter(lambda day, _: _date_label(day, days)))
     axes.spines["left"].set_visible(False)
-    axes.tick_params(axis="y", length=0)
+    axes.tick_params(axis="y", length=0, pad=6)
     return axes
 
 
@@ -127,14 +128,33 @@ def over_time(
     return svg(axes)
 
 
+def wealth_chart(lines: Sequence[Line], wide: bool = False) -> Markup:
+    """Wealth from 1, on a log scale. A ruined run leaves the chart, as it would press all the others flat."""
+    lows = np.array([np.nanmin(line.values) for line in lines])
+    floor = None
+    if lows.min() < RUINED:
+        others = any(low >= RUINED and line.run is not None for low, line in zip(lows, lines, strict=True))
+        floor = lows[lows >= RUINED].min() / 2 if others else max(lows.min(), 1e-8)
+    return over_time(lines, multiple, log=True, level=1, floor=floor, wide=wide)
+
+
+def multiple(value: float) -> str:
+    return f"{value:,.0f}×" if 100 <= value < 1e5 else f"{value:.4g}×"
+
+
+def percent(value: float) -> str:
+    return f"{100 * value:.4g}%"
+
+
 def _linear_ticks() -> ticker.Locator:
-    return ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+    return ticker.MaxNLocator(8, steps=[1, 2, 5, 10])
 
 
 def _log_ticks(low: float, high: float) -> ticker.Locator:
-    if high / low < 8:
+    if high / low < 3.5:
         return _linear_ticks()
-    return ticker.LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,), numticks=8)
+    steps = (1, 1.5, 2, 3, 5, 7) if high / low < 12 else (1, 2, 5) if high / low < 1000 else (1,)
+    return ticker.LogLocator(subs=steps, numticks=8)
 
 
 def _date_label(day: float, span: int) -> str:

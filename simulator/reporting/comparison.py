@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
 from nextopen import statistics
 from nextopen.market.dataset import Dates, Floats
-from nextopen.reporting.charts import Line, over_time
+from nextopen.reporting.charts import Line, multiple, over_time, percent, wealth_chart
 from nextopen.reporting.measures import ENDED_EARLY, Record, Run, common_end, ratios
 from nextopen.reporting.tables import Scale
 from nextopen.summary import common_start, equity_before_costs, remarks
 
-RUINED = 0.02  # of the starting wealth
+OFF_SCALE = 2.0  # an interval wholly beyond this would press all the others flat
 
 
 def groups(records: Sequence[Record], chosen: bool) -> list[list[int]]:
@@ -98,8 +97,8 @@ class Comparison:
     def scale(self, figure: str) -> Scale:
         """For the drawn runs' intervals of a Sharpe ratio, or of a difference of two."""
         bounds = [[run.figures[f"{figure}_{end}"] for end in ("low", "high")] for run in self.drawn]
-        widest = max([high - low for low, high in bounds if high >= low], default=1.0)
-        return Scale.of(np.ravel(bounds).tolist(), limit=max(3.0, 2 * widest))
+        plausible = [[low, high] for low, high in bounds if high > -OFF_SCALE and low < OFF_SCALE]
+        return Scale.of(np.ravel(plausible or bounds).tolist())
 
     # Charts
 
@@ -111,20 +110,13 @@ class Comparison:
         def of_run(run: Run) -> Floats:
             return _from_one(equity_before_costs(run.curve) if before_costs else run.curve["equity"])
 
-        lines = self._lines(of_run, lambda benchmark: benchmark.wealth)
-        # On a log scale, a run that falls to a cent would press all the others flat.
-        lows = [float(np.nanmin(line.values)) for line in lines]
-        floor = None
-        if min(lows) < RUINED:
-            alone = all(low < RUINED for low in lows[: len(self.drawn)])
-            floor = max(min(lows), 1e-8) if alone else min(low for low in lows if low >= RUINED) / 2
-        return over_time(lines, _multiple, log=True, level=1, floor=floor, wide=wide)
+        return wealth_chart(self._lines(of_run, lambda benchmark: benchmark.wealth), wide)
 
     def drawdowns(self) -> Markup:
         lines = self._lines(
             lambda run: statistics.drawdowns(run.curve["equity"]), lambda b: statistics.drawdowns(b.wealth)
         )
-        return over_time(lines, _percent, level=0)
+        return over_time(lines, percent, level=0)
 
     @cached_property
     def window(self) -> int:
@@ -157,25 +149,17 @@ class Comparison:
         lines = self._lines(smoothed, None)
         known = np.concatenate([line.values[np.isfinite(line.values)] for line in lines])
         log = bool(len(known)) and known.max() > 30 * np.quantile(known, 0.1)
-        return over_time(lines, _multiple, log=log, level=None if log else 0)
+        return over_time(lines, multiple, log=log, level=None if log else 0)
 
     def exposure(self) -> Markup:
         def side(sign: int) -> list[Line]:
             return self._lines(lambda run: (run.curve["net_exposure"] + sign * run.curve["gross_exposure"]) / 2, None)
 
-        return over_time(side(1) + [line for line in side(-1) if (line.values < -1e-9).any()], _percent, level=0)
+        return over_time(side(1) + [line for line in side(-1) if (line.values < -1e-9).any()], percent, level=0)
 
     def concentration(self) -> Markup:
-        return over_time(self._lines(lambda run: run.curve["largest_weight"], None), _percent, level=0)
+        return over_time(self._lines(lambda run: run.curve["largest_weight"], None), percent, level=0)
 
 
-def _from_one(values: Floats) -> Any:
+def _from_one(values: Floats) -> Floats:
     return values / values[0]
-
-
-def _multiple(value: float) -> str:
-    return f"{value:,.0f}×" if 100 <= value < 1e5 else f"{value:.4g}×"
-
-
-def _percent(value: float) -> str:
-    return f"{100 * value:.4g}%"

@@ -15,7 +15,8 @@ from nextopen.reporting.comparison import Comparison, groups
 from nextopen.reporting.contents import NEWEST_RUNS, Contents
 from nextopen.reporting.measures import Store, side_by_side
 from nextopen.reporting.pictures import pictures
-from nextopen.reporting.tables import Scale, Shades, shown
+from nextopen.reporting.sweeps import Cells, walk_forward_chart
+from nextopen.reporting.tables import Scale, Shades, breakable, shown, with_code
 
 
 @cache
@@ -27,7 +28,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(shown=shown, data_url=_data_url)
+    templates.filters.update(shown=shown, breakable=breakable, with_code=with_code, data_url=_data_url)
+    templates.globals.update(Cells=Cells, walk_forward_chart=walk_forward_chart)
     templates.globals.update(colour=colour, Scale=Scale, Shades=Shades, months=calendar.month_abbr[1:])
     return templates
 

@@ -1,15 +1,27 @@
-"""Numbers laid out for the page's tables: as text, as shaded cells and as marks on a scale."""
+"""Values laid out for the page: as text, as shaded cells and as marks on a scale."""
 
 from __future__ import annotations
 
+import json
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
-_FORMATS = {"whole": ",.0%", "percent": ",.1%", "fine": ",.2%", "money": ",.0f", "one": ",.1f", "ratio": ",.2f"}
+_FORMATS = {
+    "whole": ",.0%",
+    "percent": ",.1%",
+    "fine": ",.2%",
+    "money": ",.0f",
+    "one": ",.1f",
+    "ratio": ",.2f",
+    "cents": ",.2f",
+    "chance": ".3f",
+}
 
 
 def shown(value: Any, kind: str) -> str:
@@ -20,6 +32,28 @@ def shown(value: Any, kind: str) -> str:
     if len(text) > 18:  # a good week, compounded to a year, say
         return f"{value:.1e}".replace("-", "−")
     return text.lstrip("-") if not text.strip("-0.%") else text.replace("-", "−")
+
+
+def typed(value: Any) -> str:
+    """A parameter's value as a user would type it."""
+    if isinstance(value, list):
+        return "+".join(map(typed, value)) or "none"
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def breakable(spec: str) -> Markup:
+    """Lets a long spec wrap between its parameters."""
+    return Markup("<wbr>").join(re.split("(?<=[:,+])", spec))
+
+
+def with_code(text: str) -> Markup:
+    """Sets what a message quotes in backticks as code."""
+    parts = re.split("`([^`]+)`", text)
+    return Markup().join(Markup("<code>{}</code>").format(part) if k % 2 else part for k, part in enumerate(parts))
 
 
 def _finite(values: Iterable[Any]) -> list[float]:
@@ -52,9 +86,8 @@ class Scale:
     high: float
 
     @classmethod
-    def of(cls, values: Iterable[Any], limit: float = math.inf) -> Scale:
-        """Values beyond `limit` are pinned to the edge, so that one of them cannot flatten the rest."""
-        known = np.clip([0, *_finite(values)], -limit, limit)
+    def of(cls, values: Iterable[Any]) -> Scale:
+        known = np.array([0, *_finite(values)])
         margin = float(np.ptp(known)) * 0.04 or 1.0
         return cls(known.min() - margin, known.max() + margin)
 
