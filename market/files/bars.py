@@ -7,9 +7,10 @@ import numpy as np
 from nextopen.market.dataset import Origin
 from nextopen.market.errors import DataError
 from nextopen.market.files import crsp, returns, tables
+from nextopen.market.files.opens import check_runs
 from nextopen.market.files.options import Options
-from nextopen.market.files.prices import Restorer, check_scale
-from nextopen.market.files.rows import DATES, TEXT, Rows, codes_in, keys, stack, where
+from nextopen.market.files.prices import Restorer
+from nextopen.market.files.rows import DATES, TEXT, Rows, codes_in, distinct, keys, sort, stack, where
 from nextopen.market.files.splits import look_adjusted
 
 COLUMNS = ("date", "symbol", "id", "open", "high", "low", "close", "volume")
@@ -72,9 +73,11 @@ def _as_traded(rows: Rows, actions: Rows, exits: list[Rows], options: Options, n
         if options.prices:
             return rows, actions
         if not look_adjusted(rows, actions):
-            check_scale(rows, 20)
+            check_runs(rows, 20)
             return rows, actions
-    actions = tables.without_repeats([actions, *(part.take(_held(part, rows)) for part in own)])
+    actions = tables.without_repeats(
+        [actions, *(distinct(sort(part.take(_held(part, rows))), ("amount",)) for part in own)]
+    )
     return Restorer(rows, actions, options, total_return).restore(notes)
 
 

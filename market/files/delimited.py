@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
@@ -105,7 +106,7 @@ def _find_head(data: bytes, file: str, options: Options) -> Head:
             (_score(cells, rows[-1][0], options), place, separator, rows) for place, (cells, _) in enumerate(rows)
         ]
     # Of two rows that fit equally, the one nearer the data is the header, unless it only repeats the other.
-    score, place, separator, rows = max(candidates, key=lambda c: (c[0], -c[1] if c[0][1] else c[1]))
+    score, place, separator, rows = max(candidates, key=lambda c: (c[0], -c[1] if c[0].meanings else c[1]))
     grid = [cells for cells, _ in rows]
     if options.header:
         headers = [name.strip() for name in options.header.split(",")]
@@ -113,7 +114,7 @@ def _find_head(data: bytes, file: str, options: Options) -> Head:
         separator = max(separators, key=start.count)
         end = rows[place - 1][1] if place else 0
         return Head(separator, headers, None, [], [], place, (end, end))
-    if not score[0]:
+    if not score.possible:
         raise DataError(f"{file}, row 1: no header names the columns; give one, as in --read header=date,open,close")
     if len(grid[place]) > MAX_COLUMNS:
         raise DataError(f"{file}, row {place + 1}: more than {MAX_COLUMNS:,} columns")
@@ -121,7 +122,7 @@ def _find_head(data: bytes, file: str, options: Options) -> Head:
     # Between the header and the data there may be symbols, units or the name of an index.
     last = place
     if any(map(_is_data, grid[place + 1 :])):
-        while _is_caption(grid[last + 1], options):
+        while _is_caption(grid[last + 1], grid[place], options):
             last += 1
     first, headers, tickers = _two_levels(grid, place, last, options)
     if tickers is None and not headers[0]:
@@ -133,20 +134,34 @@ def _find_head(data: bytes, file: str, options: Options) -> Head:
     )
 
 
-def _is_caption(cells: list[str], options: Options) -> bool:
-    if cells and options.role(cells[0]) == "symbol":
-        return True
+def _is_caption(cells: list[str], header: list[str], options: Options) -> bool:
+    if cells and options.role(cells[0]) == "symbol" and PRICE_ROLES & set(map(options.role, header)):
+        return not any(map(is_date, cells))  # tickers may be numbers
     return not any(is_date(cell) or is_number(cell) for cell in cells) and not re.match(r"\d", "".join(cells))
 
 
-def _score(cells: list[str], last: list[str], options: Options) -> tuple[bool, int, bool, int, int]:
-    """How much a row looks like the header of a table that has the row `last`."""
+class Score(NamedTuple):
+    """How much a row looks like the header. Earlier fields count for more."""
+
+    possible: bool
+    names_a_price: bool
+    meanings: int  # if there are several
+    as_wide_as_data: bool
+    known: int
+    filled: int
+
+
+def _score(cells: list[str], last: list[str], options: Options) -> Score:
     roles = [role for cell in cells if (role := options.role(cell))]
     across = len(cells) > 2 and all(map(is_date, cells[1:])) and (not cells[0] or bool(roles))
     filled = sum(map(bool, cells[1:]))
-    numbers_only = not roles and all(map(is_number, cells))
-    possible = across or (filled > 0 and not any(map(is_date, cells[:8])) and not numbers_only)
-    return possible, len(set(roles)) if len(set(roles)) > 1 else 0, len(cells) == len(last), len(roles), filled
+    possible = across or (filled > 0 and not any(map(is_date, cells[:8])))
+    if possible and not across and cells[0] and "date" not in roles:
+        possible = not all(is_number(cell) for cell in cells[1:] if cell)
+    meanings = len(set(roles)) if len(set(roles)) > 1 else 0
+    return Score(
+        possible, meanings > 0 and bool(PRICE_ROLES & set(roles)), meanings, len(cells) == len(last), len(roles), filled
+    )
 
 
 def _two_levels(

@@ -57,6 +57,8 @@ def write_dataset(dataset: Dataset, folder: str | os.PathLike[str]) -> Path:
     target = Path(folder).expanduser().resolve()
     try:
         check_replaceable(target)
+        if target == Path.cwd():
+            raise DataError("a dataset replaces its folder, so it cannot go in the working folder: name a new one")
         with _draft(target) as draft:
             _write_files(dataset, draft)
             _publish(draft, target)
@@ -122,17 +124,16 @@ def _write_files(dataset: Dataset, folder: Path) -> None:
 
 
 def _publish(draft: Path, target: Path) -> None:
-    if not target.exists():
-        draft.rename(target)
-        return
-    shutil.copymode(target, draft)
-    if not _exchange(draft, target):
+    previous = _previous(target)
+    if target.exists():
+        shutil.copymode(target, draft)
+        if _exchange(draft, target):
+            return
         # Two renames. A kill between them leaves the old dataset under a name that `recover` knows.
-        previous = _previous(target)
         shutil.rmtree(previous, ignore_errors=True)
         target.rename(previous)
-        draft.rename(target)
-        shutil.rmtree(previous)
+    draft.rename(target)
+    shutil.rmtree(previous, ignore_errors=True)
 
 
 def _exchange(one: Path, other: Path) -> bool:

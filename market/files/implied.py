@@ -51,7 +51,7 @@ def reconcile(
     `close` is as traded, and `level` is the logarithm of adjusted close / close.
     """
     listed = (split != 1) | (dividend > 0)
-    beside_listed = np.convolve(listed, np.ones(11))[5:-5] > 0
+    beside_listed = np.convolve(dividend > 0, np.ones(11))[5:-5] > 0
     least = 1e-3 if dividend.any() else 3 * NOISE  # the smallest dividend that is not taken for noise
     slack = tick(adjusted) / 2 / adjusted + tick(close) / 2 / close + NOISE
     owed = drift = 0.0

@@ -94,7 +94,11 @@ def _split_headers(sheet: Sheet, options: Options) -> Sheet:
     def split(header: str) -> tuple[str, str] | None:
         cuts = [(header[: cut.start()], header[cut.end() :]) for cut in re.finditer(r"[_.:|, -]+", header)]
         pairs = [pair for cut in cuts for pair in (cut, cut[::-1]) if options.role(pair[0]) in USES["bars"][3:]]
-        return max(pairs, key=lambda pair: len(pair[0])) if pairs and not options.role(header) else None
+        return (
+            max(pairs, key=lambda pair: (not pair[0].isupper(), len(pair[0])))
+            if pairs and not options.role(header)
+            else None
+        )
 
     pairs = [split(header) for header in sheet.headers[1:]]
     if sheet.tickers or not all(pairs) or not any(pair and options.role(pair[0]) in PRICE_ROLES for pair in pairs):
@@ -106,21 +110,21 @@ def _split_headers(sheet: Sheet, options: Options) -> Sheet:
 def _places(sheet: Sheet, options: Options) -> dict[str, int]:
     """The column for each meaning."""
     names = [plain(header) for header in sheet.headers]
-    initials = set("ohlc") <= set(names) and len(names) < 12
+    initials = INITIALS if set("ohlc") <= set(names) and len(names) < 12 else {}
     places: dict[str, int] = {}
     for place in sorted(range(len(names)), key=lambda place: RANK.get(names[place], -1)):
-        role, column = (
-            options.role(sheet.headers[place]) or (initials and INITIALS.get(names[place])),
-            sheet.columns[place],
-        )
-        # SYM and DAY are tickers too.
-        if role and role != "ignore" and not (role in KEYS and _has_fractions(column)):
+        role = options.role(sheet.headers[place]) or initials.get(names[place])
+        if role and role != "ignore":
             places.setdefault(role, place)
-    if not DATE_ROLES & set(places):
-        free = (place for place in range(len(names)) if place not in places.values())
+    # DAY is a ticker too, so a first column of dates beats a later one of numbers.
+    doubtful = "date" in places and not _holds_dates(sheet.columns[places["date"]])
+    if doubtful or not DATE_ROLES & set(places):
+        free = [place for place in range(len(names)) if place not in places.values()]
         dated = [place for place in free if _holds_dates(sheet.columns[place])]
-        if dated or (names[0] in ("", "year") and 0 not in places.values() and not is_date(sheet.headers[-1])):
-            places["date"] = dated[0] if dated else 0
+        if dated:
+            places["date"] = dated[0]
+        elif 0 in free and names[0] in ("", "year") and not doubtful:
+            places["date"] = 0
     return places
 
 
@@ -128,27 +132,28 @@ def _first_cells(column: Column) -> list[str]:
     return [name for name in (column if isinstance(column, Text) else to_text(column[:20])).names[:20] if name.strip()]
 
 
-def _has_fractions(column: Column) -> bool:
-    if not isinstance(column, Text) and column.dtype.kind == "M":
-        return False
-    return any(re.fullmatch(r"-?\d{1,4}\.\d*[1-9]\d*", cell) for cell in _first_cells(column))
-
-
 def _holds_dates(column: Column) -> bool:
     return any(map(is_date, _first_cells(column)[:1]))
 
 
+def _runs_across(sheet: Sheet) -> bool:
+    return len(sheet.headers) > 2 and all(map(is_date, sheet.headers[1:]))
+
+
 def _is_wide(sheet: Sheet, places: dict[str, int]) -> bool:
-    """Whether the headers are symbols, a few of which (LOW, OPEN) may look like the names of fields."""
-    if len(sheet.headers) > 2 and all(map(is_date, sheet.headers[1:])):
-        return True
-    if "date" not in places or "symbol" in places or "id" in places:
-        return False
-    fields = [sheet.headers[place] for role, place in places.items() if role not in ("date", "other")]
-    if any(role in places and len(sheet.headers[places[role]]) > 4 for role in PRICE_ROLES):
+    """Whether the headers are symbols, a few of which (LOW, OPEN, SYM) may look like the names of fields."""
+    if _runs_across(sheet) or "date" not in places:
+        return _runs_across(sheet)
+    fields = {role: sheet.headers[place] for role, place in places.items() if role not in ("date", "other")}
+    for role in {"symbol", "id"} & set(fields):
+        if len(fields[role]) > 4 or not all(map(is_number, _first_cells(sheet.columns[places[role]])[:3])):
+            return False
+    if any(len(fields[role]) > 4 for role in PRICE_ROLES & set(fields)):
         return False
     tickers = len(sheet.headers) - 1 - len(fields)
-    return tickers > 10 + len(fields) or (tickers > 0 and tickers >= len(fields) and all(map(str.isupper, fields)))
+    like_tickers = all(header.isupper() and len(header) < 5 for header in fields.values())
+    few = len(set(_QUOTES) & set(fields)) < 3 and (tickers > len(fields) or not PRICE_ROLES & set(fields))
+    return tickers > 10 + len(fields) or (tickers > 0 and like_tickers and few)
 
 
 def _kind(sheet: Sheet, places: dict[str, int]) -> str:
@@ -186,7 +191,8 @@ def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
 
 
 def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[str]) -> dict[str, int]:
-    numeric, others = {}, []
+    numeric: dict[str, int] = {}
+    others = []
     for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
         if place not in used and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore":
             words = isinstance(column, Text) and _first_cells(column) and not any(map(is_number, column.names[:50]))
@@ -253,7 +259,7 @@ def _field_in(label: str) -> str | None:
 def _wide(
     sheet: Sheet, places: dict[str, int], options: Options, kind: str | None, notes: list[str]
 ) -> tuple[str, Rows]:
-    across = "date" not in places
+    across = _runs_across(sheet)
     key = 0 if across else places["date"]
     field = {"weights": "weight", "members": "member"}.get(kind or "") or _field_in(sheet.label)
     assets = [

@@ -7,10 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from nextopen.market.dataset import Bools, Floats
+from nextopen.market.dataset import Floats
 from nextopen.market.files.adjust import later_splits
 from nextopen.market.files.arrow import NAT
 from nextopen.market.files.implied import reconcile
+from nextopen.market.files.opens import APART, check_sorted, factor_for_opens
 from nextopen.market.files.options import Options
 from nextopen.market.files.rows import Rows, changes, distinct, latest, sort, stack, where
 from nextopen.market.files.splits import bar_of, falls, ratios, times_shown
@@ -41,8 +42,7 @@ class Restorer:
 
     def restore(self, notes: list[str]) -> tuple[Rows, Rows]:
         bars, before = self.bars, (self.split.copy(), self.dividend.copy())
-        apart = off_scale(bars, 3)
-        factor = self._undo_splits(use_open=not apart.any())
+        factor, trusted = self._undo_splits(), self.options.prices == "as-traded"
         for asset in self.assets:
             adjusted = bars["adj_close"][asset] if "adj_close" in bars and not self.total_return else None
             level = None if adjusted is None else np.log(adjusted / bars["close"][asset])
@@ -51,21 +51,21 @@ class Restorer:
                 self._reconcile(asset, adjusted, level)
             elif self.dividend[asset].any():
                 self._settle_dividends(asset, factor[asset], has_copy=adjusted is not None)
-            if apart[asset].any():
+            if "open" in bars and not trusted:
                 self._rescale_opens(asset)
-        if self.options.prices != "as-traded":
-            check_scale(bars, 3)
+        if not trusted:
+            check_sorted(bars)
         self._explain(notes)
         return bars, self._revised_actions(*before)
 
-    def _undo_splits(self, use_open: bool) -> Floats:
+    def _undo_splits(self) -> Floats:
         """Scale prices, volumes and dividends back to the shares of their own day, and return the factor."""
         bars, at = self.bars, np.flatnonzero(self.split != 1)
         factor, hidden = np.ones(len(bars)), np.ones(len(bars))
         if self.options.prices or self.total_return:
             shown = np.full(len(at), float(self.options.prices == "as-traded"))
         else:
-            fall = falls(bars, at, use_open) - np.log1p(np.minimum(self.dividend[at] / bars["close"][at], 0.1))
+            fall = falls(bars, at) - np.log1p(np.minimum(self.dividend[at] / bars["close"][at], 0.1))
             shown = times_shown(bars, at, self.split[at], fall, 0 if self.is_yahoo else None)
         if not self.is_yahoo and (inverted := shown == -1).any():
             self.split[at[inverted]], shown[inverted] = 1 / self.split[at[inverted]], 1
@@ -109,27 +109,25 @@ class Restorer:
         """With no adjusted close to check against: are the dividends in the prices already, or on another basis?"""
         dividend, split = self.dividend[asset], self.split[asset]
         if self.total_return or (not self.options.prices and self._includes_dividends(asset, has_copy)):
-            self.counts["dividends in the prices already, so not paid again"] += np.count_nonzero(dividend)
+            self.counts["dividends in the prices already, so not paid again"] += int((dividend > 0).sum())
             dividend[:] = 0
             return
-        paid, splits = np.flatnonzero(dividend), np.flatnonzero(split >= 2)
+        paid, splits = np.flatnonzero(dividend), np.flatnonzero(np.abs(np.log(split)) > 0.4)
         splits = splits[(paid[0] < splits) & (splits <= paid[-1])]
         if self.options.dividends or not len(splits):
             return
         # As traded, a regular dividend falls by the ratio of the split between two payments.
         after, later = np.searchsorted(paid, splits), later_splits(split)
-        times = np.log(dividend[paid[after - 1]] / dividend[paid[after]]) / np.log(
-            later[paid[after - 1]] / later[paid[after]]
-        )
-        if (np.abs(times - 2) < 0.3).all() and (factor != 1).any():
+        fall, size = (np.log(column[paid[after - 1]] / column[paid[after]]) for column in (dividend, later))
+        times = fall @ size / (size @ size) if size @ size > 0.4 else 1
+        if abs(times - 2) < 0.4 and (factor != 1).any():
             dividend /= factor
-        elif (np.abs(times) < 0.15).all() and (factor == 1).all():
-            if split[splits].prod() < 3:
+        elif abs(times) < 0.15 and (factor == 1).all() and split[splits].max() >= 2:
+            if split[splits].max() < 3:
                 row = asset.start + splits[0]
                 cause = f"the dividend of {self.bars.holder[row]} stays the same through this split, as if restated"
-                raise self.bars.origin.error(
-                    row, f"{cause}: settle it with --read dividends=as-traded or dividends=split-adjusted"
-                )
+                advice = "settle it with --read dividends=as-traded or dividends=split-adjusted"
+                raise self.bars.origin.error(row, f"{cause}: {advice}")
             dividend *= later
         else:
             return
@@ -154,20 +152,18 @@ class Restorer:
         return bool(evidence < (-5 if has_copy else 5))
 
     def _rescale_opens(self, asset: slice) -> None:
-        """Where opens and closes differ by a factor that the file itself gives, put the adjusted ones right."""
-        bars, later = self.bars, later_splits(self.split[asset])
-        gap = np.log(bars["close"][asset] / bars["open"][asset])
-        choices = [(PRICES[:3], later, 1), (PRICES[:3], 1 / later, 1), (("close",), later, -1)]
-        if "adj_close" in bars:
-            choices.append((PRICES[:3], bars["close"][asset] / bars["adj_close"][asset], 1))
-        misfits = [np.nan_to_num(np.nanmean(np.abs(gap - sign * np.log(k))), nan=np.inf) for _, k, sign in choices]
-        if "adj_close" in bars:
-            misfits[3] *= 1.001  # when it is the same factor, the splits give it without rounding
-        best = int(np.argmin(misfits))
-        if misfits[best] < 0.1 and best in (0, 3) and self.options.prices != "as-traded":
+        bars = self.bars
+        ratio = bars["open"][asset] / bars["close"][asset]
+        ratio = ratio[ratio > 0]
+        if not len(ratio) or (abs(ratio.mean() - 1) < 0.005 and 1 / APART < ratio.min() <= ratio.max() < APART):
+            return
+        later = later_splits(self.split[asset])
+        adjusted = [bars["close"][asset] / bars["adj_close"][asset]] if "adj_close" in bars else []
+        factor = factor_for_opens(bars["open"][asset], bars["close"][asset], [later, 1 / later, *adjusted])
+        if factor is not None:
             for role in filter(bars.__contains__, PRICES[:3]):
-                bars[role][asset] *= choices[best][1]
-            self.counts["symbols with adjusted opens beside closes as traded, put right"] += 1
+                bars[role][asset] *= factor
+            self.counts["symbols whose opens were adjusted unlike their closes, put right"] += 1
 
     def _explain(self, notes: list[str]) -> None:
         found = [f"{what}: {count:,}" for what, count in self.counts.items() if count]
@@ -187,36 +183,3 @@ class Restorer:
                 bars["pay_date"][at] = np.maximum(self.actions["pay_date"][rows], bars["date"][at])
             parts.append(action_rows(bars, kind, revised & (new != none), new))
         return stack([self.actions.take(kept), *parts])
-
-
-def off_scale(bars: Rows, run: int) -> Bools:
-    """The last bar of each `run` whose opens are far from their own close and from the one before, to the same side."""
-    off = np.zeros(len(bars), np.bool_)
-    if "open" not in bars:
-        return off
-    opens, closes, holders = bars["open"], bars["close"], bars.holder.codes
-    ratio = opens / closes
-    tests = [(np.flatnonzero(ratio > 1.2), 1, run), (np.flatnonzero(ratio < 1 / 1.2), -1, run)]
-    for rows, side, length in tests:
-        if len(rows) < length:
-            continue
-        rows = rows[np.lexsort((bars["date"][rows], holders[rows]))]
-        early, late = rows[: 1 - length], rows[length - 1 :]
-        together = (holders[early] == holders[late]) & (
-            bars["date"][late] - bars["date"][early] <= np.timedelta64(2 * length + 1, "D")
-        )
-        # In a crash the next open follows the close down.
-        together &= (opens[late] / closes[rows[length - 2 : -1]]) ** side > 1.2
-        together &= np.abs(np.log(ratio[late] / ratio[early])) < 0.15
-        off[late[together]] = True
-    return off
-
-
-def check_scale(bars: Rows, run: int) -> None:
-    if (off := off_scale(bars, run)).any():
-        row = off.argmax()
-        prices = (
-            f"{bars.holder[row]} opens at {bars['open'][row]:g} and closes at {bars['close'][row]:g}, day after day"
-        )
-        advice = "leave the opens out with --read columns=open:ignore, or insist with prices=as-traded"
-        raise bars.origin.error(row, f"{prices}, so the open and the close are on different scales: {advice}")

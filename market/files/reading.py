@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,7 @@ def read_dataset(source: Any, *, lean: bool = False, **given: Any) -> Dataset:
     about = collector.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
     about = replace(about, name=name, calendar=options.calendar or about.calendar, notes=(*about.notes, *_brief(notes)))
     return Dataset(
-        BarTable(**{field.name: bars.columns.get(field.name) for field in fields(BarTable)} | {"origin": bars.origin}),
+        BarTable(**{"open": None, **bars.columns}, origin=bars.origin),
         _actions(actions) if len(actions) else None,
         _members(stack(members)) if members else None,
         _characteristics(stack(characteristics)) if characteristics else None,

@@ -9,7 +9,7 @@ import numpy as np
 from nextopen.market.dataset import Dates, Floats
 from nextopen.market.errors import DataError
 from nextopen.market.files.options import Options
-from nextopen.market.files.rows import Rows, Sheet, changes, distinct, latest, sort, stack
+from nextopen.market.files.rows import Rows, Sheet, changes, distinct, sort, stack
 
 FRENCH = "Kenneth R. French Data Library"
 START = 100.0
@@ -66,7 +66,9 @@ def as_fractions(values: Floats, unit: str | None, file: str, notes: list[str]) 
     meaning = {"returns": "fractions", "percent": "percentages", "log": "logarithms", "gross": "1 plus the return"}
     notes.append(f"{file}: total returns, written as {meaning[unit or '']}; they become closes from {START:g}.")
     values = without_codes(values, 2 if unit == "percent" else len(_CODES))
-    return {"percent": lambda x: x / 100, "log": np.expm1, "gross": lambda x: x - 1}.get(unit or "", np.asarray)(values)
+    if unit == "log":
+        return np.expm1(values)
+    return values / 100 if unit == "percent" else values - (unit == "gross")
 
 
 def compound(rows: Rows) -> Rows:
@@ -77,11 +79,11 @@ def compound(rows: Rows) -> Rows:
         raise DataError(f"{rows.origin.file}: there are no returns")
     rows.refuse(rows["return"] < -1, "a return is below -100%")
     days = np.append(_before(days), days)
-    day = np.searchsorted(days, rows["date"])
-    first = changes(rows.holder.codes) | (np.diff(day, prepend=0) > LONG_GAP) | np.roll(rows["return"] == -1, 1)
+    day = np.asarray(np.searchsorted(days, rows["date"]))
+    first = changes(rows.holder.codes) | (np.diff(day, prepend=0) > LONG_GAP)
     growth = np.split(1 + rows["return"], np.flatnonzero(first)[1:])
     rows["close"] = START * np.concatenate([np.cumprod(part) for part in growth])
-    rows.refuse((rows["close"] == 0)[latest(first) - 1] & first & ~changes(rows.holder.codes), "a return follows -100%")
+    rows.refuse(np.roll(rows["close"] == 0, 1) & ~changes(rows.holder.codes), "a return follows one of -100%")
     base = rows.only("symbol", "id").take(np.flatnonzero(first))
     base["date"], base["close"] = days[day[first] - 1], np.full(len(base), START)
     return sort(stack([base, rows]))

@@ -87,12 +87,12 @@ class Collector:
         try:
             path = recover(path)
             if not path.is_dir():
-                yield from self._file(str(path), label or _parts(path.name)[0], partial(open, path, "rb"))
+                yield from self._file(str(path), label or _parts(path.name)[0], _opener(path))
                 return
             found = [file for file in path.iterdir() if file.is_file()]
             if not any(_parts(file.name)[0].lower() == "bars" for file in found):
                 found = _walk(path)
-            yield from self._folder(str(path), {f.relative_to(path).as_posix(): partial(open, f, "rb") for f in found})
+            yield from self._folder(str(path), {f.relative_to(path).as_posix(): _opener(f) for f in found})
         except (OSError, ValueError) as error:
             raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -205,6 +205,10 @@ class Collector:
         csv.writer(text).writerows([*row, *[""] * (width - len(row))] for row in rows)
         options = self.options.model_copy(update={"separator": ",", "encoding": None, "table": None})
         return read_delimited(text.getvalue().encode(), name, label, options, set(), self.notes)
+
+
+def _opener(path: Path) -> Opener:
+    return lambda: path.open("rb")
 
 
 def _walk(folder: Path) -> list[Path]:

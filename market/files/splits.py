@@ -36,10 +36,10 @@ def ratios(actions: Rows, rows: Ints) -> Floats:
 
 
 def falls(bars: Rows, at: Ints, use_open: bool = True) -> Floats:
-    """The logarithm of the fall in price from the close before each bar."""
+    """The logarithm of the fall from the close before each bar to its open or, if that is in doubt, its close."""
     price = bars["close"][at]
     if use_open and "open" in bars:
-        price = np.where(bars["open"][at] > 0, bars["open"][at], price)
+        price = np.where(np.abs(np.log(bars["open"][at] / price)) < CLEAR, bars["open"][at], price)
     return np.log(bars["close"][at - 1] / price)
 
 
