@@ -27,7 +27,7 @@ def check_coverage(scope: Scope, names: Iterable[str]) -> Iterator[Finding]:
         yearly = {date: share for date, share in scope.yearly(missing / sizes).items() if share >= 0.005}
         if yearly:
             worst = max(yearly, key=yearly.__getitem__)
-            cases = [Case(date, "", f"{share:.0%} of the universe in {date.year}") for date, share in yearly.items()]
+            cases = [Case(date, "", f"missing for {share:.0%}") for date, share in yearly.items()]
             yield Finding(
                 "missing_characteristics",
                 "warning" if yearly[worst] > OFTEN_MISSING else "note",
@@ -41,9 +41,7 @@ def check_coverage(scope: Scope, names: Iterable[str]) -> Iterator[Finding]:
 
 def check_share_counts(scope: Scope) -> Iterator[Finding]:
     market, series = scope.market, scope.market.series
-    known = market.characteristics
-    rows = known._rows["shares"]
-    assets, dates, counts = known._owners[rows], known._table.date[rows], known._table.values["shares"][rows]
+    assets, dates, counts = market.characteristics.published("shares")
     days = np.searchsorted(market.dates, dates)
     keep = (series.first[assets] <= days) & (days < series.stop[assets])
     assets, dates, counts, days = assets[keep], dates[keep], counts[keep], days[keep]

@@ -14,6 +14,7 @@ from nextopen.market.events import Delisting
 
 MANY_MISSING = 0.005  # of the universe's days; halts alone stay far below it
 LONG_GAP = 20
+HALT = 5  # days: a shorter silence at the end of the data may well be over tomorrow
 FROZEN_BARS, FROZEN_CLOSES = 5, 10  # days unchanged: a close alone does repeat, say while a cash bid is pending
 LONGEST_HOLIDAY = 12  # calendar days between sessions; some exchanges close for ten at the lunar new year
 
@@ -26,7 +27,8 @@ def _silences(scope: Scope) -> tuple[Ints, Ints, Bools]:
     slots, lengths = runs(series.no_close[~(by_action & (days == series.ended[assets]))], series.bounds)
     assets, days = series.locate(slots)
     keep = scope.covers(assets, days)
-    return slots[keep], lengths[keep], (days + lengths == series.stop[assets])[keep]
+    final = (days + lengths == series.stop[assets]) & ((lengths > HALT) | market.assets.abandoned[assets])
+    return slots[keep], lengths[keep], final[keep]
 
 
 def check_missing(scope: Scope) -> Iterator[Finding]:

@@ -25,9 +25,7 @@ def check_members(scope: Scope) -> Iterator[Finding]:
     priced = np.minimum(scope.universe_sizes(np.maximum(days - 1, 0)), in_index)
     have, of = scope.yearly(priced), {date: size for date, size in scope.yearly(in_index).items() if size}
     if (worst := min((have[date] / of[date] for date in of), default=1)) < 1:
-        cases = [
-            Case(date, "", f"{have[date]:.0f} of {of[date]:.0f} members have prices in {date.year}") for date in of
-        ]
+        cases = [Case(date, "", f"{have[date]:.0f} of {of[date]:.0f} members have prices") for date in of]
         yield Finding(
             "member_coverage",
             "warning" if worst < WELL_COVERED else "note",

@@ -1,0 +1,70 @@
+"""A dataset's tables as pandas frames, which is how downloads are compared and joined."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nextopen.market.dataset import About, ActionTable, BarTable, CharacteristicTable, Dataset, MemberTable, Text
+
+Tables = dict[str, pd.DataFrame]  # all four, by name; one that a dataset lacks has no rows
+
+TEXT = ("symbol", "id", "kind", "ratio", "other")
+DATES = ("date", "start", "end", "pay_date")
+_NO_DATES, _NO_TEXT = np.empty(0, "datetime64[D]"), Text.of([])
+_EMPTY: dict[str, Any] = {
+    "bars": BarTable(_NO_DATES, _NO_TEXT, None, np.empty(0)),
+    "actions": ActionTable.of([]),
+    "members": MemberTable(_NO_TEXT, _NO_DATES, _NO_DATES),
+    "characteristics": CharacteristicTable(_NO_DATES, _NO_TEXT, {}),
+}
+
+
+def frame_of(table: Any) -> pd.DataFrame:
+    columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
+    columns |= columns.pop("values", {})
+    return pd.DataFrame(
+        {
+            name: pd.Index(list(column.names), dtype=str).take(column.codes) if isinstance(column, Text) else column
+            for name, column in columns.items()
+            if column is not None
+        }
+    )
+
+
+def tables_of(dataset: Dataset | None) -> Tables:
+    return {name: frame_of(getattr(dataset, name, None) or empty) for name, empty in _EMPTY.items()}
+
+
+def joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """One frame from several, of which there must be one at least."""
+    frames = list(frames)
+    return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+
+
+def table_of(name: str, frame: pd.DataFrame) -> Any:
+    columns: dict[str, Any] = {}
+    for key in frame.columns:
+        if key in TEXT:
+            codes, names = pd.factorize(frame[key].fillna(""))
+            columns[key] = Text(codes.astype(np.int32), names.tolist())
+        else:
+            columns[key] = frame[key].to_numpy().astype("datetime64[D]" if key in DATES else np.float64)
+    if name == "characteristics":
+        keys = {key: columns.pop(key) for key in ("date", "symbol", "id") if key in columns}
+        return CharacteristicTable(values=columns, **keys)
+    return type(_EMPTY[name])(**({"open": None} if name == "bars" else {}) | columns)
+
+
+def dataset_of(tables: Tables, about: About = About()) -> Dataset:  # noqa: B008 (frozen)
+    found = {name: table_of(name, frame) for name, frame in tables.items() if len(frame) or name == "bars"}
+    return Dataset(**found, about=about)
+
+
+def for_each(frame: pd.DataFrame, by_symbol: pd.Series) -> pd.Series:
+    """A value for each row, looked up by its symbol; NaN or NaT for a symbol that has none."""
+    return by_symbol.reindex(frame["symbol"]).set_axis(frame.index)

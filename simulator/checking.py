@@ -1,0 +1,14 @@
+"""`nextopen.check_data`"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from nextopen.inputs import load_market
+from nextopen.market.audit import Finding, audit
+
+
+def check_data(data: Any, read: Mapping[str, Any] | None = None, **settings: Any) -> list[Finding]:
+    """What in the data would make a replay lie, warnings first. The arguments are those of `load_market`."""
+    return audit(load_market(data, read, **settings))
