@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from nextopen.market.dataset import Floats
-from nextopen.market.events import Action, Bars, Morning, Opening, Roster
+from nextopen.market.events import Bars, Morning, Opening, Roster
 
 ONE_CENT = 0.01
 
@@ -109,13 +109,9 @@ class Broker(ABC):
         """What each asset still listed has earned so far, and under asset -1 what financing has."""
 
     @abstractmethod
-    def settle_late(self, action: Action, shares: float) -> None:
-        """Book an action learnt after its ex-date, on the shares held then."""
-
-    @abstractmethod
     def save_state(self) -> dict[str, Any]:
-        """Plain data and arrays from which `load_state` can go on."""
+        """Plain data and arrays from which `load_state` can go on. Under `known` it lists every asset it names."""
 
     @abstractmethod
-    def load_state(self, state: dict[str, Any], numbers: list[int]) -> None:
-        """`numbers` maps the asset numbers in `state` to today's."""
+    def load_state(self, state: dict[str, Any], numbers: dict[int, int]) -> None:
+        """`numbers` maps the asset numbers in `state` to today's, which a vendor's backfill can have shifted."""

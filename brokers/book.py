@@ -9,11 +9,11 @@ from fractions import Fraction
 import numpy as np
 
 from nextopen.brokers.base import Ledger
-from nextopen.brokers.execution import FIXED, FLOW, PRICE, SHARES, TARGET
+from nextopen.brokers.execution import EVER_HELD, FIXED, FLOW, PRICE, SHARES, TARGET
 from nextopen.market.dataset import Ints
 from nextopen.market.events import Action, Delisting, Dividend, Merger, Spinoff, Split
 
-_EMPTY_COLUMN = np.array([[0.0], [0.0], [0.0], [np.nan], [0.0], [0.0]])
+_EMPTY_COLUMN = np.array([[0.0], [0.0], [0.0], [np.nan], [0.0], [0.0], [0.0]])
 
 
 class Book:
@@ -21,7 +21,6 @@ class Book:
         self.cash, self.whole_shares, self.ledger = cash, whole_shares, ledger
         self.today = 0  # days since 1970
         self.assets: Ints = np.empty(0, np.int64)
-        self.assets.flags.writeable = False
         self.sheet = np.empty((len(_EMPTY_COLUMN), 0))
         self.unpaid: list[tuple[int, int, float]] = []  # a heap of (pay day, asset, amount)
         self.receivable = 0.0
@@ -38,8 +37,9 @@ class Book:
         for column in np.flatnonzero(~stays).tolist():
             if self.sheet[SHARES, column]:  # a live dataset has lost it
                 self.apply(Delisting(int(self.assets[column]), None))
-            if self.sheet[FLOW, column]:
+            if self.sheet[FLOW, column] or self.sheet[EVER_HELD, column]:
                 self.ledger.profit(int(self.assets[column]), float(self.sheet[FLOW, column]))
+        assets.flags.writeable = False  # as a roster's are, so that the kernels are compiled once
         self.assets, self.sheet = assets, sheet
 
     def column(self, asset: int) -> int:
@@ -59,15 +59,23 @@ class Book:
         if held is None:
             held = sheet.item(SHARES, column)
             sheet[PRICE, column] = action.price_after(sheet.item(PRICE, column))
+            if isinstance(action, Split):
+                self._split_order(action, column)
         if isinstance(action, Dividend):
             if held:
                 self._dividend(action, column, held * action.amount)
         elif isinstance(action, Split):
-            self._split(action, column, held)
+            if held:
+                self._move_shares(column, "split", self._less_fraction(column, held, action.ratio), held)
         elif isinstance(action, Spinoff):
             self._receive(action, column, held, "spinoff")
         elif isinstance(action, Merger | Delisting):
             self._end(action, column, held)
+
+    def take_back_delisting(self, asset: int, shares: float, amount: float) -> None:
+        """Undo one that was assumed, now that the true terms are known."""
+        self._move_shares(self.column(asset), "reversal", shares, 0.0)
+        self._move_cash(self.column(asset), "reversal", -amount)
 
     def _dividend(self, action: Dividend, column: int, amount: float) -> None:
         self.sheet[FLOW, column] += amount
@@ -77,15 +85,13 @@ class Book:
             detail = "this dividend has no pay date, so it is paid at once, as any later one without will be"
             self.ledger.notice(action.asset, "no pay date", detail)
 
-    def _split(self, action: Split, column: int, held: float) -> None:
+    def _split_order(self, action: Split, column: int) -> None:
         sheet = self.sheet
         ordered = sheet.item(FIXED, column)
         sheet[FIXED, column] = Fraction(ordered) * action.ratio
         if self.whole_shares and ordered and abs(sheet[FIXED, column]) < 1:
             detail = f"the split leaves less than one share of an order for {ordered:g}"
             self.ledger.notice(action.asset, "order cancelled", detail)
-        if held:
-            self._move_shares(column, "split", self._less_fraction(column, held, action.ratio), held)
 
     def _receive(self, action: Spinoff | Merger, column: int, held: float, kind: str) -> None:
         """Shares of another asset. Their worth counts as taken out of the one and put into the other."""

@@ -11,11 +11,12 @@ import numpy as np
 from nextopen.brokers import execution
 from nextopen.brokers.base import ONE_CENT, Broker, Ledger, Statement, Terms
 from nextopen.brokers.book import Book
-from nextopen.brokers.execution import FIXED, FLOW, INDEX_EXIT, PRICE, REASON, RETRY, SHARES, TARGET
+from nextopen.brokers.execution import EVER_HELD, FIXED, FLOW, INDEX_EXIT, PRICE, REASON, RETRY, SHARES, TARGET
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.events import Action, Bars, Delisting, Merger, Morning, Opening, Roster, Spinoff
 
 NOTABLE_SHRINK = 0.995  # unpaid dividends shrink targets a little on most days; `equity.funded` has every factor
+_REMEMBERED = ("equity", "solvent", "_invested", "_sized_equity", "_financing")
 MANY_CAPPED = 10  # beyond this many in a day, capped orders share one notice
 
 
@@ -115,40 +116,33 @@ class SimulatedBroker(Broker):
 
     def profits(self) -> list[tuple[int, float]]:
         sheet = self.book.sheet
-        touched = (sheet[FLOW] != 0) | (sheet[SHARES] != 0)
+        touched = (sheet[FLOW] != 0) | (sheet[EVER_HELD] != 0)
         amounts = (sheet[FLOW] + sheet[SHARES] * sheet[PRICE])[touched]
-        financing = [(-1, self._financing)] if self._financing else []
+        financing = [(-1, self._financing)] if self._accrues else []
         return [*financing, *zip(self.book.assets[touched].tolist(), amounts.tolist(), strict=True)]
-
-    def settle_late(self, action: Action, shares: float) -> None:
-        other = [action.other] if isinstance(action, Spinoff | Merger) and action.other >= 0 else []
-        assets = np.union1d(self.book.assets, [action.asset, *other])
-        assets.flags.writeable = False
-        self._align(assets)
-        self.book.apply(action, shares)
-        self._dispose_of_outsider(action)
 
     def save_state(self) -> dict[str, Any]:
         book = self.book
         return {
+            "known": np.union1d(book.assets, [asset for _, asset, _ in book.unpaid]).astype(int),
             "assets": book.assets,
             "universe": self._universe,
             "unpaid": book.unpaid,
             "sheet": book.sheet,
             "book": {name: getattr(book, name) for name in ("cash", "today", "receivable", "said_no_pay_dates")},
-            "broker": {name: getattr(self, name) for name in ("equity", "_invested", "_sized_equity", "_financing")},
+            "broker": {name: getattr(self, name) for name in _REMEMBERED},
         }
 
-    def load_state(self, state: dict[str, Any], numbers: list[int]) -> None:
-        book, renumber = self.book, np.array(numbers, np.int64)
+    def load_state(self, state: dict[str, Any], numbers: dict[int, int]) -> None:
+        book = self.book
         vars(book).update(state["book"])
         vars(self).update(state["broker"], _opened=True)
-        assets = renumber[state["assets"]]
-        order = np.argsort(assets)[np.count_nonzero(assets < 0) :]  # -1: gone from the data, and not held
+        assets, universe = (np.array([numbers[a] for a in state[key].tolist()], int) for key in ("assets", "universe"))
+        order = np.argsort(assets)
         book.assets, book.sheet = assets[order], np.ascontiguousarray(state["sheet"][:, order])
         book.unpaid = [(day, numbers[asset], amount) for day, asset, amount in state["unpaid"]]
         heapq.heapify(book.unpaid)
-        self._universe = np.sort(renumber[state["universe"]])
+        self._universe = np.sort(universe)
 
     def _align(self, assets: Ints) -> None:
         self.book.align(assets)

@@ -82,7 +82,7 @@ class Actions:
             key = (day, math.inf, 0, asset) if is_end else (day, date, rank_of[kind], asset, *same)
             earlier, earlier_row = entries.setdefault(key, (action, row))
             if earlier is not action and earlier != action:
-                cause = f"this {kind} of {table.symbol[row]} conflicts with row {table.origin.row(earlier_row)}"
+                cause = f"this {kind} of {table.symbol[row]} conflicts with {table.origin.other_row(earlier_row)}"
                 raise table.origin.error(row, cause)
 
         endings: dict[int, list[Action]] = defaultdict(list)

@@ -49,8 +49,8 @@ class Characteristics:
         clash = (self._owners[earlier] == self._owners[later]) & (table.date[earlier] == table.date[later])
         clash &= values[earlier] != values[later]
         if clash.any():
-            row, other = later[clash][0], table.origin.row(earlier[clash][0])
-            cause = f"a duplicate {name} for {table.symbol[row]} on {table.date[row]} conflicts with row {other}"
+            row, other = later[clash][0], table.origin.other_row(earlier[clash][0])
+            cause = f"a duplicate {name} for {table.symbol[row]} on {table.date[row]} conflicts with {other}"
             raise table.origin.error(row, cause)
         return rows
 

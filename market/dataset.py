@@ -62,6 +62,10 @@ class Origin:
     def row(self, index: int | np.integer[Any]) -> int:
         return self.first_row + int(index) if self.rows is None else int(self.rows[index])
 
+    def other_row(self, index: int | np.integer[Any]) -> str:
+        """For a message about two rows."""
+        return f"row {self.row(index)}" + ("" if self.files is None else f" of {self.files[index]}")
+
     def error(self, index: int | np.integer[Any], cause: str) -> DataError:
         file = self.file if self.files is None else self.files[index]
         return DataError(f"{file}, row {self.row(index)}: {cause}")

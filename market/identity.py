@@ -15,6 +15,7 @@ import numpy as np
 from nextopen.market.assets import NEVER, Assets, Listing
 from nextopen.market.checks import where_text
 from nextopen.market.dataset import ActionTable, BarTable, Dataset, Dates, Ints
+from nextopen.market.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class _Asset:
 
 
 def identify(dataset: Dataset, stale_days: int) -> Identity:
-    dates, rows, days, stretches = _sort_bars(dataset.bars, stale_days)
+    dates, rows, days, stretches = _sort_bars(dataset.bars, stale_days, dataset.about.closures)
     tracer = _Tracer(dates, days, stale_days, dataset.actions)
     tracer.trace(stretches)
     found = sorted(tracer.assets, key=lambda asset: (asset.first, asset.names[0][1], asset.id))
@@ -81,13 +82,17 @@ def identify(dataset: Dataset, stale_days: int) -> Identity:
     )
 
 
-def _sort_bars(bars: BarTable, stale_days: int) -> tuple[Dates, Ints, Ints, list[_Stretch]]:
+def _sort_bars(bars: BarTable, stale_days: int, closures: tuple[str, ...]) -> tuple[Dates, Ints, Ints, list[_Stretch]]:
     holder = bars.symbol if bars.id is None else bars.id
     codes = holder.codes.astype(np.uint16) if len(holder.names) < 2**16 else holder.codes  # 16 bits sort by radix
     rows = np.argsort(codes, kind="stable").astype(np.int32)
     priceless = np.isnan(bars.close)
     if priceless.any():
         rows = rows[~(priceless if bars.open is None else priceless & np.isnan(bars.open))[rows]]
+    if closures:  # whatever a feed sent for those days was not traded
+        rows = rows[~np.isin(bars.date, np.array(closures, "datetime64[D]"))[rows]]
+        if not len(rows):
+            raise DataError(f"{bars.origin.file}: every bar is on a day that `closures` lists")
     codes = codes[rows]
 
     calendar_days = bars.date.view(np.int64).astype(np.int32)[rows]
@@ -127,7 +132,7 @@ def _refuse_conflicts(bars: BarTable, earlier: Ints, later: Ints) -> None:
     if differs.any():
         first, second = earlier[differs][0], later[differs][0]
         cause = f"a duplicate bar for {bars.symbol[second]} on {bars.date[second]}"
-        raise bars.origin.error(second, f"{cause} conflicts with row {bars.origin.row(first)}")
+        raise bars.origin.error(second, f"{cause} conflicts with {bars.origin.other_row(first)}")
 
 
 class _Tracer:

@@ -9,9 +9,9 @@ from nextopen.market.dataset import Floats, Ints
 
 
 @njit(cache=True)
-def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, last_day: int, length: int) -> Floats:
-    """`length` days up to `last_day`, a row for each asset, NaN outside its life."""
-    result = np.empty((len(assets), length))
+def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, last_day: int, result: Floats) -> None:
+    """Fill `result` with the days up to `last_day`, a row for each asset, NaN outside its life."""
+    length = result.shape[1]
     start = last_day + 1 - length
     for row, asset in enumerate(assets):
         begin = min(max(first[asset] - start, 0), length)
@@ -23,7 +23,6 @@ def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, la
             result[row, day] = np.nan
         for day in range(end, length):
             result[row, day] = np.nan
-    return result
 
 
 @njit(cache=True)

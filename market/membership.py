@@ -27,9 +27,9 @@ def index_spells(dataset: Dataset, assets: Assets, day_of: Callable[[Dates], Int
         symbol = members.symbol[row]
         if members.start[row] > last and symbol in announced:
             listings = assets.by_symbol.get(announced[symbol], [])
-        found = list(_follow(listings, start, stop, assets))
-        spells += found
-        rows_of[symbol, "" if members.id is None else members.id[row]].append((row, found[0][0] if found else -1))
+        spells += _follow(listings, start, stop, assets)
+        owner = current_or_next(listings, min(start, NEVER - 1))
+        rows_of[symbol, "" if members.id is None else members.id[row]].append((row, owner.asset if owner else -1))
     for (symbol, key), owned in rows_of.items():
         _refuse_overlaps(members, symbol or key, owned)
     return spells
@@ -83,6 +83,6 @@ def _refuse_overlaps(members: MemberTable, symbol: str, owned: list[tuple[int, i
         if members.end[row] == members.start[row]:
             continue
         if (earlier := latest.get(asset)) is not None and not members.end[earlier] <= members.start[row]:
-            cause = f"this spell of {symbol} from {members.start[row]} overlaps row {members.origin.row(earlier)}"
+            cause = f"this spell of {symbol} from {members.start[row]} overlaps {members.origin.other_row(earlier)}"
             raise members.origin.error(row, f"{cause}, from {members.start[earlier]}")
         latest[asset] = row

@@ -73,6 +73,11 @@ class Series:
         volume = self._bars.volume
         return np.full(len(self._rows), np.nan) if volume is None else self._lay_out(volume)
 
+    def volume_of(self, slots: slice) -> Floats:
+        """As traded, for a few slots, without laying out the rest."""
+        rows, volume = self._rows[slots], self._bars.volume
+        return np.full(len(rows), np.nan) if volume is None else np.where(rows < 0, np.nan, volume[rows])
+
     @cached_property
     def open(self) -> Floats:
         """The price at which the broker can trade; NaN where it cannot."""
@@ -238,7 +243,9 @@ class Series:
         """A fresh array of `length` days up to `last_day`, with a column for each asset."""
         from nextopen.market.kernels import window
 
-        return window(values, self.base, self.first, self.stop, assets, last_day, length).T
+        result = np.empty((len(assets), length))
+        window(values, self.base, self.first, self.stop, assets, last_day, result)
+        return result.T
 
 
 def _price_after(actions: list[Action], price: float) -> float:

@@ -9,15 +9,22 @@ _HOMES = {
     "agents.base": ("Agent",),
     "brokers.base": ("Broker", "Ledger", "Statement"),
     "brokers.simulated": ("SimulatedBroker",),
+    "checking": ("check_data",),
     "inputs": ("load_market",),
+    "market.audit": ("Finding",),
     "market.errors": ("AgentError", "DataError", "NextopenError", "StorageError"),
     "market.events": ("ConstituentChange",),
-    "market.files": ("read_dataset", "write_dataset"),
+    "market.files": ("import_data", "read_dataset", "write_dataset"),
+    "market.sources": ("FetchError", "FetchResult", "refresh"),
+    "market.sources.base": ("Download", "Request", "Source"),
+    "market.sources.fetching": ("fetch",),
     "market.synthetic": ("synthetic",),
     "market.view": ("Day",),
     "replaying": ("Replay", "replay"),
     "results": ("Results", "delete_runs", "load", "sql"),
     "settings": ("Settings",),
+    "sweeps.ranking": ("Sweep", "load_sweep"),
+    "sweeps.running": ("delete_sweep", "sweep"),
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted(_MODULE_OF)

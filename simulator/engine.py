@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any
+
+from threadpoolctl import ThreadpoolController
 
 from nextopen.market.market import Market
 from nextopen.trader import Trader
@@ -45,3 +48,11 @@ def _turn_page(market: Market, today: int, trader: Trader) -> None:
         if market.months[today] != market.months[journal.day]:
             journal.positions(trader.broker)
     journal.day = today
+
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def one_blas_thread() -> Any:
+    """A sum split over threads depends on their number, and results must not."""
+    return _thread_pools().limit(limits=1, user_api="blas")

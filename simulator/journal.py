@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,8 @@ class Journal(Ledger):
     def fit(self, kind: str, text: str) -> None:
         self.rows["fits"].append((self.day, kind, text))
 
-    def signal(self, asset: int, name: str, value: float | str) -> None:
-        """A value that the agent logged."""
+    def signals(self, asset: int, values: Mapping[str, float | str]) -> None:
+        """Values that the agent logged."""
 
     def positions(self, broker: Broker) -> None:
         """The holdings at the close of `self.day`."""
@@ -79,8 +80,12 @@ class FullJournal(Journal):
     def profit(self, asset: int, amount: float) -> None:
         self.profits.append((asset, amount))
 
-    def signal(self, asset: int, name: str, value: float | str) -> None:
-        self.rows["signals"].append((self.day, asset, name, value))
+    def signals(self, asset: int, values: Mapping[str, float | str]) -> None:
+        self.rows["signals"] += [
+            (self.day, asset, str(name), str(value) if isinstance(value, str) else float(value))
+            for name, value in values.items()
+        ]
+        self.bulk_rows += len(values)
 
     def positions(self, broker: Broker) -> None:
         self.blocks["positions"].append((self.day, broker.positions()))

@@ -6,15 +6,12 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from threadpoolctl import ThreadpoolController
-
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
-from nextopen.engine import trade_day
+from nextopen.engine import one_blas_thread, trade_day
 from nextopen.inputs import DateLike, caveats_of, market_for, named_agents, new_run, span, standing
 from nextopen.inspection import Close
 from nextopen.journal import FullJournal, Journal
@@ -28,13 +25,6 @@ from nextopen.trader import Trader
 DAYS_A_STRIDE = 40  # between looks at the journals; a batch ends with a snapshot, which fewer days would not repay
 ROWS_A_BATCH = 100_000
 SECONDS_A_BATCH = 2.0  # so that readers can follow a slow run
-
-_thread_pools = cache(ThreadpoolController)
-
-
-def one_blas_thread() -> Any:
-    """A sum split over threads depends on their number, and results must not."""
-    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 class Replay:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import traceback
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from nextopen.market.view import Day
 from nextopen.settings import Settings
 
 _FREE_OF_COSTS = {"cost_bps": 0.0, "slippage_bps": 0.0, "borrow_fee": 0.0}
+_REMEMBERED = ("spec", "labels", "characteristics_used", "trading_from", "benchmark", "ready", "said_warming_up")
 
 
 class _Silent(Journal):
@@ -103,8 +104,8 @@ class Trader:
         untouched = np.isnan(self._target)
         return np.where(untouched, self.weights(), self._target) if untouched.any() else self._target.copy()
 
-    def log(self, name: str, value: float | str, asset: int) -> None:
-        self.journal.signal(asset, str(name), value)
+    def log(self, values: Mapping[str, float | str], asset: int) -> None:
+        self.journal.signals(asset, values)
 
     def notice(self, kind: str, detail: str, asset: int) -> None:
         self.journal.notice(asset, kind, detail)
@@ -139,6 +140,32 @@ class Trader:
         who = self.spec if culprit is self else f"{self.spec}, child {culprit.spec},"
         self.status, self.message, self.error = "failed", f"{who} failed on {date}: {describe(error)}", error
         self.journal.notice(-1, "failed", self.message)
+
+    def save_state(self) -> dict[str, Any]:
+        """All that this trader and its shadows need to go on in another process."""
+        return {
+            "agent": self.agent.save_state(),
+            "broker": self.broker.save_state(),
+            "rules": self.rules and self.rules.state,
+            "rng": vars(self).get("rng"),  # only once it has been used
+            "announced": (self.announced.assets, self.announced.symbols),
+            "own": {name: getattr(self, name) for name in _REMEMBERED},
+            "children": {name: child.save_state() for name, child in self.children.items()},
+        }
+
+    def load_state(self, state: dict[str, Any], numbers: dict[int, int]) -> None:
+        if list(state["children"]) != list(self.children):
+            raise AgentError(f"its children were {', '.join(state['children']) or 'none'} when the account was opened")
+        self.agent.load_state(state["agent"])
+        self.broker.load_state(state["broker"], numbers)
+        if self.rules and state["rules"]:
+            self.rules.state = state["rules"]
+        vars(self).update(state["own"], **({"rng": state["rng"]} if state["rng"] else {}))
+        assets, symbols = state["announced"]
+        renumbered = np.array([numbers.get(asset, -1) for asset in assets.tolist()], np.int64)
+        self.announced = Roster(renumbered, symbols, renumbered)
+        for name, child in self.children.items():
+            child.load_state(state["children"][name], numbers)
 
     def _start(self, day: Day) -> bool:
         if self._warmup is None:

@@ -81,8 +81,26 @@ accounts = Table(
     "accounts",  # paper accounts: all that is needed to go on from `runs.last_day`
     metadata,
     *_key("run_id"),
-    *_texts("data", "read_options", "recipe", "code", "version"),
+    *_texts("source", "recipe", "code", "version", "calendar"),
     Column("state", LargeBinary),
+)
+
+booked_actions = Table(
+    "action_rows",  # every action that a paper account has seen, so that a late one is booked once
+    metadata,
+    Column("run_id", Integer, index=True),
+    *_texts("asset", "kind", "terms"),
+    Column("day", Integer),
+    Column("booked_on", Integer),
+    Column("added_shares", Float),  # by a late split
+)
+
+calendars = Table(
+    "calendar_rows",  # a cache of exchange_calendars
+    metadata,
+    Column("name", Text, primary_key=True),
+    *_key("year"),
+    *_texts("version", "sessions"),
 )
 
 decisions = Table(

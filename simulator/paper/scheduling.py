@@ -1,0 +1,180 @@
+"""Run paper accounts after each close.
+
+APScheduler only provides a frequent tick, which no sleep or clock change can make it drop. At each tick the database
+and the exchange's calendar say whether anything is owed.
+"""
+
+from __future__ import annotations
+
+import datetime
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from nextopen.market.calendar import next_session, sessions
+from nextopen.market.dataset import About
+from nextopen.market.errors import NextopenError
+from nextopen.paper.clock import SETTLING, Clock, utc_now
+from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.reader import OPEN, paper_accounts, reading
+
+log = logging.getLogger("nextopen.schedule")
+
+FIRST_RETRY, LONGEST_RETRY = datetime.timedelta(minutes=5), datetime.timedelta(hours=1)
+OVERDUE = datetime.timedelta(hours=3)  # waiting for data any longer counts as a failure
+HOOK_SECONDS = 600
+
+
+class Schedule:
+    """`work` books what is owed. By default it is `paper run` in a new process, which sees edited agents afresh."""
+
+    def __init__(
+        self,
+        db: Path | str = DEFAULT_PATH,
+        *,
+        delay: datetime.timedelta = SETTLING,
+        on_success: str | None = None,
+        on_failure: str | None = None,
+        clock: Clock = utc_now,
+        work: Callable[[], object] | None = None,
+        tick_seconds: float = 30.0,
+    ) -> None:
+        if delay < SETTLING:
+            raise NextopenError(f"a bar is not final until {SETTLING.seconds // 60} minutes after the close")
+        self.db, self.delay, self.clock, self.work = Path(db).absolute(), delay, clock, work or self._run_process
+        self.hooks = {"success": on_success, "failure": on_failure}
+        self.stopping = threading.Event()
+        self._scheduler = BackgroundScheduler(timezone=datetime.UTC)
+        self._scheduler.add_job(
+            self.tick, "interval", seconds=tick_seconds, next_run_time=utc_now(), misfire_grace_time=None, coalesce=True
+        )
+        self._child: subprocess.Popen[str] | None = None
+        self._owed: dict[str, datetime.datetime] = {}  # for each account that is behind: when its latest day fell due
+        self._retries, self._retry_at, self._alerted = 0, clock(), False
+        self._said = ""
+
+    def serve(self) -> None:
+        """Until `stopping` is set. A day that is being booked is then either whole or absent."""
+        self._survey(self.clock())  # a missing database is refused at once
+        logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it would report each tick that a long run overlaps
+        self._scheduler.start()
+        try:
+            while not self.stopping.wait(0.5):
+                pass
+        finally:
+            self.stopping.set()
+            if self._child:
+                self._child.terminate()
+            self._scheduler.shutdown()
+            log.info("stopped")
+
+    def tick(self) -> None:
+        now = self.clock()
+        try:
+            owed, upcoming = self._survey(now)
+            if any(self._owed.get(name) != due for name, due in owed.items()):  # a new session
+                self._retries, self._retry_at, self._alerted = 0, now, False
+            self._owed = owed
+            if not owed:
+                self._say(f"next run at {upcoming:%Y-%m-%d %H:%M} UTC" if upcoming else "no account is open")
+            elif now >= self._retry_at:
+                self._attempt(now, max(owed.values()))
+        except NextopenError as error:
+            self._say(str(error), logging.ERROR)
+
+    def _survey(self, now: datetime.datetime) -> tuple[dict[str, datetime.datetime], datetime.datetime | None]:
+        """The accounts that are owed a day, and the next time at which another will be."""
+        owed, upcoming = {}, []
+        with reading(self.db) as connection:
+            accounts = [row for row in paper_accounts(connection) if row["status"] in OPEN]
+        for row in accounts:
+            about = About(**json.loads(row["calendar"]))
+            first = next_session(about, datetime.date.fromisoformat(row["last_day"]))
+            if now < first.close + self.delay:
+                upcoming.append(first.close + self.delay)
+            else:
+                since = sessions(about, first.date, now.date() + datetime.timedelta(days=1))
+                owed[row["run"]] = max(day.close + self.delay for day in since if day.close + self.delay <= now)
+        return owed, min(upcoming, default=None)
+
+    def _attempt(self, now: datetime.datetime, due: datetime.datetime) -> None:
+        self._retry_at = now + min(FIRST_RETRY * 2 ** min(self._retries, 10), LONGEST_RETRY)
+        self._retries += 1
+        newest, crash = self._jobs_after(None), ""
+        try:
+            self.work()
+        except Exception as error:
+            crash = str(error)
+        if self.stopping.is_set():
+            return
+        jobs = self._jobs_after(newest[0][0] if newest else 0)
+        lines = [f"{run}: {end}; days booked: {days}. {why or ''}".strip() for _, run, end, days, why in jobs]
+        outcomes = {job[2] for job in jobs}
+        failed = bool(crash) or bool(outcomes & {"failed", "insolvent", "running"})
+        lines += [crash] if crash and "failed" not in outcomes else []
+        for line in lines:
+            log.log(logging.ERROR if failed else logging.INFO, line)
+        behind, _ = self._survey(self.clock())
+        if behind:
+            log.info(f"trying again at {self._retry_at.astimezone(datetime.UTC):%Y-%m-%d %H:%M} UTC")
+        if failed or (behind and now >= due + OVERDUE):
+            if not self._alerted:  # once a session, not at every retry
+                self._alerted = True
+                self._call("failure", lines)
+        elif not behind:
+            self._call("success", lines)
+
+    def _jobs_after(self, job: int | None) -> list[tuple[int, str, str, int, str]]:
+        """With None, the newest alone."""
+        rest = "ORDER BY job DESC LIMIT 1" if job is None else f"WHERE job > {job:d} ORDER BY job"
+        with reading(self.db) as connection:
+            return connection.execute(f"SELECT job, run, outcome, days_booked, detail FROM jobs {rest}").fetchall()
+
+    def _run_process(self) -> None:
+        command = [sys.executable, "-P", "-m", "nextopen", "paper", "run", "--db", str(self.db)]
+        self._child = child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        errors = child.communicate()[1].strip()
+        self._child = None
+        if child.returncode:
+            raise NextopenError(errors.rpartition("\n")[2] or f"`paper run` ended with code {child.returncode}")
+
+    def _call(self, outcome: str, lines: list[str]) -> None:
+        if not (command := self.hooks[outcome]):
+            return
+        # Names and messages reach the command as variables, never as part of its text.
+        told = {"NEXTOPEN_OUTCOME": outcome, "NEXTOPEN_SUMMARY": "\n".join(lines)[:50_000], "NEXTOPEN_DB": str(self.db)}
+        try:
+            subprocess.run(command, shell=True, env=os.environ | told, timeout=HOOK_SECONDS, check=True)
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            log.error(f"the command for {outcome} failed: {error}")
+
+    def _say(self, message: str, level: int = logging.INFO) -> None:
+        if message != self._said:
+            self._said = message
+            log.log(level, message)
+
+
+def schedule(
+    db: Path | str = DEFAULT_PATH,
+    *,
+    delay: datetime.timedelta = SETTLING,
+    on_success: str | None = None,
+    on_failure: str | None = None,
+) -> None:
+    """Book every account `delay` after each of its exchange's closes, until SIGINT or SIGTERM."""
+    scheduled = Schedule(db, delay=delay, on_success=on_success, on_failure=on_failure)
+    signals = (signal.SIGINT, signal.SIGTERM)
+    earlier = [signal.signal(number, lambda *_: scheduled.stopping.set()) for number in signals]
+    try:
+        scheduled.serve()
+    finally:
+        for number, handler in zip(signals, earlier, strict=True):
+            signal.signal(number, handler)

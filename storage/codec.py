@@ -1,0 +1,233 @@
+"""Plain data, arrays and frames as bytes, exactly. It is JSON followed by raw arrays, so loading runs no code.
+
+A value that is not JSON's own becomes `[tag, part, ...]`. One that is met again becomes `["same", n]`, so two
+attributes that are one list stay one list.
+"""
+
+from __future__ import annotations
+
+import datetime
+import json
+import random
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nextopen.market.errors import AgentError, StorageError
+
+VERSION = 1
+MAX_BYTES = 500_000_000  # SQLite's own limit on a value is twice that
+
+_SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float, str, bool, deque, Counter)}
+_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+
+
+def encode(value: Any) -> bytes:
+    encoder = _Encoder()
+    try:
+        text = json.dumps([VERSION, encoder.pack(value, "")], separators=(",", ":"))
+    except RecursionError:
+        raise AgentError("its state contains itself, or is nested too deeply to be saved") from None
+    if len(text) + len(encoder.raw) > MAX_BYTES:
+        raise AgentError(f"its state is larger than the limit of {MAX_BYTES:,} bytes")
+    return text.encode() + b"\n" + encoder.raw
+
+
+def decode(data: bytes) -> Any:
+    text, _, raw = data.partition(b"\n")
+    version, packed = json.loads(text)
+    if version > VERSION:
+        raise StorageError(f"this account's state is in format {version}, from a newer Nextopen. Upgrade")
+    return _Decoder(raw).unpack(packed)
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.raw = bytearray()
+        self.seen: dict[int, tuple[int, Any]] = {}  # holding the value keeps its id from being reused
+
+    def pack(self, value: Any, where: str) -> Any:
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if id(value) in self.seen:
+            return ["same", self.seen[id(value)][0]]
+        if type(value) in (list, tuple) and set(map(type, value)) <= {bool, int, float, str}:
+            packed = [f"flat {type(value).__name__}", value]
+        else:
+            tag, *parts = self._split(value, where)
+            names = (f"{where}[{key!r}]" for key in value for _ in "kv") if type(value) is dict else None
+            packed = [tag, *(self.pack(part, next(names) if names else where) for part in parts)]
+        self.seen[id(value)] = len(self.seen), value
+        return packed
+
+    def _split(self, value: Any, where: str) -> list[Any]:
+        """A tag and the parts that `_BUILDERS` needs. Types must match exactly: a subclass would lose its own."""
+        kind = type(value)
+        if kind in _SEQUENCES.values():
+            return [kind.__name__, *value]
+        if kind in _MAPPINGS.values():
+            return [kind.__name__, *(part for item in value.items() for part in item)]
+        if kind is defaultdict and value.default_factory in _FACTORIES.values():
+            return ["defaultdict", value.default_factory.__name__, dict(value)]
+        if kind is deque:
+            return ["deque", list(value), value.maxlen]
+        if kind is np.ndarray and value.dtype == object:
+            return ["objects", value.shape, value.ravel().tolist()]
+        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufcmMSU":
+            # The layout is kept because it decides the order of numpy's sums, and so their last bits.
+            order = "F" if value.ndim > 1 and abs(value.strides[0]) < abs(value.strides[-1]) else "C"
+            offset = len(self.raw)
+            self.raw += np.asarray(value).tobytes(order)  # type: ignore[arg-type]
+            return ["array" if kind is np.ndarray else "scalar", value.dtype.str, value.shape, order, offset]
+        if kind in (datetime.date, datetime.datetime, datetime.time):
+            return [kind.__name__, value.isoformat(), getattr(getattr(value, "tzinfo", None), "key", None)]
+        if kind in (Decimal, Fraction, complex) or isinstance(value, Path):
+            return ["Path" if isinstance(value, Path) else kind.__name__, str(value)]
+        if kind is datetime.timedelta:
+            return ["timedelta", value.days, value.seconds, value.microseconds]
+        if kind is range:
+            return ["range", value.start, value.stop, value.step]
+        if kind is bytes:
+            return ["bytes", value.hex()]
+        if kind is random.Random:
+            return ["Random", value.getstate()]
+        if "numpy.random" in sys.modules and kind is np.random.Generator:
+            return ["Generator", value.bit_generator.state]
+        if kind.__module__.startswith("pandas") and (parts := _split_pandas(value)):
+            return parts
+        raise AgentError(
+            f"its state cannot be saved: {where or 'it'} holds a {kind.__name__}. Keep plain data, arrays and "
+            "frames on an agent, or give it save_state and load_state methods"
+        )
+
+
+def _split_pandas(value: Any) -> list[Any] | None:
+    import pandas as pd
+
+    def cells(column: Any) -> Any:
+        return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+    if type(value) is pd.DataFrame:
+        kinds = set(value.dtypes)
+        if len(kinds) == 1 and isinstance(kinds.pop(), np.dtype):
+            return ["matrix", value.to_numpy(), value.index, value.columns]
+        return ["DataFrame", [cells(column) for _, column in value.items()], value.index, value.columns]
+    if type(value) is pd.Series:
+        return ["Series", cells(value), value.index, value.name]
+    if isinstance(value, pd.MultiIndex):
+        return ["MultiIndex", [value.get_level_values(level) for level in range(value.nlevels)]]
+    if isinstance(value, pd.RangeIndex):
+        return ["RangeIndex", range(value.start, value.stop, value.step), value.name]
+    if isinstance(value, pd.Index):
+        frequency = value.freqstr if isinstance(value, pd.DatetimeIndex) else None
+        return ["Index", cells(value), value.name, frequency]
+    if isinstance(value, pd.Categorical):
+        return ["Categorical", value.codes, value.categories, bool(value.ordered)]
+    if isinstance(value, pd.api.extensions.ExtensionArray):
+        return ["extension", list(value), str(value.dtype)]
+    if value is pd.NaT or value is pd.NA:
+        return ["missing", value is pd.NaT]
+    if type(value) is pd.Timestamp:
+        return ["Timestamp", value.to_datetime64(), value.tz and str(value.tz)]
+    if type(value) is pd.Timedelta:
+        return ["Timedelta", value.to_timedelta64()]
+    return ["Period", str(value), value.freqstr] if type(value) is pd.Period else None
+
+
+class _Decoder:
+    def __init__(self, raw: bytes) -> None:
+        self.raw = raw
+        self.seen: list[Any] = []
+
+    def unpack(self, packed: Any) -> Any:
+        if not isinstance(packed, list):
+            return packed
+        tag, *parts = packed
+        if tag == "same":
+            return self.seen[parts[0]]
+        if tag.startswith("flat "):
+            value = _SEQUENCES[tag.removeprefix("flat ")](parts[0])
+        else:
+            value = self._build(tag, [self.unpack(part) for part in parts])
+        self.seen.append(value)
+        return value
+
+    def _build(self, tag: str, parts: list[Any]) -> Any:
+        if tag in _SEQUENCES:
+            return _SEQUENCES[tag](parts)
+        if tag in _MAPPINGS:
+            return _MAPPINGS[tag](dict(zip(parts[::2], parts[1::2], strict=True)))
+        if tag in ("array", "scalar"):
+            dtype, shape, order, offset = np.dtype(parts[0]), *parts[1:]
+            array = np.frombuffer(self.raw, dtype, int(np.prod(shape)), offset).copy().reshape(shape, order=order)
+            return array if tag == "array" else array[()]
+        return (_BUILDERS.get(tag) or _pandas_builders()[tag])(*parts)
+
+
+def _moment(kind: Any) -> Callable[[str, str | None], Any]:
+    def build(text: str, zone: str | None) -> Any:
+        from zoneinfo import ZoneInfo
+
+        return kind.fromisoformat(text).astimezone(ZoneInfo(zone)) if zone else kind.fromisoformat(text)
+
+    return build
+
+
+def _python_generator(state: Any) -> random.Random:
+    generator = random.Random()
+    generator.setstate(state)
+    return generator
+
+
+def _numpy_generator(state: dict[str, Any]) -> np.random.Generator:
+    bits = {name: getattr(np.random, name) for name in _BIT_GENERATORS}[state["bit_generator"]]()
+    bits.state = state
+    return np.random.Generator(bits)
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "defaultdict": lambda factory, items: defaultdict(_FACTORIES[factory], items),
+    "objects": lambda shape, items: np.fromiter(items, object, len(items)).reshape(shape),
+    "bytes": bytes.fromhex,
+    "Random": _python_generator,
+    "Generator": _numpy_generator,
+    **{kind.__name__: _moment(kind) for kind in (datetime.date, datetime.datetime, datetime.time)},
+    **{kind.__name__: kind for kind in (deque, Decimal, Fraction, complex, Path, datetime.timedelta, range)},
+}
+
+
+def _pandas_builders() -> dict[str, Callable[..., Any]]:
+    import pandas as pd
+
+    def index(cells: Any, name: Any, frequency: str | None) -> pd.Index:
+        built = pd.Index(cells, dtype=cells.dtype, name=name, tupleize_cols=False)
+        return pd.DatetimeIndex(built, freq=frequency) if frequency else built
+
+    def frame(columns: list[Any], rows: pd.Index, names: pd.Index) -> pd.DataFrame:
+        built = pd.DataFrame(
+            {k: pd.Series(cells, dtype=cells.dtype) for k, cells in enumerate(columns)}, range(len(rows))
+        )
+        return built.set_axis(rows, axis=0).set_axis(names, axis=1)
+
+    return {
+        "matrix": lambda cells, rows, names: pd.DataFrame(cells, rows, names, dtype=cells.dtype, copy=False),
+        "DataFrame": frame,
+        "Series": lambda cells, rows, name: pd.Series(cells, rows, dtype=cells.dtype, name=name),
+        "MultiIndex": pd.MultiIndex.from_arrays,
+        "RangeIndex": lambda steps, name: pd.RangeIndex(steps, name=name),
+        "Index": index,
+        "Categorical": pd.Categorical.from_codes,
+        "extension": pd.array,
+        "missing": lambda is_time: pd.NaT if is_time else pd.NA,
+        "Timestamp": lambda utc, zone: pd.Timestamp(utc, tz="UTC").tz_convert(zone),
+        "Timedelta": pd.Timedelta,
+        "Period": pd.Period,
+    }
