@@ -84,7 +84,7 @@ class Cluster(Pool):
                 staffed_at = time.monotonic()
             elif time.monotonic() - staffed_at > SECONDS_WITHOUT_WORKERS:
                 raise NextopenError(f"it has had no worker for {SECONDS_WITHOUT_WORKERS} seconds")
-            with suppress(TimeoutError):
+            with self._client.as_current(), suppress(TimeoutError):
                 return distributed.wait(list(self._tickets), 1, "FIRST_COMPLETED").done.pop()
 
     def _count_workers(self) -> int:

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from nextopen import statistics
 from nextopen.market.dataset import Floats
@@ -59,7 +60,8 @@ def judge(connection: sqlite3.Connection, windows: Sequence[list[dict[str, Any]]
     for entrant in ranked:
         entrant.point["deflated_sharpe"] = entrant.plain.deflated(hurdle)
         entrant.point["deflated_alpha"] = entrant.hedged.deflated(hedged_hurdle)
-    return [contest.verdict(trials, hurdle) for contest in contests if contest.ranked]
+    with threadpool_limits(1, "blas"):  # the products are small, and must not depend on the number of cores
+        return [contest.verdict(trials, hurdle) for contest in contests if contest.ranked]
 
 
 def _variance(samples: Sequence[Sample]) -> float:

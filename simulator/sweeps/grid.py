@@ -21,6 +21,7 @@ from nextopen.settings import Settings
 from nextopen.sweeps.axes import MAX_POINTS, Axis
 
 _MARKET_RULES = [field.name for field in fields(MarketRules)]
+_ONE_AGENT = (str, PurePath, Agent, type)
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,13 @@ class Grid:
 
     def __init__(self, agents: Any, axes: Sequence[Axis], dates: Axis | range, settings: Settings) -> None:
         self.settings, self._days = settings, dates
-        templates = _templates(agents, [axis for axis in axes if not _is_setting(axis)])
-        _check_names(axes, list(templates.values()), settings)
         own = [axis for axis in axes if not _is_setting(axis)]
+        templates = _templates(agents, own)
+        parameters = {name for template in templates.values() for name in parameters_of(template)}
+        _check_names(axes, parameters, settings)
+        axes = [
+            axis if axis.key in parameters else replace(axis, name=axis.key) for axis in axes
+        ]  # no need of a prefix
         self.families = [Family(template, own) for template in templates.values()]
         self._labels = list(templates)
 
@@ -130,9 +135,6 @@ def _templates(agents: Any, axes: Sequence[Axis]) -> dict[str, Agent]:
     return dict(named)
 
 
-_ONE_AGENT = (str, PurePath, Agent, type)
-
-
 def _template(spec: Any, axes: Sequence[Axis]) -> Agent:
     """A required parameter may be left to the grid, whose first values then stand in."""
     try:
@@ -149,8 +151,7 @@ def _template(spec: Any, axes: Sequence[Axis]) -> Agent:
         raise
 
 
-def _check_names(axes: Sequence[Axis], agents: Sequence[Agent], settings: Settings) -> None:
-    parameters = {name for agent in agents for name in parameters_of(agent)}
+def _check_names(axes: Sequence[Axis], parameters: set[str], settings: Settings) -> None:
     swept = Counter((axis.key, _is_setting(axis)) for axis in axes)
     for axis in axes:
         name, key = axis.name, axis.key

@@ -138,7 +138,9 @@ def _axes(grid: Mapping[str, Any], seeds: int | Iterable[int] | None) -> list[Ax
     if not isinstance(grid, Mapping):
         raise NextopenError(f"a grid maps names to values, as in {{'p': [0, 0.5]}}, and is not a {type(grid).__name__}")
     axes = [Axis.of(str(name).replace("-", "_"), values) for name, values in grid.items()]
-    return axes if seeds is None else [*axes, Axis.of("seed", range(seeds) if isinstance(seeds, int) else seeds)]
+    if seeds is not None:
+        axes.append(Axis.of("settings.seed", range(seeds) if isinstance(seeds, int) else seeds))
+    return axes
 
 
 def _pool(
