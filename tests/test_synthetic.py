@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from nextopen import load_market, replay
 from nextopen.cli.data_synth import app
 from nextopen.market.errors import DataError
 from nextopen.market.files import read_dataset
@@ -65,6 +66,14 @@ def test_everything_happens_even_in_a_small_market(seed):
     assert 20 * 300 - 50 < len(bars.date) < 20 * 300  # halts
     assert (data.members.start > bars.date[0]).any()
     assert data.about.synthetic
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_even_a_crowded_history_replays_with_no_complaint_about_the_data(seed):
+    market = load_market(synthetic((5, 6, 30)[seed % 3], 400, seed, turnover=2.0 if seed < 6 else 0.05))
+    results = replay(market, "market")
+    assert results.summary["status"].tolist() == ["finished"]
+    assert "no cap" not in set(results.notices["kind"])
 
 
 def test_actions_happen_at_fair_prices():

@@ -88,7 +88,7 @@ def time_axes(first: np.datetime64, last: np.datetime64, width: int = HALF, heig
     if days < 15:
         axes.xaxis.set_major_locator(date_ticks.DayLocator(interval=days // 5 + 1))
     else:
-        axes.xaxis.set_major_locator(date_ticks.AutoDateLocator(minticks=2, maxticks=most))
+        axes.xaxis.set_major_locator(date_ticks.AutoDateLocator(minticks=3, maxticks=most))
     axes.xaxis.set_major_formatter(ticker.FuncFormatter(lambda day, _: _date_label(day, days)))
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0, pad=6)

@@ -69,6 +69,10 @@ class Comparison:
                 self.benchmarks.append(Benchmark(run.benchmark_name, run.dates, wealth, run.risk_free))
 
     @property
+    def title(self) -> str:
+        return f"{self.runs[0].name if len(self.runs) == 1 else f'{len(self.runs)} runs'}, {self.span}"
+
+    @property
     def span(self) -> str:
         booked = [run.dates for run in self.runs if len(run.dates)]
         return f"{min(d[0] for d in booked)} to {max(d[-1] for d in booked)}" if booked else "no day booked yet"
@@ -76,7 +80,8 @@ class Comparison:
     @property
     def caveats(self) -> list[str]:
         said = remarks([run.record for run in self.runs], [run.figures for run in self.runs])
-        said += [f"{run.name}: {run.record['message']}" for run in self.runs if run.record["status"] == "failed"]
+        troubled = [run for run in self.runs if run.record["status"] in ("failed", "active") and run.record["message"]]
+        said += [f"{run.name}: {run.record['message']}" for run in troubled]
         said += [f"{run.name}: Still running." for run in self.runs if run.record["status"] == "running"]
         if any(len(run.dates) and run.curve["day"][-1] < run.whole["day"][-1] for run in self.runs):
             end = common_end([run.record for run in self.runs])
@@ -120,9 +125,9 @@ class Comparison:
 
     @cached_property
     def window(self) -> int:
-        """For the rolling Sharpe ratio: a year, or a third of a short record; 0 if that is too few returns."""
+        """For the rolling Sharpe ratio: a year but 36 returns at least, or a third of a short record; 0 for none."""
         longest = max(self.drawn, key=lambda run: len(run.dates))
-        window = min(max(round(longest.periods), 12), len(longest.returns) // 3)
+        window = min(max(round(longest.periods), 36), len(longest.returns) // 3)
         return window if window >= 10 else 0
 
     def rolling_sharpe(self) -> Markup:
