@@ -76,7 +76,7 @@ class PwUCB1(UCB1, name="pw-ucb1"):
     """The ucb1 score times the probability that the arm's Sharpe ratio beats the mean of all arms."""
 
     probability: Annotated[
-        Literal["net", "gross"], Field(description="the returns that it comes from; from gross ones it is 0 or 1")
+        Literal["net", "gross"], Field(description="which returns it comes from; gross picks as ucb1 does")
     ] = "net"
 
     def scores(self, arms: Arms) -> Floats:

@@ -39,7 +39,7 @@ def describe_agents(*specs: str) -> list[Entry]:
 
 def trading_rules() -> Entry:
     return Entry(
-        "trading rules", "Any agent takes these, as in ucb1:long_only=true,speed=0.02", _parameters(Agent, RULES)
+        "trading rules", "Any agent takes these, as in ucb1:long_only=true,speed=0.005", _parameters(Agent, RULES)
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
 import tomllib
 import types
@@ -18,7 +19,7 @@ from nextopen.market.errors import AgentError
 MAX_SPEC_LENGTH = 100_000
 MAX_NESTING = 10
 
-_FILE = re.compile(r"(?P<path>(?:[A-Za-z]:[\\/])?[^:]*?\.(?:py|toml))(?::(?P<rest>.*))?", re.DOTALL)
+_FILE = re.compile(r"(?P<path>.*?\.(?:py|toml))(?::(?P<rest>.*))?", re.DOTALL)
 # A comma only separates where a key follows, and a plus never inside 1e+20, so most values need no quotes.
 _COMMA = re.compile(r",(?=\s*[A-Za-z_][\w-]*\s*=)")
 _PLUS = re.compile(r"(?<![\d.][eE])\+|\+(?!\d)")
@@ -94,7 +95,9 @@ class _Reader:
 
     def find(self, spec: str) -> tuple[type[Agent] | Agent, str]:
         """The class that a spec starts with, or the agent in its TOML file, and the text of its parameters."""
-        if not (file := _FILE.fullmatch(spec)):
+        file = _FILE.fullmatch(spec)
+        # In `entropy:function=g.py:G` the file is only a parameter.
+        if not file or (":" in file["path"] and not os.path.isfile(self._path(file["path"]))):
             name, _, rest = spec.partition(":")
             return named_class(name.strip()), rest
         path, rest = self._path(file["path"]), file["rest"] or ""
@@ -149,7 +152,7 @@ class _Reader:
         return _guess(given) if Any in options or (str in options and {int, float, bool} & set(options)) else given
 
     def _path(self, text: str) -> Path:
-        return self.folder / Path(text).expanduser()
+        return self.folder / os.path.expanduser(text)
 
 
 def _options(hint: Any) -> list[Any]:

@@ -46,7 +46,8 @@ class Thompson(Agent, name="thompson"):
 
     @property
     def warmup(self) -> int:
-        return max(getattr(agent, "warmup", 0) for agent in self.agents)
+        declared = (getattr(agent, "warmup", 0) for agent in self.agents)
+        return max(days() if callable(days) else days for days in declared)
 
     def shadows(self) -> Shadows:
         return Shadows({spec_of(agent): agent for agent in self.agents}, pay_costs=self.after_costs)

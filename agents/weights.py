@@ -32,8 +32,6 @@ class Schedule:
 
     def __init__(self, table: WeightTable, known: Collection[str] = ()) -> None:
         self.table = table = replace(table, symbol=_respelled(table.symbol, known))
-        for row in np.flatnonzero(~np.isfinite(table.weight))[:1]:
-            raise table.origin.error(row, "the weight is not finite")
         keys = table.date.astype(np.int64) * len(table.symbol.names) + table.symbol.codes
         order = np.argsort(keys, kind="stable")
         repeats = np.diff(keys[order]) == 0

@@ -8,8 +8,10 @@ Takes any daily file of Kenneth French's library. Prints Markdown tables and dra
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ import nextopen
 from nextopen import statistics
 from nextopen.agents import UCB1, build_agent, with_parameters
 from nextopen.agents.arms import Arms
+from nextopen.market.dataset import MemberTable, Text
 from nextopen.market.errors import NextopenError
 from nextopen.market.market import Market
 from nextopen.results import Results
@@ -74,6 +77,12 @@ class Period:
 
     def __str__(self) -> str:
         return f"{self.start} to {self.end}"
+
+    def without(self, symbol: str) -> Period:
+        others = [name for name in self.market.dataset.bars.symbol.names if name != symbol]
+        start, end = (np.full(len(others), day, "datetime64[D]") for day in (self.market.dates[0], "NaT"))
+        dataset = replace(self.market.dataset, members=MemberTable(Text.of(others), start, end))
+        return Period(nextopen.load_market(dataset), self.start, self.end)
 
     def replay(self, agents: Any, cost_bps: float, keep: str = "equity", seed: int = 0) -> Results:
         print(f"Replaying {len(agents)} agents at {cost_bps} bps, {self}", file=sys.stderr)
@@ -134,16 +143,23 @@ def try_out_of_sample(period: Period, rules: Mapping[str, Any]) -> None:
     show(f"Out of sample, {period}: {written(rules)} at {COST_BPS} bps", table)
 
 
-def examine(period: Period, seeds: int) -> None:
-    """What the paper's results depend on: how its text is read, and thompson's draws."""
+def examine(period: Period, samples: int) -> None:
+    """What the paper's results depend on: how its text is read, thompson's draws and the choice of data."""
     show(f"Other readings, no costs, {period}", metrics(period.replay(READINGS, 0)))
     signals = period.replay({"ucb1": "ucb1", "calm": LeastVolatile()}, 0, keep="all").signals
     picks = signals[signals["name"].isin(["systematic_arm", "idiosyncratic_arm"])]
     picks = picks.pivot(index=["date", "name"], columns="run", values="value")
     agreed = (picks["ucb1"] == picks["calm"]).groupby("date").all().mean()
     print(f"\nucb1 plays the least volatile arm of both groups on {agreed:.1%} of days.")
-    draws = {f"seed {seed}": metrics(period.replay(["thompson"], 0, seed=seed)).iloc[0] for seed in range(seeds)}
+    draws = {f"seed {seed}": metrics(period.replay(["thompson"], 0, seed=seed)).iloc[0] for seed in range(samples)}
     show(f"TS by seed, no costs, {period}", pd.DataFrame(draws).T)
+
+    symbols = sorted(period.market.dataset.bars.symbol.names)
+    smaller = {f"without {symbol}": period.without(symbol) for symbol in symbols[:: math.ceil(len(symbols) / samples)]}
+    sharpe = {
+        name: metrics(less.replay(["equal", "min-variance", *JUDGES], 0))["Sharpe"] for name, less in smaller.items()
+    }
+    show(f"Sharpe ratios with one portfolio left out, no costs, {period}", pd.DataFrame(sharpe).T)
 
 
 def show_years(versions: Mapping[str, Results], paper: pd.DataFrame | None) -> None:
@@ -205,7 +221,7 @@ def main() -> None:
     add("--tables", **span, default=["1974-02-01", "2019-12-31"], help="the paper's tables (%(default)s)")
     add("--choose", **span, default=["1991-01-01", "2009-12-31"], help="choose the trading rules (%(default)s)")
     add("--test", **span, default=["2010-01-01", "2024-12-31"], help="try the chosen rules (%(default)s)")
-    add("--seeds", type=int, default=5, help="how many runs of thompson (%(default)s)")
+    add("--samples", type=int, default=5, help="thompson's seeds, and portfolios to leave out (%(default)s)")
     add("--plot", type=Path, default=Path("bandits.png"), help="where to draw (%(default)s)")
     add("--paper-years", type=Path, help="the paper's appendix Table .1 as CSV: the year, then its seven columns")
     options = parser.parse_args()
@@ -231,7 +247,7 @@ def main() -> None:
     show("Table 4.1. The paper: 48 industries, 1974 to 2019, no costs", PAPER)
     for title, results in versions.items():
         show(f"Table 4.1. {title}, {whole}", metrics(results))
-    examine(whole, options.seeds)
+    examine(whole, max(options.samples, 1))
     show_years(versions, paper_years)
     draw(versions, options.plot)
     print(f"\nThe wealth plots are in {options.plot}.")

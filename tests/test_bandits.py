@@ -242,7 +242,7 @@ def test_the_reproduction_runs_on_any_french_daily_file(tmp_path):
     dates = pd.bdate_range("2001-01-01", periods=1000).strftime("%Y%m%d")
     table = pd.DataFrame(returns, dates, list("ABCDEF")).to_csv(float_format="%.2f")
     (tmp_path / "six.csv").write_text(f"Made up.\n\n  Average Value Weighted Returns -- Daily\n{table}")
-    command = [sys.executable, ROOT / "scripts" / "reproduce_bandits.py", "six.csv", "--seeds", "1"]
+    command = [sys.executable, ROOT / "scripts" / "reproduce_bandits.py", "six.csv", "--samples", "1"]
     periods = ["--choose", "2001-01-01", "2002-07-31", "--test", "2002-08-01", "2003-08-31"]
     done = subprocess.run([*command, *periods], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -139,7 +139,7 @@ def test_a_bad_spec_says_what_is_wrong(spec, cause):
 
 
 def test_a_users_file_by_class_or_alone_and_again_once_edited():
-    file = write("my folder/agents.py", MINE)
+    file = write("my folder: 2/agents.py", MINE)
     assert spec_of(build_agent(f"{file}:Mine:share=0.5,speed=0.1")) == "Mine:share=0.5,speed=0.1"
     assert spec_of(build_agent(f"{file}:share=0.5")) == "Mine:share=0.5"
     assert type(build_agent(file)) is type(build_agent(f"{file}:Mine"))
