@@ -1,0 +1,1 @@
+"""Investment maps learned from history, after Kom Samo and Vervuurt (2016)."""

@@ -1,0 +1,169 @@
+"""What the learned agents share: when to train, how to load a fit, and how to trade a map."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from nextopen.agents.base import RULES, Agent, parameter_model, parameters_of, text_of
+from nextopen.agents.generated import power_weights
+from nextopen.agents.learned.features import Features
+from nextopen.agents.learned.grid import cell_of, map_weights
+from nextopen.agents.limits import cap_weights
+from nextopen.market.dataset import Floats
+from nextopen.market.errors import AgentError
+
+if TYPE_CHECKING:
+    from nextopen.agents.learned.fits import Fit
+    from nextopen.agents.learned.training import Training
+    from nextopen.market.view import Day
+
+Progress: TypeAlias = Callable[[int, int], None]
+MONTHS_A_PERIOD = {"monthly": 1, "quarterly": 3, "yearly": 12}
+
+
+class Learned(Agent):
+    """An agent that learns its map from the history up to its decision day, or loads one."""
+
+    years: Annotated[float, Field(gt=0, le=1000, description="how much history to train on, at most")] = 10.0
+    min_history: Annotated[int, Field(ge=2, description="the fewest trading days to train on")] = 504
+    refit: Annotated[
+        Literal["never", "yearly", "quarterly", "monthly"] | PositiveInt,
+        Field(description="never, yearly, quarterly, monthly or every N trading days"),
+    ] = "never"
+    objective: Annotated[
+        Literal["excess", "sharpe"] | Callable[..., float],
+        Field(description="excess (wealth over the benchmark), sharpe, or file.py:function of (returns, benchmark)"),
+    ] = "excess"
+    benchmark: Annotated[str, Field(description="equal or market weights in the map's assets, or a symbol")] = "equal"
+    file: Annotated[Path | None, Field(description="a fit from `nextopen fit`, to trade without training")] = None
+    in_sample: Annotated[bool, Field(description="allow that fit on the days that it was trained on")] = False
+
+    _policy: dict[str, Any] | None = None
+    _days_to_wait = 0  # until there can be enough history, or until the next refit
+    _period = 0  # of the calendar, in which it last trained
+    _lacking: tuple[str, ...] = ()
+
+    def __init__(self, **parameters: Any) -> None:
+        super().__init__(**parameters)
+        if self.in_sample and self.file is None:
+            raise AgentError(f"{self._name}: in_sample is for a saved fit, so it needs file=")
+
+    @property
+    def warmup(self) -> int:
+        return 0 if self.file else min(self.min_history, max(round(252 * self.years), 2))
+
+    def features_to_learn(self) -> Features:
+        return Features(["cap"])
+
+    def learn(self, training: Training, seed: int, progress: Progress) -> Fit:
+        raise NotImplementedError
+
+    def on_start(self, day: Day) -> None:
+        if self.file is not None:
+            self._adopt(self._load(self.file, day), day)
+
+    def on_close(self, day: Day) -> Floats | None:
+        self._days_to_wait -= 1
+        if self._is_due(day.date):
+            self._train(day)
+        return None if self._policy is None else self._weights(self._policy, day)
+
+    def _is_due(self, date: datetime.date) -> bool:
+        if self._days_to_wait > 0:
+            return False
+        return self._policy is None or isinstance(self.refit, int) or self._period_of(date) != self._period
+
+    def _period_of(self, date: datetime.date) -> int:
+        months = MONTHS_A_PERIOD.get(str(self.refit))
+        return (12 * date.year + date.month - 1) // months if months else 0
+
+    def _train(self, day: Day) -> None:
+        from nextopen.agents.learned.objective import NoPositiveObjective
+        from nextopen.agents.learned.training import ShortHistory, train
+
+        try:
+            self._adopt(train(self, day, day.cost, day.seed), day)
+        except ShortHistory as error:
+            day.notice("warm-up", f"{error}; until then it {'holds cash' if self._policy is None else 'keeps its map'}")
+            self._days_to_wait = error.days_missing
+            return
+        except NoPositiveObjective as error:
+            day.notice("no fit", f"{error}. Until the next fit it holds equal weights, which is the prior's mean")
+            self._policy = self.features_to_learn().as_data() | {"max_weight": None}
+        self._period = self._period_of(day.date)
+        self._days_to_wait = self.refit if isinstance(self.refit, int) else 0
+
+    def _adopt(self, fit: Fit, day: Day) -> None:
+        self._policy = fit.policy()
+        day.keep_fit(fit.kind, fit.model_dump(mode="json"))
+        for warning in fit.warnings:
+            day.notice("fit", warning)
+
+    def _load(self, file: Path, day: Day) -> Fit:
+        from nextopen.agents.learned.fits import Fit
+
+        fit = Fit.load(file)
+        if fit.kind != self._name and fit.kind not in [getattr(base, "_name", "") for base in type(self).__mro__]:
+            raise AgentError(f"{file} is a fit of {fit.kind}: load it with {fit.kind}:file=...")
+        fields, trained_with = parameter_model(type(self)).model_fields, fit.agent.partition(":")[2].split(",")
+        for name, value in parameters_of(self).items():
+            is_given = text_of(value) != text_of(fields[name].default) and name not in (*RULES, "file", "in_sample")
+            if is_given and (name == "refit" or f"{name}={text_of(value)}" not in trained_with):
+                raise AgentError(f"{name}={text_of(value)} is for training, but {file} is trained already: {fit.agent}")
+        if day.date < fit.end:
+            if not self.in_sample:
+                raise AgentError(
+                    f"{file} was trained on data up to {fit.end}, which is the future on {day.date}. Start on "
+                    f"{fit.end} or later, or add in_sample=true for a run that is labelled in-sample"
+                )
+            day.label("in-sample")
+        if fit.cost != day.cost:
+            day.notice("fit", f"It was trained at {fit.cost * 1e4:g} bps, and this run pays {day.cost * 1e4:g}.")
+        return fit
+
+    def _weights(self, policy: dict[str, Any], day: Day) -> Floats:
+        values = Features(policy["features"], policy["momentum_days"], policy["volatility_days"]).today(day)
+        known = ~np.isnan(values).any(axis=1)
+        self._notice_lacking(tuple(compress(day.symbols, (~known).tolist())), policy["features"], values, day)
+        weights = np.zeros(len(known))
+        if not known.any():
+            return weights
+        if "log_map" in policy:
+            weights[known] = map_weights(policy["log_map"], cell_of(values[known], policy["edges"]))
+        else:
+            weights[known] = (
+                power_weights(np.exp(values[known, 0]), policy["p"]) if policy.get("p") else 1 / known.sum()
+            )
+        # The agent's own cap is applied by the trading rules. A loaded map keeps the one that it was trained under.
+        return cap_weights(weights, policy["max_weight"]) if policy["max_weight"] and not self.max_weight else weights
+
+    def _notice_lacking(self, lacking: tuple[str, ...], features: list[str], values: Floats, day: Day) -> None:
+        if lacking != self._lacking:
+            for symbol in sorted(set(lacking) - set(self._lacking)):
+                name = features[int(np.isnan(values[day.symbols.index(symbol)]).argmax())]
+                day.notice(f"no {name}", f"its {name} is unknown, so it gets no weight until it is", symbol)
+            self._lacking = lacking
+
+
+class Bayesian(Learned):
+    """A learned agent whose likelihood is a Gamma density of the objective."""
+
+    target_mean: Annotated[
+        float | None, Field(gt=0, le=1e12, description="of the objective; by default 13.5% a year over the benchmark")
+    ] = None
+    target_sd: Annotated[float | None, Field(ge=1e-9, description="by default a 14th of the mean")] = None
+    seed: Annotated[int | None, Field(ge=0, description="for the sampler; by default the run's")] = None
+    max_rhat: Annotated[float, Field(gt=1, description="sample until split R-hat is below this")] = 1.05
+    min_ess: Annotated[float, Field(ge=0, description="and the effective sample size above this")] = 400.0
+
+    def __init__(self, **parameters: Any) -> None:
+        super().__init__(**parameters)
+        if callable(self.objective) and self.target_mean is None:
+            raise AgentError(f"{self._name}: your own objective needs target_mean, the value that you think is good")

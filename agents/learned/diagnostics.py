@@ -1,0 +1,68 @@
+"""Whether to trust a sample, and what to tell the user if not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from nextopen.agents.learned.base import Bayesian
+from nextopen.agents.learned.objective import Gamma
+from nextopen.market.dataset import Floats
+
+MISSED_SDS = 3.0  # a posterior this far from the target has missed it
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Rank-normalised split R-hat and bulk effective sample size (Vehtari et al., 2021), each at its worst."""
+
+    chains: int
+    draws: int
+    rhat: float
+    ess: float
+    faults: list[str]
+
+    @classmethod
+    def of(cls, sample: Floats, agent: Bayesian) -> Diagnostics:
+        """`sample` is quantities by chains by draws."""
+        _, chains, draws = sample.shape
+        varied = sample[np.ptp(sample, axis=(1, 2)) > 0]  # a constant, such as a pinned hyperparameter, has no R-hat
+        rhat, ess = 1.0, float(chains * draws)
+        if len(varied):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                rhat, ess = float(np.max(array_stats.rhat(varied))), float(np.min(array_stats.ess(varied)))
+        faults = [f"R-hat is {rhat:.3f}, not under {agent.max_rhat:g}"] * (not rhat < agent.max_rhat)
+        faults += [f"the effective sample size is {ess:.0f}, not {agent.min_ess:g}"] * (not ess >= agent.min_ess)
+        return cls(chains, draws, rhat, ess, faults)
+
+    def fields(self, target: Gamma, reached: float, settled: bool = True) -> dict[str, Any]:
+        """For a `Fit`. `settled` says that any further rule for stopping was met too."""
+        return {
+            "chains": self.chains,
+            "draws": self.draws,
+            "rhat": self.rhat if np.isfinite(self.rhat) else None,
+            "ess": self.ess,
+            "converged": not self.faults,
+            "stopped": "diagnostics" if settled and not self.faults else "budget",
+            "target_mean": target.mean,
+            "target_sd": target.sd,
+            "posterior_objective": reached,
+        }
+
+    def warnings(self, target: Gamma, reached: float) -> list[str]:
+        warnings = []
+        if abs(reached - target.mean) > MISSED_SDS * target.sd:
+            what = "those that did best in the past" if reached < target.mean else "the least good of them"
+            warnings.append(
+                f"The target of {target.mean:.4g} is out of reach: the posterior's maps score {reached:.4g}, "
+                f"and it settles on {what}. target_mean sets another."
+            )
+        if self.faults:
+            warnings.append(
+                f"The budget of {self.draws:,} draws ended before the chains converged: {'; '.join(self.faults)}. "
+                "The result depends on the seed. Raise draws, or ask for less with target_mean."
+            )
+        return warnings

@@ -1,0 +1,78 @@
+"""What makes a map good: the performance functional, and the Gamma likelihood of its value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextopen.agents.loading import blamed_on
+from nextopen.market.dataset import Floats
+from nextopen.market.errors import AgentError
+
+# The paper's excess wealth of 7 after ten years means beating equal weights by about this much a year.
+GREEDY_EXCESS = 0.135
+GREEDY_SD = 0.5 / 7  # of the mean
+SHARPE_MEAN, SHARPE_SD = 2.0, 0.25  # the paper's 2 and 0.5, the sd again as a share of the mean
+
+
+class NoPositiveObjective(AgentError):
+    def __init__(self, best: float) -> None:
+        super().__init__(
+            f"no map was found with a positive objective (the best had {best:.4g}), and the likelihood is zero "
+            "elsewhere, so there is no posterior. Try another span, benchmark or objective"
+        )
+
+
+@dataclass(frozen=True)
+class Objective:
+    kind: str | Callable[..., float]  # excess, sharpe, or a function of a map's and the benchmark's daily returns
+    benchmark: Floats  # daily returns
+    years: float
+
+    @property
+    def name(self) -> str:
+        return self.kind if isinstance(self.kind, str) else getattr(self.kind, "__name__", "function")
+
+    def __call__(self, batches: Iterable[np.ndarray]) -> Floats:
+        """The objective of each column of daily returns. Minus infinity where it is undefined."""
+        values = np.concatenate([self._of(returns) for returns in batches])
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def _of(self, returns: np.ndarray) -> Floats:
+        if self.kind == "excess":
+            wealth = terminal_wealth(returns)
+            excess = wealth - terminal_wealth(self.benchmark)
+            return np.where(abs(excess) < 1e-12 * wealth, 0.0, excess)  # the benchmark itself must not count as ahead
+        returns = returns.astype(float)
+        if isinstance(self.kind, str):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return math.sqrt(len(returns) / self.years) * returns.mean(axis=0) / returns.std(axis=0, ddof=1)
+        with blamed_on(f"the objective {self.name}"):
+            return np.array([float(self.kind(column, self.benchmark.copy())) for column in returns.T.copy()])
+
+    def target(self, mean: float | None, sd: float | None) -> Gamma:
+        if self.kind == "sharpe":
+            mean = mean or SHARPE_MEAN
+            return Gamma(mean, sd or SHARPE_SD * mean)
+        mean = mean or float(terminal_wealth(self.benchmark)) * ((1 + GREEDY_EXCESS) ** self.years - 1)
+        if not mean > 0:
+            raise AgentError("the benchmark lost everything, so no target follows from it: set target_mean")
+        return Gamma(mean, sd or GREEDY_SD * mean)
+
+
+def terminal_wealth(returns: np.ndarray) -> Floats:
+    return np.add(returns, 1, dtype=float).prod(axis=0)
+
+
+@dataclass(frozen=True)
+class Gamma:
+    mean: float
+    sd: float
+
+    def log_density(self, values: Floats) -> Floats:
+        """Of positive values, up to a constant. The paper's shape is 196, which overflows anywhere but in logs."""
+        shape, ratio = (self.mean / self.sd) ** 2, values / self.mean
+        return (shape - 1) * np.log(ratio) - shape * (ratio - 1)

@@ -1,0 +1,154 @@
+"""Learning the Gaussian-process map: run teams of chains until the answer stops depending on the seed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import cpu_count
+
+from nextopen.agents.learned.backtest import Backtest
+from nextopen.agents.learned.base import Progress
+from nextopen.agents.learned.diagnostics import Diagnostics
+from nextopen.agents.learned.fits import Fit, GridMap
+from nextopen.agents.learned.gp import GP
+from nextopen.agents.learned.grid import LOG_RANGE, cell_of, equal_count_edges, map_weights
+from nextopen.agents.learned.moves import Posterior
+from nextopen.agents.learned.prior import Prior
+from nextopen.agents.learned.tempering import Draw, Team
+from nextopen.agents.learned.training import Training
+from nextopen.agents.limits import cap_weights
+from nextopen.market.dataset import Floats, Ints
+
+CHAINS_A_TEAM = 16
+DRAWS_A_STRIDE = 5  # between reports of progress, and chances to interrupt
+DRAWS_A_CHECK = 50
+WATCHED_CELLS = 32  # R-hat covers this many cells of the most weight, and as many again spread over the grid
+GAP_EVENINGS, GAP_SPLITS = 24, 24
+
+
+def posterior_map(agent: GP, training: Training, seed: int, progress: Progress) -> Fit:
+    history, target = training.history, training.objective.target(agent.target_mean, agent.target_sd)
+    edges = [equal_count_edges(values, side) for values, side in zip(history.values.T, agent.sides(), strict=True)]
+    cells = cell_of(history.values, edges)
+    backtest = Backtest(history, cells, training.cost, agent.max_weight)
+    prior = Prior(tuple(len(inner) + 1 for inner in edges), agent.k0_prior, agent.length_prior, agent.alpha_prior)
+    posterior = Posterior(prior, lambda log_maps: training.score(backtest, log_maps), target.log_density)
+    evenings = [cells for cells in np.split(cells, history.choice_bounds[1:-1]) if len(cells)]
+    evenings = evenings[:: max(len(evenings) // GAP_EVENINGS, 1)]
+    found = sample(posterior, agent, seed, lambda means: seed_gap(means, evenings, agent.max_weight), progress)
+
+    reached, diagnostics = float(found.objective.mean()), found.diagnostics
+    warnings = diagnostics.warnings(target, reached)
+    if found.gap > 2 * agent.tolerated_gap() and not diagnostics.faults:
+        warnings.append(f"Another seed would change the weights by about {found.gap:.2f} in all. Raise draws.")
+    names = ["k0", *(f"{kind}_{feature}" for kind in ("length", "alpha") for feature in agent.features)]
+    grid_map = GridMap(
+        edges=[inner.tolist() for inner in edges],
+        centres=[_medians(values, inner) for values, inner in zip(history.values.T, edges, strict=True)],
+        log_map=found.log_map.tolist(),
+        log_map_sd=found.log_map_sd.tolist(),
+        hyperparameters=dict(zip(names, np.exp(np.median(found.log_hyperparameters, axis=(0, 1))), strict=True)),
+        temperatures=found.ladders,
+    )
+    return training.fit(
+        backtest.returns(found.log_map),
+        np.maximum(found.log_map - found.log_map.max(), -LOG_RANGE)[cells],
+        warnings,
+        kind="gp",
+        seed=seed,
+        map=grid_map,
+        seed_gap=found.gap,
+        evaluations=found.evaluations,
+        **diagnostics.fields(target, reached, settled=found.gap < agent.tolerated_gap()),
+    )
+
+
+@dataclass(frozen=True)
+class Sample:
+    log_map: Floats
+    log_map_sd: Floats
+    log_hyperparameters: Floats  # draws by chains by hyperparameters
+    objective: Floats  # draws by chains
+    diagnostics: Diagnostics
+    gap: float
+    evaluations: int
+    ladders: list[list[float]]
+
+
+def sample(posterior: Posterior, agent: GP, seed: int, gap_of: Callable[[Floats], float], progress: Progress) -> Sample:
+    """Draw until R-hat, the effective sample size and the gap between seeds are good, or the budget ends."""
+    sizes = [len(part) for part in np.array_split(range(agent.chains), -(-agent.chains // CHAINS_A_TEAM))]
+
+    def start(chains: int, team_seed: np.random.SeedSequence) -> Team:
+        team = Team(posterior, chains, agent.temperatures, team_seed)
+        team.burn_in(agent.burn_in)
+        return team
+
+    progress(0, agent.draws)
+    with ThreadPoolExecutor(min(len(sizes), cpu_count())) as pool:  # the kernel and LAPACK release the GIL
+        teams, tally = list(pool.map(start, sizes, np.random.SeedSequence(seed).spawn(len(sizes)))), _Tally()
+        while True:
+            stride = [range(min(DRAWS_A_STRIDE, agent.draws - tally.count))] * len(teams)
+            for draws in zip(*pool.map(lambda team, count: [team.draw() for _ in count], teams, stride), strict=True):
+                tally.add(Draw(*map(np.concatenate, zip(*draws, strict=True))))
+            progress(tally.count, agent.draws)
+            is_last = tally.count == agent.draws
+            if not is_last and tally.count % DRAWS_A_CHECK:
+                continue
+            if (gap := gap_of(tally.means / tally.count)) < agent.tolerated_gap() or is_last:
+                diagnostics = Diagnostics.of(np.array(tally.watched).T, agent)
+                if is_last or not diagnostics.faults:
+                    break
+
+    mean, watched = tally.means.mean(axis=0) / tally.count, np.array(tally.watched)
+    return Sample(
+        mean,
+        np.sqrt(np.maximum(tally.squares.mean(axis=0) / tally.count - mean**2, 0)),
+        watched[..., 1 : 1 + posterior.prior.size - posterior.prior.cells],
+        watched[..., 0],
+        diagnostics,
+        gap,
+        sum(team.particles.evaluations for team in teams),
+        [team.ladder.tolist() for team in teams],
+    )
+
+
+class _Tally:
+    """Running sums for every cell, and whole chains for a few: all draws of a large grid would fill memory."""
+
+    def __init__(self) -> None:
+        self.count, self.means, self.squares = 0, np.zeros(1), np.zeros(1)
+        self.watched: list[Floats] = []  # chains by the objective, the hyperparameters and the watched cells
+
+    def add(self, draw: Draw) -> None:
+        if not self.count:
+            level = draw.mean_log_map.mean(axis=0)
+            spread = np.linspace(0, len(level) - 1, WATCHED_CELLS).round().astype(int)
+            self._cells = np.union1d(np.argsort(-level, kind="stable")[:WATCHED_CELLS], spread)
+        self.count, self.means, self.squares = (
+            self.count + 1,
+            self.means + draw.mean_log_map,
+            self.squares + draw.mean_square,
+        )
+        self.watched.append(np.column_stack([draw.objective, draw.log_hyperparameters, draw.log_map[:, self._cells]]))
+
+
+def seed_gap(chain_means: Floats, evenings: list[Ints], max_weight: float | None) -> float:
+    """The expected sum of absolute differences, on an average evening, between the weights of two such samples."""
+
+    def weights(log_map: Floats) -> Floats:
+        return np.concatenate([cap_weights(map_weights(log_map, cells), max_weight or 1.0) for cells in evenings])
+
+    rng, gaps = np.random.default_rng(0), []
+    for _ in range(GAP_SPLITS):
+        one, other = (half.mean(axis=0) for half in np.array_split(rng.permutation(chain_means), 2))
+        gaps.append(abs(weights(one) - weights(other)).sum() / len(evenings))
+    return float(np.mean(gaps) / np.sqrt(2))  # a whole sample has half the variance of half of it
+
+
+def _medians(values: Floats, edges: Floats) -> list[float]:
+    ordered = np.sort(values)
+    return [float(cell[len(cell) // 2]) for cell in np.split(ordered, np.searchsorted(ordered, edges))]

@@ -1,0 +1,187 @@
+"""A team of chains: sequential Monte Carlo finds the posterior, and parallel tempering then samples it.
+
+Each chain is a ladder of copies at inverse temperatures β up to 1. The warm ones cross between modes, and neighbours
+swap places. Only the copy at β = 1, whose target is the paper's posterior, gives draws.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nextopen.agents.learned.moves import Block, Particles, Posterior
+from nextopen.agents.learned.objective import NoPositiveObjective
+from nextopen.market.dataset import Floats, Ints
+
+PARTICLES_A_CHAIN = 16
+MAX_SEARCH_STAGES = 20  # each halves the prior mass that is left, down to a millionth
+MAX_COOLING_STAGES = 30
+KEPT_SHARE = 0.5  # of the effective sample, at each stage of cooling
+STAGES_A_RUNG = 1.25  # at most, or swaps would become rare
+ROUNDS_A_SWEEP = 4  # of Metropolis moves
+ACCEPTANCE = 0.2  # that their angles are tuned to
+BRACKET = 3.0  # a slice's first bracket, in such angles
+QUARTER_TURN = np.pi / 2  # makes a step independent of where it began
+FREE_ANGLE = 1.4  # with steps this long, X forgets its past in a few moves, and no warmer rung is needed
+
+
+class Draw(NamedTuple):
+    """Where each chain stands after a sweep."""
+
+    log_map: Floats
+    log_hyperparameters: Floats
+    objective: Floats
+    mean_log_map: Floats  # over all the moves of the sweep, which estimates the posterior's mean better
+    mean_square: Floats
+
+
+class Team:
+    """Teams share nothing, so they can run on any number of cores with the same result."""
+
+    def __init__(self, posterior: Posterior, chains: int, max_rungs: int, seed: np.random.SeedSequence) -> None:
+        self.chains, self.rng, features = chains, np.random.default_rng(seed), len(posterior.prior.shape)
+        self.particles = Particles(posterior, PARTICLES_A_CHAIN * chains, self.rng)
+        self.angles = np.full((len(Block), 1), QUARTER_TURN)  # for each block and rung
+        self._shifts_accepted, self._shifts_tried = np.ones(features), np.ones(features)
+        self._swaps = 0
+        self._find_positive_start()
+        self._build_ladders(self._cool(), max_rungs)
+
+    @property
+    def ladder(self) -> Floats:
+        return self.particles.beta[:: self.chains]
+
+    def burn_in(self, sweeps: int) -> None:
+        """Tune the moves. Afterwards they stay as they are, so the chains are Markov."""
+        particles, total = self.particles, np.zeros((len(self.ladder), self.particles.prior.size))
+        for done in range(1, sweeps + 1):
+            self._tuning_sweep()
+            total += particles.points.reshape(len(total), self.chains, -1).mean(axis=1)
+            if done % 10 == 0:
+                particles.centre = np.repeat(_clear_of_noise(total / done), self.chains, axis=0)
+
+    def draw(self) -> Draw:
+        particles, cold = self.particles, slice(-self.chains, None)
+        log_maps = np.array([particles.log_maps(cold) for _ in self._sweep(tune=False)])
+        log_maps -= log_maps.mean(axis=-1, keepdims=True)  # no portfolio depends on the level
+        hyperparameters = particles.prior.log_hyperparameters(particles.points[cold])
+        mean, square = log_maps.mean(axis=0), (log_maps**2).mean(axis=0)
+        return Draw(log_maps[-1].copy(), hyperparameters, particles.values[cold].copy(), mean, square)
+
+    def _sweep(self, tune: bool) -> Iterator[None]:
+        """The paper's slice move in each block, then Metropolis moves. Pauses after each move and its swaps."""
+        for block in Block:
+            self.particles.slice_sample(block, BRACKET * self._each_particle(self.angles[block]))
+            self._swap()
+            yield
+        for _ in range(ROUNDS_A_SWEEP):
+            for block in (Block.MAP, Block.HYPERPARAMETERS, Block.MAP):
+                self._step(block, tune)
+                self._swap()
+                yield
+            self._shift(tune)
+            self._swap()
+            yield
+
+    def _tuning_sweep(self) -> None:
+        for _ in self._sweep(tune=True):
+            pass
+
+    def _step(self, block: Block, tune: bool) -> None:
+        accepted = self.particles.step(block, self._each_particle(self.angles[block]))
+        if tune:
+            excess = accepted.reshape(self.angles.shape[1], -1).mean(axis=1) - ACCEPTANCE
+            gain = len(accepted) / len(excess) / (PARTICLES_A_CHAIN * self.chains)  # more particles measure it better
+            self.angles[block] = np.minimum(self.angles[block] * np.exp(np.sqrt(gain) * excess), QUARTER_TURN)
+
+    def _shift(self, tune: bool) -> None:
+        """Mostly along the features on which shifts have worked."""
+        odds = (self._shifts_accepted / self._shifts_tried) ** 2
+        axis = self.rng.choice(len(odds), p=odds / odds.sum())
+        accepted = self.particles.shift(axis)
+        if tune:
+            self._shifts_accepted[axis] += accepted.mean()
+            self._shifts_tried[axis] += 1
+
+    def _each_particle(self, by_rung: Floats) -> Floats:
+        return np.repeat(by_rung, len(self.particles) // len(by_rung))
+
+    def _find_positive_start(self) -> None:
+        """The likelihood is zero elsewhere. Keep the better half and move it about, until a fair share is positive."""
+        particles = self.particles
+        for _ in range(MAX_SEARCH_STAGES):
+            median = float(np.quantile(particles.values, 0.5, method="lower"))
+            if (particles.values > 0).mean() >= KEPT_SHARE / 2 or not (particles.values > median).any():
+                break
+            particles.floor = median
+            self._resample(np.where(particles.values > median, 0.0, -np.inf))
+        if not (particles.values > 0).any():
+            raise NoPositiveObjective(float(particles.values.max()))
+        particles.floor = 0.0
+        self._resample(np.where(particles.values > 0, 0.0, -np.inf))
+
+    def _cool(self) -> list[tuple[float, Floats]]:
+        """Raise β from 0 to 1. Answers each stage's β and its tuned angles."""
+        particles, beta, stages = self.particles, 0.0, []
+        while beta < 1:
+            log_likelihood = particles.posterior.log_likelihood(particles.values)
+            step = _affordable_step(log_likelihood, 1 - beta) if len(stages) < MAX_COOLING_STAGES else 1 - beta
+            beta = 1.0 if step == 1 - beta else beta + step
+            particles.beta[:] = beta
+            self._resample(step * log_likelihood)
+            stages.append((beta, self.angles[:, 0].copy()))
+        return stages
+
+    def _resample(self, log_weights: Floats) -> None:
+        self.particles.select(_systematic(log_weights, len(log_weights), self.rng))
+        self._tuning_sweep()
+
+    def _build_ladders(self, stages: list[tuple[float, Floats]], max_rungs: int) -> None:
+        """Rungs are spaced like the last stages of cooling. The burn-in lets the warm ones spread out again."""
+        betas, angles = np.array([beta for beta, _ in stages]), np.array([angle for _, angle in stages]).T
+        last, free = len(stages) - 1, np.flatnonzero(angles[0] >= FREE_ANGLE)
+        warmest = max(free[-1] if len(free) else 0, last - STAGES_A_RUNG * (max_rungs - 1))
+        places = np.linspace(last, warmest, min(max_rungs, int(np.ceil(last - warmest)) + 1))[::-1]
+        ladder, *tuned = (np.exp(np.interp(places, np.arange(len(stages)), np.log(row))) for row in (betas, *angles))
+        self.angles = np.array(tuned)
+        self.particles.select(self.rng.integers(len(self.particles), size=len(ladder) * self.chains))
+        self.particles.beta = np.repeat(ladder, self.chains)
+        self.particles.centre = np.zeros_like(self.particles.points)
+
+    def _swap(self) -> None:
+        """Even and odd pairs of rungs take turns, so that a map travels along the ladder and does not diffuse."""
+        particles, rungs = self.particles, self.angles.shape[1]
+        if rungs == 1:
+            return
+        self._swaps += 1
+        order = np.arange(len(particles))
+        warm = order.reshape(rungs, -1)[self._swaps % 2 : -1 : 2].ravel()
+        cold = warm + self.chains
+        log_likelihood, beta = particles.posterior.log_likelihood(particles.values), particles.beta
+        log_ratio = (beta[cold] - beta[warm]) * (log_likelihood[warm] - log_likelihood[cold])
+        swapped = log_ratio > -self.rng.standard_exponential(len(warm))
+        order[warm[swapped]], order[cold[swapped]] = cold[swapped], warm[swapped]
+        particles.select(order)
+
+
+def _affordable_step(log_likelihood: Floats, longest: float) -> float:
+    """The largest rise in β, to within a tenth, whose weights keep KEPT_SHARE of the effective sample."""
+    step = longest
+    while True:
+        weights = np.exp(step * (log_likelihood - log_likelihood.max()))
+        if weights.sum() ** 2 >= KEPT_SHARE * len(weights) * (weights**2).sum():
+            return step
+        step *= 0.9
+
+
+def _systematic(log_weights: Floats, count: int, rng: np.random.Generator) -> Ints:
+    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
+    return np.searchsorted(cumulative, (np.arange(count) + rng.random()) / count * cumulative[-1], "right")
+
+
+def _clear_of_noise(means: Floats) -> Floats:
+    """Most coordinates have a mean near zero, so the median size measures the noise. Keep what stands out of it."""
+    noise = 2 * np.median(abs(means), axis=1, keepdims=True) / 0.6745
+    return np.where(abs(means) > noise, means, 0.0)

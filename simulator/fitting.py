@@ -1,0 +1,54 @@
+"""Train a learned agent outside a replay."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nextopen.agents.learned.base import Learned, Progress
+from nextopen.agents.learned.fits import Fit
+from nextopen.agents.specs import build_agent
+from nextopen.inputs import AgentLike, DateLike, market_for, span
+from nextopen.market.errors import AgentError
+from nextopen.market.view import MarketView
+from nextopen.settings import Settings
+
+
+def fit(
+    data: Any,
+    agent: AgentLike,
+    *,
+    start: DateLike = None,
+    end: DateLike = None,
+    read: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Fit:
+    """The fit that a replay would make at the close of `end`, by default the data's last day.
+
+    `start` replaces the agent's `years`. `progress` hears of the draws done and the most there can be. The other
+    arguments are `replay`'s.
+    """
+    from nextopen.agents.learned.training import train
+
+    learner, terms = learner_for(agent), Settings.of(**settings)
+    market = market_for(data, terms, read)
+    days = span(market, start, end)
+    view = MarketView(market, days[-1], market.universe(days[-1]), {})
+    cost = (terms.cost_bps + terms.slippage_bps) / 10_000
+    return train(learner, view, cost, terms.seed, progress, None if start is None else len(days) - 1)
+
+
+def learner_for(agent: AgentLike) -> Learned:
+    learner = build_agent(agent)
+    if not isinstance(learner, Learned):
+        raise AgentError(f"{learner!r} has nothing to fit: choose dwp-grid, dwp-bayes or gp")
+    if learner.file is not None:
+        raise AgentError(f"{learner.file} is fitted already: leave out file= to train")
+    return learner
+
+
+def load_fit(path: str | Path) -> Fit:
+    """A fit that `Fit.save` or `nextopen fit` wrote."""
+    return Fit.load(path)
