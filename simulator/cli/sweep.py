@@ -2,8 +2,6 @@
 
 import math
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +16,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-SECONDS_A_LINE = 10.0  # of progress, in a log
 _COLUMNS = {
     "sharpe": ("Sharpe", "{:.2f}"),
     "yearly_return": ("Return/yr", "{:.2%}"),
@@ -90,7 +87,7 @@ def sweep(
     given["read"] = given.get("read", {}) | common.pairs(read, "--read")
     settings = _checked(given.pop("settings", {})) | common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
     with progress_bar("Sweeping") as bar:
-        progress = bar if sys.stderr.isatty() else _logged_progress()
+        progress = bar if sys.stderr.isatty() else None
         how: dict[str, Any] = {"db": db, "jobs": jobs, "scheduler": scheduler, "progress": progress, "say": _say}
         result = running.sweep(given.pop("data", None), given.pop("agent"), **given, **how, **settings)
     _print(result, top, format)
@@ -104,19 +101,6 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
-
-
-def _logged_progress() -> Callable[[int, int], None]:
-    """A long sweep often runs with no terminal."""
-    said_at = time.monotonic()
-
-    def progress(done: int, total: int) -> None:
-        nonlocal said_at
-        if time.monotonic() - said_at >= SECONDS_A_LINE:
-            said_at = time.monotonic()
-            _say(f"{done:,} of {total:,} points")
-
-    return progress
 
 
 def _print(result: "Sweep", top: int, format: Format) -> None:

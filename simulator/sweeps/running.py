@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import platform
+import sys
+import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,6 +28,7 @@ from nextopen.sweeps.passes import Markets, Pool
 from nextopen.sweeps.ranking import FORMAT, Sweep, check_prior_trials, load_sweep
 
 MAX_JOBS = 1024
+SECONDS_A_LINE = 10.0  # of progress
 MANY_FILLS = 50_000_000  # about 2 GB
 _PARTS = {  # of a definition, in the user's words
     "data": "data",
@@ -53,8 +56,8 @@ def sweep(
     jobs: int | None = None,
     scheduler: str | None = None,
     prior_trials: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
-    say: Callable[[str], None] = lambda text: None,
+    progress: Callable[[int, int], None] | None = None,
+    say: Callable[[str], None] = lambda text: print(text, file=sys.stderr, flush=True),
     **settings: Any,
 ) -> Sweep:
     """Run every combination in a grid, rank the runs, and correct the winner for the search.
@@ -113,9 +116,11 @@ def sweep(
                 token = hashlib.sha256(f"{platform.node()} {database.path} {stored.fingerprint}".encode()).hexdigest()
                 pool, watched = _pool(points, markets, code, jobs, scheduler, len(missing), token[:16])
                 with pool:
-                    Coordinator(points, markets, stored, pool, Watch(watched)).run(missing, progress)
+                    Coordinator(points, markets, stored, pool, Watch(watched)).run(missing, progress or _in_lines(say))
     result = load_sweep(stored.name, path)
     result.scratch = scratch
+    if failed := sum(point["status"] == "failed" for point in result.points):
+        say(f"{failed:,} of {points.size:,} points failed.")
     return result
 
 
@@ -123,6 +128,19 @@ def delete_sweep(name: str, db: Path | str = DEFAULT_PATH) -> None:
     """Delete a sweep with all its runs."""
     with Database(db, create=False) as database:
         stored_sweeps.delete(database, name)
+
+
+def _in_lines(say: Callable[[str], None]) -> Callable[[int, int], None]:
+    """Progress for a notebook or a log."""
+    said_at = time.monotonic()
+
+    def progress(done: int, total: int) -> None:
+        nonlocal said_at
+        if time.monotonic() - said_at >= SECONDS_A_LINE:
+            said_at = time.monotonic()
+            say(f"{done:,} of {total:,} points")
+
+    return progress
 
 
 def _check_options(name: str | None, jobs: int | None, scheduler: str | None) -> None:
