@@ -40,6 +40,11 @@ class Results:
     def __repr__(self) -> str:
         return "\n".join([self.summary.to_string(float_format="{:,.4f}".format), *self.remarks])
 
+    def _repr_html_(self) -> str | None:
+        from nextopen.reporting.page import notebook_html
+
+        return notebook_html(self.store)
+
     @property
     def names(self) -> list[str]:
         return [run["run"] for run in self.store.runs]
@@ -90,6 +95,18 @@ class Results:
         with_bulk = bool(re.search("fills|targets", query, re.IGNORECASE))
         with self.store.connection(with_bulk) as connection, guarded(connection, query, parameters) as cursor:
             return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description or ()])
+
+    def statistics(self, risk_free: float = 0.0) -> pd.DataFrame:
+        """Every ratio in the report, with its interval, one row a run."""
+        from nextopen.reporting.measures import statistics_frame
+
+        return statistics_frame(self.store, risk_free)
+
+    def report(self, out: Path | str = "report.html", risk_free: float = 0.0) -> Path:
+        """Write one self-contained HTML page on these runs."""
+        from nextopen.reporting import report
+
+        return report(self, out=out, risk_free=risk_free)
 
     def save(self, db: Path | str = DEFAULT_PATH) -> Results:
         """Add runs that are in memory to a database."""

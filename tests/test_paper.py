@@ -38,7 +38,7 @@ class Stateful(Agent):
             return None
         return (1 + 20 * self.trend) / (len(day.symbols) + sum(self.joined.values()) / 10)
 """
-LEARNING = "min_years=0.2,years=0.3,refit=20"
+LEARNING = "min_history=50,years=0.3,refit=20"
 SPECS = {
     "dwp": "dwp:p=-0.5",
     "weights": "weights:file=targets.csv",

@@ -62,7 +62,7 @@ def test_an_unfinished_bar_is_never_booked_even_if_the_file_is_not_updated():
     write_new_york(("2025-03-03", 100), ("2025-03-04", 101), written="2025-03-04T19:00")
     assert paper.start("a", "data", "hold", cash=10_000, cost_bps=0, clock=at("2025-03-04T19:00")).day == 3
     for now, reason in (
-        ("2025-03-04T19:00", "not final until 2025-03-04 21:30"),
+        ("2025-03-04T19:00", "not final until 2025-03-04 22:00"),
         ("2025-03-04T23:00", "before the close"),
     ):
         [job] = paper.run(clock=at(now))
@@ -96,7 +96,7 @@ def test_an_unplanned_closure_delays_an_account_but_does_not_stall_it(declared):
     assert "skips 2025-03-04" in paper.run(clock=at("2025-03-05T22:00"))[0].detail
     if declared:
         Path("data/dataset.toml").write_text('version = 1\nclosures = ["2025-03-04"]\n')
-    assert paper.run(clock=at("2025-03-05T22:00" if declared else "2025-03-06T21:10"))[0].last_day == "2025-03-05"
+    assert paper.run(clock=at("2025-03-05T22:00" if declared else "2025-03-06T22:00"))[0].last_day == "2025-03-05"
     assert len(notices("closure")) == (not declared)
 
 

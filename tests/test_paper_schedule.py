@@ -1,7 +1,6 @@
 """The real APScheduler, on an injected clock."""
 
 import datetime
-import os
 import signal
 import subprocess
 import sys
@@ -95,17 +94,17 @@ def far_from_new_york(tmp_path, monkeypatch):
 )
 def test_one_run_an_hour_after_each_close(opened, until, holidays, runs):
     world = World(opened, holidays)
-    with world.scheduled(delay=datetime.timedelta(hours=1)):
+    with world.scheduled():
         world.live(until)
     assert world.decisions() == [[run[:10], run, 0] for run in runs]
     assert len(world.attempts) == len(runs)
 
 
 def test_another_exchange():
-    world = World("2025-03-03T17:00", calendar="XLON")
+    world = World("2025-03-03T18:00", calendar="XLON")
     with world.scheduled():
         world.live("2025-03-04T23:00")
-    assert world.decisions() == [["2025-03-04", "2025-03-04T17:00", 0]]
+    assert world.decisions() == [["2025-03-04", "2025-03-04T17:30", 0]]
 
 
 def test_a_three_day_sleep_is_caught_up_at_once():
@@ -126,7 +125,7 @@ def test_late_data_is_retried_with_back_off_and_the_users_commands_hear_of_it():
         world.publish("2025-03-04")
         world.live("2025-03-05T04:00", minutes=5)
     times = [attempt[3:] for attempt in world.attempts]
-    assert times == ["21:30", "21:35", "21:45", "22:05", "22:45", "23:45", "00:45", "01:45", "02:45"]
+    assert times == ["22:00", "22:05", "22:15", "22:35", "23:15", "00:15", "01:15", "02:15"]
     failure, success = Path("heard").read_text().splitlines()
     assert failure.startswith("failure: a: waiting") and "no bars for 2025-03-04" in failure
     assert success == "success: a: booked; days booked: 1."
@@ -135,8 +134,9 @@ def test_late_data_is_retried_with_back_off_and_the_users_commands_hear_of_it():
 def test_the_command_books_in_a_child_process_and_stops_cleanly_on_a_signal():
     World("2025-03-03T22:00")
     command = [sys.executable, "-m", "nextopen", "paper", "schedule"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ) as process:
-        assert "a: booked; days booked: 10" in process.stderr.readline()
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        first = process.stderr.readline()
         process.send_signal(signal.SIGTERM)
+        assert "a: booked; days booked: 10" in first
         assert process.stderr.read().endswith("stopped\n")
     assert process.returncode == 0

@@ -93,7 +93,7 @@ def orders(names: Names = None, format: FormatOption = Format.table, db: common.
 
 @app.command()
 def schedule(
-    delay: Annotated[int, typer.Option(metavar="MINUTES", help="How long after the close to run.")] = 30,
+    delay: Annotated[int, typer.Option(metavar="MINUTES", help="How long after the close to run.")] = 60,
     on_success: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run this once all is booked.")] = None,
     on_failure: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run this when it cannot be.")] = None,
     db: common.Db = common.DEFAULT_DB,

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from nextopen.market.calendar import next_session, sessions
 from nextopen.market.dataset import About
+from nextopen.market.sources import FINAL_AFTER
 
 Clock = Callable[[], datetime.datetime]  # gives the time, with a zone
-SETTLING = datetime.timedelta(minutes=30)  # after the close, until a bar counts as final
 
 
 def utc_now() -> datetime.datetime:
@@ -28,7 +28,7 @@ def close_of(about: About, date: datetime.date) -> datetime.datetime:
 
 def is_finished(about: About, date: datetime.date, now: datetime.datetime) -> bool:
     # Days long past need no calendar.
-    return now - _midnight(date) > datetime.timedelta(days=2) or now >= close_of(about, date) + SETTLING
+    return now - _midnight(date) > datetime.timedelta(days=2) or now >= close_of(about, date) + FINAL_AFTER
 
 
 def is_late(about: About, decision_day: datetime.date, now: datetime.datetime) -> bool:

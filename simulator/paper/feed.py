@@ -17,7 +17,8 @@ from nextopen.market.calendar import next_session, sessions
 from nextopen.market.dataset import Dataset
 from nextopen.market.errors import NextopenError
 from nextopen.market.market import Market, MarketRules
-from nextopen.paper.clock import SETTLING, close_of, is_finished
+from nextopen.market.sources import FINAL_AFTER, refresh
+from nextopen.paper.clock import close_of, is_finished
 
 STRAGGLERS = datetime.timedelta(hours=2)  # after the close, to wait for the last few symbols
 GRACE = datetime.timedelta(hours=48)  # after the close, to wait for a session that the feed has skipped
@@ -57,8 +58,6 @@ class Feed:
 
     def refresh(self, now: datetime.datetime) -> None:
         """Repeat the download, if that is where the data came from."""
-        from nextopen.market.sources import refresh
-
         for path in self._paths:
             if Path(path).is_dir():
                 refresh(Path(path), now)
@@ -81,11 +80,11 @@ class Feed:
         """Raise `Wait` or `Closed` unless this day's bars are final and reasonably whole."""
         about, date = market.about, market.calendar_dates[day]
         if not is_finished(about, date, now):
-            raise Wait(f"the bar of {date} is not final until {close_of(about, date) + SETTLING:%Y-%m-%d %H:%M} UTC")
+            raise Wait(f"the bar of {date} is not final until {close_of(about, date) + FINAL_AFTER:%Y-%m-%d %H:%M} UTC")
         if str(date) in accepted:
             return
         written = datetime.datetime.fromtimestamp(min(self._written, now.timestamp()), datetime.UTC)
-        if not is_finished(about, date, written + SETTLING):
+        if not is_finished(about, date, written + FINAL_AFTER):
             raise Wait(f"the data was last written at {written:%Y-%m-%d %H:%M} UTC, before the close of {date}")
         missing, expected = _missing(market, day, day - 1)
         if _mostly(missing, expected):
@@ -96,7 +95,7 @@ class Feed:
                 f"{date} is mostly empty: {missing} of {expected} assets have no close. If that is right, "
                 f"`paper run --accept {date}` books it; if the exchange was shut, add it to `closures` in dataset.toml"
             )
-        if missing and not is_finished(about, date, now - STRAGGLERS + SETTLING):
+        if missing and not is_finished(about, date, now - STRAGGLERS + FINAL_AFTER):
             raise Wait(f"{missing} of {expected} assets have no close for {date} yet")
 
 
@@ -117,7 +116,7 @@ def skipped_sessions(market: Market, day: int, now: datetime.datetime) -> list[d
 def expect_more(market: Market, last: datetime.date, now: datetime.datetime) -> None:
     """Raise `Wait` if the exchange has finished a session since the data's last day."""
     due = next_session(market.about, last)
-    if now >= due.close + SETTLING and _is_daily(market, len(market) - 1):
+    if now >= due.close + FINAL_AFTER and _is_daily(market, len(market) - 1):
         raise Wait(f"the data ends on {market.dates[-1]}, and has no bars for {due.date} yet")
 
 

@@ -22,7 +22,8 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from nextopen.market.calendar import next_session, sessions
 from nextopen.market.dataset import About
 from nextopen.market.errors import NextopenError
-from nextopen.paper.clock import SETTLING, Clock, utc_now
+from nextopen.market.sources import FINAL_AFTER
+from nextopen.paper.clock import Clock, utc_now
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.reader import OPEN, paper_accounts, reading
 
@@ -40,18 +41,19 @@ class Schedule:
         self,
         db: Path | str = DEFAULT_PATH,
         *,
-        delay: datetime.timedelta = SETTLING,
+        delay: datetime.timedelta = FINAL_AFTER,
         on_success: str | None = None,
         on_failure: str | None = None,
         clock: Clock = utc_now,
         work: Callable[[], object] | None = None,
         tick_seconds: float = 30.0,
     ) -> None:
-        if delay < SETTLING:
-            raise NextopenError(f"a bar is not final until {SETTLING.seconds // 60} minutes after the close")
+        if delay < FINAL_AFTER:
+            raise NextopenError(f"a bar is not final until {FINAL_AFTER.seconds // 60} minutes after the close")
         self.db, self.delay, self.clock, self.work = Path(db).absolute(), delay, clock, work or self._run_process
         self.hooks = {"success": on_success, "failure": on_failure}
         self.stopping = threading.Event()
+        logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it would report each tick that a long run overlaps
         self._scheduler = BackgroundScheduler(timezone=datetime.UTC)
         self._scheduler.add_job(
             self.tick, "interval", seconds=tick_seconds, next_run_time=utc_now(), misfire_grace_time=None, coalesce=True
@@ -64,7 +66,6 @@ class Schedule:
     def serve(self) -> None:
         """Until `stopping` is set. A day that is being booked is then either whole or absent."""
         self._survey(self.clock())  # a missing database is refused at once
-        logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it would report each tick that a long run overlaps
         self._scheduler.start()
         try:
             while not self.stopping.wait(0.5):
@@ -165,7 +166,7 @@ class Schedule:
 def schedule(
     db: Path | str = DEFAULT_PATH,
     *,
-    delay: datetime.timedelta = SETTLING,
+    delay: datetime.timedelta = FINAL_AFTER,
     on_success: str | None = None,
     on_failure: str | None = None,
 ) -> None:

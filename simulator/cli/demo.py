@@ -1,0 +1,42 @@
+"""`nextopen demo`"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nextopen.cli import common
+from nextopen.cli.output import progress_bar
+
+app = typer.Typer()
+
+START = "2002-01-02"  # the two years before are what the learned agents train on
+AGENTS = (
+    "equal", "hold", "market", "dwp:p=-0.5", "entropy", "min-variance",
+    "ucb1", "ucb1:long_only=true,speed=0.02", "pw-ucb1", "max-psr", "thompson",
+    "dwp-grid", "dwp-bayes", "gp",
+)  # fmt: skip
+
+
+@app.command()
+def demo(
+    db: common.Db = common.DEFAULT_DB,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The report.  [default: beside the database]")
+    ] = None,
+) -> None:
+    """Run the built-in agents on a synthetic market, store every fill and write a report. It needs no network."""
+    from nextopen.cli.summaries import exit_if_failed, print_summary
+    from nextopen.inputs import EMBEDDED, dataset_for
+    from nextopen.replaying import Replay
+
+    with progress_bar(f"Replaying {len(AGENTS)} agents on a {EMBEDDED} market") as progress:
+        results = Replay(dataset_for(None), AGENTS, start=START, db=db).run(progress)
+    print_summary(results)
+    with progress_bar("Drawing the report"):
+        report = results.report(out or db.with_suffix(".html"))
+    where = "" if db == common.DEFAULT_DB else f" --db {shlex.quote(str(db))}"
+    print(f"\nOpen {report} in a browser, or ask:")
+    print(f'  nextopen sql "select run, count(*), sum(fee) from fills group by run"{where}')
+    exit_if_failed(results)
