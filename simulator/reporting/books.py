@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import json
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nextopen import statistics
+from nextopen.market.errors import AgentError
 from nextopen.reporting.measures import Run
 from nextopen.reporting.tables import typed
 from nextopen.storage.reader import as_dicts
+
+if TYPE_CHECKING:
+    from nextopen.agents.learned.fits import Fit
 
 TOP = 10
 
@@ -53,6 +58,19 @@ class Books:
             """SELECT kind, count(*) AS count, max(date) AS date, symbol, detail FROM notices
             WHERE run = :run GROUP BY kind ORDER BY count DESC, kind"""
         )
+
+    def fits(self) -> list[tuple[Fit, int]]:
+        """Each learned agent's latest fit, and how many it made. A meta-agent may have several such children."""
+        found = []
+        for row in self._rows(
+            f"""SELECT max(date), fit, count(*) AS count FROM fits WHERE run = :run
+            GROUP BY kind, json_extract(fit, '$.agent') LIMIT {TOP}"""
+        ):
+            from nextopen.agents.learned.fits import Fit  # slow to load, and most runs have no fit
+
+            with suppress(AgentError):  # a user's agent may keep any data as its fit
+                found.append((Fit.from_json(row["fit"]), row["count"]))
+        return found
 
     def late_decisions(self) -> int:
         return int(self._rows("SELECT count(*) AS late FROM decisions WHERE run = :run AND late")[0]["late"])

@@ -49,7 +49,7 @@ def full_page(contents: Contents, risk_free: float) -> str:
                 contents=contents,
                 comparisons=comparisons,
                 books_of=lambda run: Books(run, connection),
-                pictures_of=lambda run: pictures(connection, run.name),
+                pictures_of=lambda run: pictures(Books(run, connection)),
                 risk_free=risk_free,
                 version=__version__,
             )

@@ -5,13 +5,19 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+import matplotlib
 import numpy as np
 from markupsafe import Markup
 from matplotlib import ticker
 
 from nextopen.market.dataset import Dates, Floats
+from nextopen.reporting.books import Books
 from nextopen.reporting.charts import colour, svg, time_axes
+
+if TYPE_CHECKING:
+    from nextopen.agents.learned.fits import Fit
 
 STRETCHES = 100  # that a run's days are counted in
 MOST_NAMED = 12
@@ -26,13 +32,21 @@ class Picture:
     ours: bool = True  # drawn with room for larger labels on a narrow screen
 
 
-def pictures(connection: sqlite3.Connection, run: str) -> Iterator[Picture]:
-    signals = _signals(connection, run, "followed", "systematic_arm", "idiosyncratic_arm")
+def pictures(books: Books) -> Iterator[Picture]:
+    for fit, _ in books.fits():
+        yield from _of_fit(fit)
+    signals = _signals(books.connection, books.run.name, "followed", "systematic_arm", "idiosyncratic_arm")
     if "followed" in signals:
         yield _followed(*signals["followed"])
     for group in ("systematic", "idiosyncratic"):
         if (name := f"{group}_arm") in signals and (numbers := _numbers(*signals[name])):
             yield _arms(group, *numbers)
+
+
+def _of_fit(fit: Fit) -> list[Picture]:
+    note = f"From the latest fit of {fit.kind}, trained on {fit.start} to {fit.end}."
+    with matplotlib.rc_context({"font.size": 10}):
+        return [Picture(title, note, svg(figure), ours=False) for title, figure in fit.figures().items()]
 
 
 def _signals(connection: sqlite3.Connection, run: str, *names: str) -> dict[str, tuple[Dates, list[object]]]:
