@@ -41,7 +41,7 @@ def arms_of(spectrum: Spectrum, l1: bool = False) -> Arms:
 def _measure(
     means: Floats, loadings: Floats, scores: Floats, l1: bool, weights: Floats, variances: Floats, table: Floats
 ) -> None:
-    """Fills its last three arguments: handing a new array out of compiled code takes longer than the sums."""
+    """Fills its last three arguments."""
     (count, assets), days = loadings.shape, scores.shape[1]
     sharpe, z, probability = table[0], table[1], table[2]
     skew, kurtosis = np.empty(count), np.empty(count)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+from numba import njit
 from pydantic import Field
 
 from nextopen.agents.spectrum import Spectrum, WindowAgent, spectrum_of
-from nextopen.market.dataset import Floats
+from nextopen.market.dataset import Floats, Ints
 
 if TYPE_CHECKING:
     from nextopen.market.view import Day
@@ -25,7 +26,7 @@ class MinVariance(WindowAgent, name="min-variance"):
     ] = None
 
     def on_close(self, day: Day) -> Floats | None:
-        weights = day.shared((least_variance, self.window, self.shrinkage), lambda: self._weights(day))
+        weights = day.shared((MinVariance, self.window, self.shrinkage), lambda: self._weights(day))
         if weights is None:
             self.wait(day)
             return None
@@ -36,23 +37,31 @@ class MinVariance(WindowAgent, name="min-variance"):
         spectrum = spectrum_of(day, self.window)
         if not len(spectrum.positions):
             return None
+        components, assets = spectrum.loadings.shape
+        shrinkage = self.shrinkage or (0.0 if components == assets else max(ledoit_wolf(spectrum), LEAST_SHRINKAGE))
         weights = np.zeros(len(day.symbols))
-        weights[spectrum.positions] = least_variance(spectrum, self.shrinkage)
+        least_variance(spectrum.variances, spectrum.loadings, shrinkage, spectrum.positions, weights)
         return weights
 
 
-def least_variance(spectrum: Spectrum, shrinkage: float | None = None) -> Floats:
-    """Σ⁻¹1 / 1'Σ⁻¹1, where Σ is (1 - shrinkage) x the sample covariance + shrinkage x its mean variance x I."""
-    variances, loadings = spectrum.variances, spectrum.loadings
+@njit(cache=True, fastmath={"reassoc"})
+def least_variance(variances: Floats, loadings: Floats, shrinkage: float, positions: Ints, weights: Floats) -> None:
+    """Write Σ⁻¹1 / 1'Σ⁻¹1 to `weights`, for Σ = (1 - shrinkage) x covariance + shrinkage x mean variance x I."""
     components, assets = loadings.shape
-    sums = loadings.sum(axis=1)
-    if shrinkage is None and components == assets:
-        weights = (sums / variances) @ loadings
-    else:
-        shrinkage = shrinkage or max(ledoit_wolf(spectrum), LEAST_SHRINKAGE)
-        floor = shrinkage * variances.sum() / assets  # the variance of every direction that the sample never took
-        weights = (sums / ((1 - shrinkage) * variances + floor) - sums / floor) @ loadings + 1 / floor
-    return weights / weights.sum()
+    # Directions that the sample never took have only the variance that shrinking gives them.
+    floor = shrinkage * variances.sum() / assets
+    unseen = 1 / floor if components < assets else 0.0
+    solution = np.full(assets, unseen)
+    for component in range(components):
+        total = 0.0
+        for asset in range(assets):
+            total += loadings[component, asset]
+        amount = total * (1 / ((1 - shrinkage) * variances[component] + floor) - unseen)
+        for asset in range(assets):
+            solution[asset] += amount * loadings[component, asset]
+    total = solution.sum()
+    for asset in range(assets):
+        weights[positions[asset]] = solution[asset] / total
 
 
 def ledoit_wolf(spectrum: Spectrum) -> float:

@@ -58,18 +58,28 @@ def decompose(returns: Floats) -> Spectrum:
     days, assets = returns.shape
     positions, means, deviations = np.empty(assets, np.int64), np.empty(assets), np.empty((assets, days))
     assets = _centre(np.ascontiguousarray(returns.T), positions, means, deviations)
-    positions, means, deviations = positions[:assets], means[:assets], deviations[:assets]
+    if assets < len(positions):
+        positions, means, deviations = positions[:assets], means[:assets], deviations[:assets]
     if assets < days:
-        squares, loadings = _positive(*np.linalg.eigh(deviations @ deviations.T))
-        scores = loadings @ deviations
+        variances, loadings = _components(deviations.dot(deviations.T), days)
+        scores = loadings.dot(deviations)
     else:
         # The days' Gram matrix is the smaller one, and has the same positive eigenvalues.
-        squares, directions = _positive(*np.linalg.eigh(deviations.T @ deviations))
-        lengths = np.sqrt(squares)[:, None]
-        scores, loadings = directions * lengths, (directions / lengths) @ deviations.T
-    return Spectrum(positions, means, deviations, squares / (days - 1), loadings, scores)
+        variances, directions = _components(deviations.T.dot(deviations), days)
+        lengths = np.sqrt(variances * (days - 1))[:, None]
+        scores, loadings = directions * lengths, (directions / lengths).dot(deviations.T)
+    return Spectrum(positions, means, deviations, variances, loadings, scores)
 
 
+def _components(products: Floats, days: int) -> tuple[Floats, Floats]:
+    """The positive variances, largest first, and a row for each one's eigenvector."""
+    values, vectors = np.linalg.eigh(products)
+    variances, rows = np.empty(len(values)), np.empty(vectors.shape)
+    count = _largest_first(values, vectors, days, variances, rows)
+    return variances[:count], rows[:count]
+
+
+# The kernels fill arrays that they are given: handing a new one out of compiled code takes longer than their sums.
 @njit(cache=True, fastmath={"reassoc"})
 def _centre(returns: Floats, positions: Ints, means: Floats, deviations: Floats) -> int:
     """Fill a row for each asset that can be used, and count them."""
@@ -90,7 +100,14 @@ def _centre(returns: Floats, positions: Ints, means: Floats, deviations: Floats)
     return kept
 
 
-def _positive(values: Floats, vectors: Floats) -> tuple[Floats, Floats]:
-    """The positive eigenvalues, largest first, and a row for each one's vector."""
-    zeros = values.searchsorted(SINGULAR * values[-1]) if len(values) else 0
-    return values[zeros:][::-1], vectors.T[zeros:][::-1].copy()
+@njit(cache=True)
+def _largest_first(values: Floats, vectors: Floats, days: int, variances: Floats, rows: Floats) -> int:
+    size = len(values)
+    for rank in range(size):
+        column = size - 1 - rank
+        if values[column] < SINGULAR * values[-1]:
+            return rank
+        variances[rank] = values[column] / (days - 1)
+        for entry in range(size):
+            rows[rank, entry] = vectors[entry, column]
+    return size

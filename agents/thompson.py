@@ -53,30 +53,33 @@ class Thompson(Agent, name="thompson"):
         return Shadows({spec_of(agent): agent for agent in self.agents}, pay_costs=self.after_costs)
 
     def on_start(self, day: Day) -> None:
-        self.successes, self.failures = dict.fromkeys(day.children, 0.0), dict.fromkeys(day.children, 0.0)
-        self._judged = False  # today's returns come from before its first decision
+        # The counts go by their names in `signals`.
+        self._names = {child: (f"successes:{child}", f"failures:{child}") for child in day.children}
+        self.counts = {name: 0.0 for names in self._names.values() for name in names}
+        self._has_decided = False
 
     def on_close(self, day: Day) -> Floats | None:
-        children, successes, failures = day.children, self.successes, self.failures
-        returns = {name: child.last_return for name, child in children.items() if child.solvent and child.ready}
+        children, counts, beta = day.children, self.counts, day.rng.beta
+        returns = {name: child.last_return for name, child in children.items() if child.solvent}
         if not returns:
             raise AgentError("every one of its agents is insolvent")
-        if self._judged:
+        if self._has_decided:  # on its first day, some children have yet to trade
             self._judge(returns)
-        self._judged = True
+        self._has_decided = True
 
-        beta = day.rng.beta
-        followed = max(returns, key=lambda name: beta(1 + successes[name], 1 + failures[name]))
-        signals: dict[str, float | str] = {"followed": followed}
-        for name in returns:
-            signals[f"successes:{name}"], signals[f"failures:{name}"] = successes[name], failures[name]
-        day.log_all(signals)
+        followed, highest = "", -1.0
+        for child in returns:
+            successes, failures = self._names[child]
+            if (draw := beta(1 + counts[successes], 1 + counts[failures])) > highest:
+                followed, highest = child, draw
+        day.log_all({"followed": followed, **counts})
         return children[followed].target()
 
     def _judge(self, returns: dict[str, float]) -> None:
+        if self.half_life:
+            for name in self.counts:
+                self.counts[name] *= 0.5 ** (1 / self.half_life)
         best = max(returns.values())
-        kept = 0.5 ** (1 / self.half_life) if self.half_life else 1.0
-        for name, result in returns.items():
-            won = result >= best - TIE
-            self.successes[name] = kept * self.successes[name] + won
-            self.failures[name] = kept * self.failures[name] + (not won)
+        for child, result in returns.items():
+            successes, failures = self._names[child]
+            self.counts[successes if result >= best - TIE else failures] += 1
