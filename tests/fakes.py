@@ -43,6 +43,7 @@ class Stock:
     bars: dict  # (open, close, volume); a price may be None
     splits: dict = field(default_factory=dict)
     dividends: dict = field(default_factory=dict)
+    gains: dict = field(default_factory=dict)  # a fund's capital gains
     running: dict = field(default_factory=dict)  # the price shown while that day's session is open
     times_applied: dict = field(default_factory=dict)  # to earlier prices, for a split: 0 and 2 both happen
     unlisted: set = field(default_factory=set)  # dates whose split or dividend is left out of the events
@@ -144,19 +145,27 @@ class FakeYahoo:
                 factor, pending = factor * (1 - pending / close), 0.0
             adjusted.insert(0, close and float(np.float32(close * factor)))
             pending += dividends.get(date, 0.0)
-        meta = {"currency": stock.currency, "instrumentType": "EQUITY", "exchangeTimezoneName": stock.zone}
+        meta = {
+            "currency": stock.currency,
+            "instrumentType": "ETF" if stock.gains else "EQUITY",
+            "exchangeTimezoneName": stock.zone,
+        }
         chart = {"meta": meta | {"validRanges": ["1d", "5d", "max"]}, "indicators": {"quote": [{}], "adjclose": [{}]}}
         if dates:
             chart["timestamp"] = [stamp(date) for date in dates]
             chart["indicators"] = {"quote": [quote], "adjclose": [{"adjclose": adjusted}]}
         events = {
             "dividends": {stamp(date): {"date": stamp(date), "amount": amount} for date, amount in dividends.items()},
+            "capitalGains": {
+                stamp(date): {"date": stamp(date), "amount": stock.gains[date] / scale(date)}
+                for date in shown(stock.gains)
+            },
             "splits": {
                 stamp(date): {"date": stamp(date), "numerator": ratio.numerator, "denominator": ratio.denominator}
                 for date, ratio in splits.items()
             },
         }
-        if dividends or splits:
+        if any(events.values()):
             chart["events"] = {kind: found for kind, found in events.items() if found}
         return chart
 

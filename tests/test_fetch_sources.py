@@ -274,6 +274,14 @@ def test_a_source_in_a_file_is_found_again_only_where_the_user_says(tmp_path, mo
     assert set(read_dataset(folder).bars.close) == {0.25}
 
 
+def test_a_source_cannot_pass_for_a_built_in_one(tmp_path):
+    class French(Source):
+        pass
+
+    with pytest.raises(FetchError, match="built-in"):
+        fetch(French(), tmp_path / "data")
+
+
 def test_a_source_may_bring_every_table_and_its_secrets_are_not_stored(tmp_path):
     class Vendor(Source):
         key: pydantic.SecretStr = pydantic.SecretStr("")

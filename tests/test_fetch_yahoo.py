@@ -89,6 +89,18 @@ def test_dividends_are_paid_on_the_shares_of_their_day(desk):
     assert flows.query("kind == 'dividend'")["amount"].tolist() == [pytest.approx(82)]
 
 
+def test_a_crash_and_a_price_of_zero_are_not_mistaken(desk):
+    desk.yahoo.add("AAA", {FRIDAY: (4.0, 2.9), MONDAY: (3.9, 2.8), TUESDAY: (0, 2.7), WEDNESDAY: (2.7, 0)})
+    assert desk.fetch(WEDNESDAY).skipped == {}
+    np.testing.assert_array_equal(desk.table("bars")[["open", "close"]], [[4, 2.9], [3.9, 2.8], [np.nan, 2.7]])
+
+
+def test_a_funds_capital_gains_are_paid_once(desk):
+    desk.yahoo.add("FUND", rising(), dividends={MONDAY: 1.25, TUESDAY: 0.25}, gains={MONDAY: 1, TUESDAY: 1, FRIDAY: 2})
+    desk.fetch(TUESDAY)
+    assert [action[3] for action in desk.actions()] == [2, 1.25, 1.25]
+
+
 def test_a_split_and_a_dividend_on_one_day(desk):
     desk.yahoo.add("AAA", {FRIDAY: 100, MONDAY: 100, TUESDAY: 49.5}, splits={TUESDAY: 2}, dividends={TUESDAY: 0.5})
     desk.fetch(TUESDAY)

@@ -29,7 +29,10 @@ def caveats(market: Market, first_day: int, last_day: int, characteristics_used:
 
 def _check(scope: Scope, characteristics: Collection[str]) -> list[Finding]:
     known = scope.market.characteristics.names
-    names = sorted({"shares" if name == "cap" and "shares" in known else name for name in characteristics} & {*known})
+    names = sorted({*characteristics} & {*known})
+    uses_shares = "shares" in known and bool({"cap", "shares"} & {*names})
+    if uses_shares and "cap" in names:
+        names = [name for name in names if name != "shares"]  # `cap` is missing wherever `shares` is
     return [
         *survivors.check_survivorship(scope),
         *survivors.check_members(scope),
@@ -40,5 +43,5 @@ def _check(scope: Scope, characteristics: Collection[str]) -> list[Finding]:
         *gaps.check_frozen(scope),
         *gaps.check_days(scope),
         *fundamentals.check_coverage(scope, names),
-        *(fundamentals.check_share_counts(scope) if "shares" in names else ()),
+        *(fundamentals.check_share_counts(scope) if uses_shares else ()),
     ]

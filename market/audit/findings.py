@@ -55,7 +55,7 @@ class Scope:
 
     @cached_property
     def is_daily(self) -> bool:
-        return 2 * np.count_nonzero(np.diff(self.market.dates.view(np.int64)) == 1) >= len(self.market) - 1
+        return 2 * int((np.diff(self.market.dates.view(np.int64)) == 1).sum()) >= len(self.market) - 1
 
     @cached_property
     def _evenings(self) -> tuple[Ints, Ints]:

@@ -69,7 +69,7 @@ def check_survivorship(scope: Scope) -> Iterator[Finding]:
     facts = f"{len(ended):,} of {np.count_nonzero(lives):,} assets ever end, {failed:,} in failure"
     advice = (
         f"That is {len(ended) / years:.1%} a year. Among listed companies several in a hundred are bought or fail each "
-        "year. With far fewer, the data was chosen with hindsight and flatters every long strategy."
-    )
+        "year."
+    ) + " So this data was probably chosen with hindsight, which flatters every long strategy." * bool(suspect)
     phrase = f"likely survivorship bias ({facts})" if suspect else facts
     yield Finding("survivorship", "warning" if suspect else "note", phrase, advice, len(ended))

@@ -78,8 +78,8 @@ def update(
     if now is not None and now.utcoffset() is None:
         raise FetchError("`now` needs a time zone")
     place = folder.expanduser().resolve()
+    check_replaceable(place)
     with _locked(place):
-        check_replaceable(place)
         stored = read_dataset(recover(place)) if (recover(place) / MANIFEST).exists() else None
         job = _Job(stored, now or datetime.datetime.now(datetime.UTC), progress, FetchResult(folder, revised=revise))
         if wanted:
@@ -133,6 +133,8 @@ class _Job:
 
     def admit(self, kind: type[Source], options: dict[str, Any]) -> Source:
         folder = self.result.folder
+        if kind.name in recipes.BUILT_IN and kind is not recipes.source_class(kind.name):
+            raise FetchError(f"{kind.name} is the name of a built-in source: give your class another")
         source = recipes.continued(kind, options, self.recipes.get(kind.name, {}))
         if not self.stored and not kind.has_prices:
             raise FetchError(f"{kind.name} adds to a dataset, and {folder} holds none: fetch or import prices first")

@@ -38,7 +38,7 @@ class French(Source):
                 raise FetchError(f"the French library has no {name}. Names are as in its links, letter case included")
             Path(folder, name).write_bytes(content)
             try:
-                dataset = read_dataset(Path(folder, name), **({"table": self.table} if self.table else {}))
+                dataset = read_dataset(Path(folder, name), **self.model_dump(include={"table"}, exclude_none=True))
             except DataError as error:
                 raise FetchError(str(error).replace(str(Path(folder, name)), LIBRARY + name)) from None
         return Download(dataset, notes=dataset.about.notes if request.everything else ())

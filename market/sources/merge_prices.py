@@ -41,7 +41,7 @@ def merge_prices(stored: Tables, new: Tables, total_return: bool, result: FetchR
     result.added["bars"] += len(fresh)
     kept = stored["bars"]
     if result.revised:
-        kept, fresh = kept.drop(index=overlap["row"]), joined([bars.loc[overlap.index], fresh])
+        kept, fresh = kept.drop(index=overlap["row"].tolist()), joined([bars.loc[overlap.index], fresh])
     merged = joined([kept, fresh]).sort_values(KEY, ignore_index=True) if len(fresh) else kept
 
     actions = actions[actions["symbol"].isin(merged["symbol"].unique())]
@@ -65,7 +65,7 @@ def _follow_renames(stored: Tables, new: Tables) -> tuple[pd.DataFrame, pd.DataF
     pairs = pairs[np.isclose(pairs["close"], pairs["close_new"], rtol=NOISE)]
     for (symbol, successor), closes in pairs.groupby(["symbol", "symbol_new"])["close"]:
         if len(closes) == SAME_COMPANY and closes.nunique() > 1:
-            later = newcomers["date"][(newcomers["symbol"] == successor) & (newcomers["date"] > last_bars[symbol])]
+            later = newcomers["date"][(newcomers["symbol"] == successor) & (newcomers["date"] > last_bars[str(symbol)])]
             begins[successor] = later.min() if len(later) else bars["date"].max() + MOVED  # no bar of its own yet
             rename = {"date": begins[successor].date(), "symbol": symbol, "kind": "rename", "other": successor}
             actions = joined([actions, frame_of(ActionTable.of([rename] if len(later) else []))])
@@ -93,7 +93,7 @@ def _linked(bars: pd.DataFrame, overlap: pd.DataFrame) -> tuple[pd.DataFrame, pd
     scale = for_each(bars, last["close_stored"] / last["close"]).fillna(1.0)
     bars = bars.assign(**{name: bars[name] * scale for name in ("open", "high", "low", "close") if name in bars})
     growth = overlap.groupby("symbol")[["close", "close_stored"]].pct_change() + 1
-    return bars, overlap.assign(**dict(growth.items()), open=np.nan, open_stored=np.nan, rescaled=False)
+    return bars, overlap.assign(close=growth["close"], close_stored=growth["close_stored"], open=np.nan, rescaled=False)
 
 
 def _held_back(overlap: pd.DataFrame, result: FetchResult) -> list[str]:
@@ -157,7 +157,7 @@ def _merge_actions(
     unconfirmed = {key for key in _grouped(near) if key not in after}
     vanished = {key for key in unconfirmed if key[1] > spans["min"][key[0]]}
     doubtful = set(new.index[_amid_rescaled(new, overlap)])
-    add, drop = [], []
+    add, drop = list[int](), list[int]()
 
     def revise(key: tuple, detail: str, stored_rows: list[Any], new_rows: list[Any]) -> None:
         result.revisions.append(Revision(key[1].date(), key[0], detail))

@@ -20,7 +20,7 @@ from nextopen.market.errors import DataError
 from nextopen.market.files import read_dataset
 from nextopen.market.files.adjust import later_splits, ratio_text
 from nextopen.market.sources.base import Download, Request, Source
-from nextopen.market.sources.frames import Tables, dataset_of, frame_of, joined, tables_of
+from nextopen.market.sources.frames import Tables, dataset_of, frame_of, joined
 from nextopen.market.sources.results import FetchError
 from nextopen.market.sources.web import RateLimited, Unavailable, library, patiently, pause
 
@@ -151,38 +151,34 @@ def _as_traded(frame: pd.DataFrame, symbol: str) -> Tables:
     prices = prices.where(prices > 0)  # Yahoo writes 0 for some that it lacks
     if prices["Close"].isna().all():
         raise _Skip(UNKNOWN)
-    # The reader notices a split that Yahoo lists but did not apply, or applied twice. One on a day without a close,
-    # such as this morning's, has to be taken on trust.
-    on_trust = splits.where(prices["Close"].isna(), 0.0)
-    factor = later_splits(on_trust.to_numpy())
-    rest = prices.mul(factor, axis=0).assign(Volume=frame["Volume"] / factor, **{"Stock Splits": splits - on_trust})
+    # From the closes, the reader notices a split that Yahoo lists but did not apply, or applied twice. One on a day
+    # without a close, such as this morning's, has to be taken on trust.
+    listed, on_trust = later_splits(splits.to_numpy()), splits.where(prices["Close"].isna(), 0.0)
+    closes = (prices["Close"] * later_splits(on_trust.to_numpy())).to_frame().join(splits - on_trust).dropna()
     try:
-        tables = tables_of(read_dataset(rest.dropna(subset="Close"), symbol=symbol))
+        traded = frame_of(read_dataset(closes, symbol=symbol).bars).set_index("date")["close"]
     except DataError as error:
         cause = str(error).split(": ")[1]
         raise _Skip(f"Yahoo contradicts itself ({cause}); a later --start may get past that") from None
-    bars = tables["bars"]
+    factor = listed * (traded.reindex(frame.index) / prices["Close"] / listed).bfill().fillna(1.0)
+    bars = prices.mul(factor, axis=0).apply(_in_cents).assign(Volume=(frame["Volume"] / factor).round(), symbol=symbol)
 
     # Yahoo adds a fund's capital gains to the dividend of that day, or else lists them beside it.
     dividends, gains = frame["Dividends"], frame.get("Capital Gains", 0.0)
-    paid = dividends.where(dividends >= gains, dividends + gains)
-    listed = later_splits(splits.to_numpy())
-    found = bars.set_index("date")["close"].reindex(frame.index) / prices["Close"]
-    amounts = (paid * listed * (found / listed).bfill().fillna(1.0))[paid > 0]
+    paid = dividends.where(dividends >= gains, dividends + gains) * factor
     terms: list[tuple[Any, dict[str, Any]]] = [
-        *((date, {"kind": "dividend", "amount": float(f"{amount:.6g}")}) for date, amount in amounts.items()),
-        *((date, {"kind": "split", "ratio": ratio_text(ratio)}) for date, ratio in on_trust[on_trust > 0].items()),
+        *((date, {"kind": "split", "ratio": ratio_text(ratio)}) for date, ratio in splits[splits > 0].items()),
+        *((date, {"kind": "dividend", "amount": float(f"{cash:.6g}")}) for date, cash in paid[paid > 0].items()),
     ]
-    rows = [{"date": date.date(), "symbol": symbol} | action for date, action in terms]
-    bars = bars.assign(**{name: _in_cents(bars[name].to_numpy()) for name in ("open", "high", "low", "close")})
-    return {"bars": bars, "actions": joined([tables["actions"], frame_of(ActionTable.of(rows))])}
+    actions = ActionTable.of([{"date": date.date(), "symbol": symbol} | action for date, action in terms])
+    return {"bars": bars.dropna(subset="Close").reset_index().rename(columns=str.lower), "actions": frame_of(actions)}
 
 
 def _offset(moment: datetime.datetime, zone: datetime.tzinfo) -> float:
     return (moment.astimezone(zone).utcoffset() or datetime.timedelta()).total_seconds() / 3600
 
 
-def _in_cents(prices: np.ndarray) -> np.ndarray:
+def _in_cents(prices: pd.Series) -> pd.Series:
     """Yahoo keeps single precision: 499.2300109 was 499.23, and should be so before a split and after it."""
     cents = prices.round(2)
-    return np.where(np.isclose(prices, cents, rtol=2e-7, atol=0), cents, prices)
+    return cents.where(np.isclose(prices, cents, rtol=2e-7, atol=0), prices)
