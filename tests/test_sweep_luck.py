@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nextopen import Agent, load_market, synthetic
+from nextopen import Agent, load_market, load_sweep, sweep, synthetic
 from nextopen.sweeps import luck
 from nextopen.sweeps.contest import Sample
-from nextopen.sweeps.ranking import load_sweep
-from nextopen.sweeps.running import sweep
 
 
 @pytest.mark.parametrize(

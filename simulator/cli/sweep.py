@@ -1,5 +1,6 @@
 """`nextopen sweep`"""
 
+import logging
 import math
 import sys
 from pathlib import Path
@@ -73,7 +74,7 @@ def sweep(
     if delete:
         return running.delete_sweep(delete, db)
     given: dict[str, Any] = {"data": data}
-    if data and data.endswith(".toml"):
+    if data and data.lower().endswith(".toml"):
         from nextopen.sweeps.config import read_sweep_file
 
         given = read_sweep_file(Path(data))
@@ -86,6 +87,7 @@ def sweep(
     given["grid"] = given.get("grid", {}) | axes
     given["read"] = given.get("read", {}) | common.pairs(read, "--read")
     settings = _checked(given.pop("settings", {})) | common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
+    logging.getLogger("distributed.client").disabled = True  # it logs tracebacks for what we report in a sentence
     with progress_bar("Sweeping") as bar:
         progress = bar if sys.stderr.isatty() else None
         how: dict[str, Any] = {"db": db, "jobs": jobs, "scheduler": scheduler, "progress": progress, "say": _say}

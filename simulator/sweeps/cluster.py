@@ -94,6 +94,8 @@ class Cluster(Pool):
 
     def _failure(self, error: BaseException) -> NextopenError:
         cause = str(error) if isinstance(error, NextopenError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, CancelledError | distributed.comm.CommClosedError):
+            cause = "the scheduler was lost, or dropped the work"
         return NextopenError(f"the cluster at {self._address} cannot go on: {cause}. Repeat the command to resume")
 
 

@@ -49,7 +49,7 @@ class Coordinator:
         self._grid, self._markets, self._stored, self._pool, self._watch = grid, markets, stored, pool, watch
         self._waiting: deque[int] = deque()
         self._suspects: deque[Entry] = deque()  # their worker died, so each runs again alone
-        self._suspected: set[int] = set()
+        self._on_trial = False  # whether the pass under way is a suspect's
         self._under_way: dict[int, list[Entry]] = {}
         self._tickets = count()
         self._seconds_a_point = SECONDS_A_PASS  # until one has been timed
@@ -63,15 +63,22 @@ class Coordinator:
             ticket, outcome = self._pool.collect()
             entries = self._under_way.pop(ticket)
             ended = self._finished(entries, outcome) if outcome else self._lost(entries)
+            self._on_trial = False
             self._hand_out()  # first, so that no worker waits for the disk
             self._store(ended)
 
     def _hand_out(self) -> None:
-        while len(self._under_way) < self._pool.capacity and (self._suspects or self._waiting):
-            if entries := [self._suspects.popleft()] if self._suspects else self._next_pass():
-                self._under_way[ticket := next(self._tickets)] = entries
-                order = Order([entry.agent for entry in entries], entries[0].settings, entries[0].point.days)
-                self._pool.submit(ticket, order)
+        """A suspect runs with nothing beside it, so that no other point can be why its worker dies again."""
+        if self._suspects and not self._under_way:
+            self._submit([self._suspects.popleft()])
+            self._on_trial = True
+        while self._waiting and len(self._under_way) < self._pool.capacity and not (self._suspects or self._on_trial):
+            if entries := self._next_pass():
+                self._submit(entries)
+
+    def _submit(self, entries: list[Entry]) -> None:
+        self._under_way[ticket := next(self._tickets)] = entries
+        self._pool.submit(ticket, Order([entry.agent for entry in entries], entries[0].settings, entries[0].point.days))
 
     def _next_pass(self) -> list[Entry]:
         """Points that cannot even start are stored as failed on the way."""
@@ -129,10 +136,9 @@ class Coordinator:
         ]
 
     def _lost(self, entries: list[Entry]) -> list[PointRun]:
-        if entries[0].point.number in self._suspected:
+        if self._on_trial:
             return [_failed(entries[0].point, entries[0].run, WORKER_DIED)]
         self._suspects.extend(entries)
-        self._suspected.update(entry.point.number for entry in entries)
         return []
 
     def _store(self, runs: list[PointRun]) -> None:
