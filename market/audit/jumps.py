@@ -108,7 +108,7 @@ def _explain(scope: Scope, slot: int, asset: int, day: int) -> tuple[str, str] |
 
 def _was_news(scope: Scope, slot: int, asset: int, ratio: Fraction) -> bool:
     series = scope.market.series
-    volumes = series.volume_of(slice(max(slot - 20, series.bounds[asset]), slot + 1))
+    volumes = series.volume[max(slot - 20, series.bounds[asset]) : slot + 1]
     before = np.sort(volumes[:-1][volumes[:-1] > 0])
     return len(before) > 0 and volumes[-1] > NEWS_VOLUME * max(float(ratio), 1.0) * before[len(before) // 2]
 
