@@ -2,6 +2,7 @@
 
 import csv
 import gc
+import importlib
 import io
 import json
 import os
@@ -250,9 +251,23 @@ def test_a_sweep_never_resumes_onto_a_change(market, home, change):
     }
     if change not in changes:
         Path(change).write_text(Path(change).read_text() + "\n")
+        importlib.reload(sys.modules["tilts"])
     assert len(sweep(**arguments | changes.get(change, {}), say=said.append).points) == 2
     assert (change if change in changes else "agent code") in said[0]
     assert sweep_names("s.db") == ["Tilt", "Tilt#2"] and len(load_sweep("Tilt", "s.db").points) == 1
+
+
+def test_rows_from_a_module_that_outlived_its_file_are_not_resumed(market, home):
+    (home / "stale.py").write_text("from nextopen.agents import Equal\n\nclass Stale(Equal):\n    pass\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(home)
+        module, said = importlib.import_module("stale"), []
+        sweep(market, module.Stale, seeds=1, db="s.db", jobs=1)
+        (home / "stale.py").write_text((home / "stale.py").read_text().replace("pass", "speed = 0.5"))
+        assert sweep(market, module.Stale, seeds=1, db="s.db", jobs=1, say=said.append).name == "Stale#2"
+        assert "has changed since Python imported it" in said[0]
+        for _ in range(2):
+            assert sweep(market, importlib.reload(module).Stale, seeds=1, db="s.db", jobs=1).name == "Stale#3"
 
 
 def test_an_agent_without_a_file_runs_but_never_resumes(market, tmp_path):
@@ -410,6 +425,7 @@ def test_a_cluster_with_no_shared_disk_that_loses_a_worker_gives_the_same_rows(m
     assert not list(tmp_path.glob("steady/**/tilts.py")) and not scheduler.scheduler.worker_plugins.keys() - {"shuffle"}
 
     Path("tilts.py").write_text("def tilted(scores, power):\n    return 0 * scores\n")
+    importlib.reload(sys.modules["tilts"])
     assert sweep("data", SPEC, {"power": [1]}, scheduler=address).sql("SELECT * FROM fills").empty  # not the old module
     with pytest.raises(NextopenError, match="another process"):
         sweep("data", type("Typed", (Seeded,), {"__qualname__": "<typed>"}), seeds=2, scheduler=address)

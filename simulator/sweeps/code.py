@@ -8,10 +8,14 @@ import secrets
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from nextopen.agents.base import Agent
 from nextopen.agents.recipes import files_of, recipe_of
 from nextopen.market.errors import AgentError, NextopenError
+
+_first_seen: dict[tuple[str, Path], tuple[ModuleType, Any, str]] = {}  # a module, its import's spec, its file's digest
 
 
 class Code:
@@ -21,6 +25,7 @@ class Code:
         try:
             recipes = [recipe_of(agent) for agent in agents]
             self.files = sorted({file for agent in agents for file in files_of(agent)})
+            _refuse_stale_modules(self.files)
         except AgentError as error:
             # There is no telling whether such an agent has changed, so its sweep matches no earlier one.
             self.not_portable, self.digest = error, secrets.token_hex(8)
@@ -41,6 +46,19 @@ class Watch:
         for file, stamp in self._stamps.items():
             if _stamp(file) != stamp:
                 raise NextopenError(f"{file} changed while the sweep ran. Restore it and repeat the command to resume")
+
+
+def _refuse_stale_modules(files: Sequence[Path]) -> None:
+    """In a notebook, a module outlives an edit to its file, and the file no longer says what runs."""
+    by_name = {str(file): file for file in files}
+    for name, module in list(sys.modules.items()):
+        if file := by_name.get(str(getattr(module, "__dict__", {}).get("__file__"))):
+            now = module, module.__spec__, _digest(file)
+            before = _first_seen.setdefault((name, file), now)
+            if before[0] is not now[0] or before[1] is not now[1]:  # it has been loaded again
+                _first_seen[name, file] = now
+            elif before[2] != now[2]:
+                raise AgentError(f"{file} has changed since Python imported it: reload it, or start Python again")
 
 
 def _digest(file: Path) -> str:
