@@ -33,6 +33,11 @@ class Terms(BaseModel):
     cash_rate: Annotated[float, Field(gt=-1, lt=1, description="yearly rate earned on cash")] = 0.0
     debt_rate: Annotated[float, Field(ge=0, lt=1, description="yearly rate paid on negative cash")] = 0.0
 
+    @property
+    def cost(self) -> float:
+        """Of trading, as a fraction of the value traded."""
+        return (self.cost_bps + self.slippage_bps) / 10_000
+
 
 class Statement(NamedTuple):
     """An account at the close, and what the day cost."""

@@ -6,7 +6,7 @@ import datetime
 import hashlib
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from nextopen.market.assets import NEVER
 from nextopen.market.calendar import LONGEST_CLOSURE, next_session
 from nextopen.market.characteristics import Characteristics
 from nextopen.market.checks import check_dataset
-from nextopen.market.dataset import Dataset, Dates, Floats, Ints
+from nextopen.market.dataset import BarTable, Dataset, Dates, Floats, Ints, Text
 from nextopen.market.errors import DataError
 from nextopen.market.events import Bars, Morning, Opening, Roster
 from nextopen.market.identity import identify
@@ -65,6 +65,11 @@ class Market:
 
     def __len__(self) -> int:
         return len(self.dates)
+
+    def drop_bar_table(self) -> None:
+        """Free most of `dataset`, for a market that will only be replayed. Its prices live on in `series`."""
+        nothing = BarTable(self.dates[:0], Text.of([]), None, np.empty(0), origin=self.dataset.bars.origin)
+        self.dataset = replace(self.dataset, bars=nothing)
 
     @cached_property
     def calendar_dates(self) -> list[datetime.date]:

@@ -22,7 +22,8 @@ def index_spells(dataset: Dataset, assets: Assets, day_of: Callable[[Dates], Int
     candidates = assets.candidates(members.symbol, members.id, rows)
     starts, stops = day_of(members.start).tolist(), day_of(members.end).tolist()
     announced = _announced_renames(dataset, last)
-    spells, rows_of = [], defaultdict(list)
+    spells: list[Spell] = []
+    rows_of = defaultdict(list)
     for row, listings, start, stop in zip(rows.tolist(), candidates, starts, stops, strict=True):
         symbol = members.symbol[row]
         if members.start[row] > last and symbol in announced:

@@ -32,27 +32,31 @@ class Series:
         if self.bounds[-1] > MAX_BARS:
             raise DataError(f"{bars.origin.file}: the limit is {MAX_BARS:,} asset-days, gaps included")
         self.closes_only = bars.open is None or bool(np.isnan(bars.open).all())
-        self._bars, self._actions, self._fill_at_next_close = bars, actions, fill_at_next_close
+        self._actions, self._fill_at_next_close = actions, fill_at_next_close
+        self._columns = {"close": bars.close, "volume": bars.volume} | ({} if self.closes_only else {"open": bars.open})
 
         self._rows = np.full(self.bounds[-1], -1, np.int32)  # each slot's row in `bars`
         for asset, begin, end in identity.stretches:
             self._rows[identity.days[begin:end] + self.base[asset]] = identity.rows[begin:end]
-        self._no_bar = np.flatnonzero(self._rows < 0)
+        self._no_bar = self.no_close = np.flatnonzero(self._rows < 0)
+        if (empty := np.isnan(bars.close)).any():
+            self.no_close = np.flatnonzero(empty[self._rows] | (self._rows < 0))
 
-    def _lay_out(self, column: Floats) -> Floats:
-        values = column[self._rows]
-        values[self._no_bar] = np.nan
+    def _lay_out(self, name: str) -> Floats:
+        """Once for each column, which is then let go of, so that a large market is not in memory twice."""
+        if (column := self._columns.pop(name)) is None:
+            values = np.full(self.bounds[-1], np.nan)
+        else:
+            values = column[self._rows]
+            values[self._no_bar] = np.nan
+        if not self._columns:
+            del self._rows
         return values
 
     def locate(self, slots: Ints) -> tuple[Ints, Ints]:
         """The asset and the day of each slot."""
         assets = np.searchsorted(self.bounds, slots, "right") - 1
         return assets, slots - self.base[assets]
-
-    @cached_property
-    def no_close(self) -> Ints:
-        empty = np.isnan(self._bars.close)
-        return np.flatnonzero(empty[self._rows] | (self._rows < 0)) if empty.any() else self._no_bar
 
     @cached_property
     def first_close(self) -> Ints:
@@ -65,25 +69,20 @@ class Series:
     @cached_property
     def close(self) -> Floats:
         """As traded; NaN without a close."""
-        return self._lay_out(self._bars.close)
+        close = self.last.copy()
+        close[self.no_close] = np.nan
+        return close
 
     @cached_property
     def volume(self) -> Floats:
         """As traded."""
-        volume = self._bars.volume
-        return np.full(len(self._rows), np.nan) if volume is None else self._lay_out(volume)
-
-    def volume_of(self, slots: slice) -> Floats:
-        """As traded, for a few slots, without laying out the rest."""
-        rows, volume = self._rows[slots], self._bars.volume
-        return np.full(len(rows), np.nan) if volume is None else np.where(rows < 0, np.nan, volume[rows])
+        return self._lay_out("volume")
 
     @cached_property
     def open(self) -> Floats:
         """The price at which the broker can trade; NaN where it cannot."""
         if not self.closes_only:
-            assert self._bars.open is not None
-            return self._lay_out(self._bars.open)
+            return self._lay_out("open")
         if self._fill_at_next_close:
             return self.close
         opens = np.roll(self.last, 1)
@@ -105,7 +104,7 @@ class Series:
     @cached_property
     def last(self) -> Floats:
         """The close or, without one, the last price adjusted for actions since. On its last day, what it became."""
-        last = self._lay_out(self._bars.close)
+        last = self._lay_out("close")
         opens = last if self.closes_only else self.open
         last[self.no_close] = opens[self.no_close]
         assets, days = self.locate(self._no_bar)
@@ -203,7 +202,7 @@ class Series:
         return np.divide(self.last, marked, out=np.ones(len(marked)), where=marked > 0) - 1
 
     def _running_product(self, slots: Ints, factors: Floats) -> Floats:
-        product = np.ones(len(self._rows))
+        product = np.ones(self.bounds[-1])
         np.multiply.at(product, slots, factors)
         for begin, end in pairwise(self.bounds.tolist()):
             np.multiply.accumulate(product[begin:end], out=product[begin:end])
@@ -233,11 +232,9 @@ class Series:
 
     @cached_property
     def usual_volume(self) -> Floats:
-        if self._bars.volume is None:
-            return self.volume
         from nextopen.market.kernels import trailing_volume
 
-        return trailing_volume(self._lay_out(self._bars.volume), self.bounds, *self._splits, VOLUME_DAYS)
+        return trailing_volume(self.volume, self.bounds, *self._splits, VOLUME_DAYS)
 
     def window(self, values: Floats, assets: Ints, last_day: int, length: int) -> Floats:
         """A fresh array of `length` days up to `last_day`, with a column for each asset."""

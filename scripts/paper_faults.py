@@ -90,7 +90,7 @@ def main() -> None:
             if count % 20 == 1:
                 tally[fill_disk(db, rng, real=bool(options.small_disk))] += 1
             tally[kill(db, rng, copies=2 if count % 4 == 0 else 1)] += 1
-        if any([process.wait() for process in [run(db), run(db)]]):
+        if [process.wait() for process in [run(db), run(db)]] != [0, 0]:
             sys.exit("Two runs at once did not both succeed.")
 
         nextopen.replay(data, AGENTS, name="replay", db=db)

@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "agents.base": ("Agent",),
+    "agents.learned.fits": ("Fit",),
+    "attribution": ("decompose",),
     "brokers.base": ("Broker", "Ledger", "Statement"),
     "brokers.simulated": ("SimulatedBroker",),
     "checking": ("check_data",),

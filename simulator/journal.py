@@ -63,7 +63,7 @@ class FullJournal(Journal):
     def fills(self, rows: Floats) -> None:
         count = len(rows)
         if self._used + count > len(self._chunk):
-            size = min(max(4 * len(self._chunk), SMALLEST_CHUNK), LARGEST_CHUNK, 4 * self.bulk_rows + SMALLEST_CHUNK)
+            size = min(max(self.bulk_rows, SMALLEST_CHUNK), LARGEST_CHUNK)
             self._chunk, self._used = np.empty((max(size, count), 5)), 0
         copy = self._chunk[self._used : self._used + count]
         copy[:] = rows

@@ -46,6 +46,8 @@ class Replay:
     ) -> None:
         terms, named = Settings.of(**settings), named_agents(agents, name)
         self.market = market = market_for(data, terms, read)
+        if market is not data:
+            market.drop_bar_table()
         self.days = span(market, start, end)
         market.benchmark_returns(terms.benchmark)  # refused now, if at all, before anything is written
         self._traders = [

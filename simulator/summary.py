@@ -13,6 +13,7 @@ from nextopen import statistics
 from nextopen.market.dataset import Floats
 from nextopen.storage.stores import Columns, DatabaseStore, MemoryStore
 
+ENDED_EARLY = ("insolvent", "failed", "interrupted", "running")
 LABEL_MEANINGS = {
     "synthetic": "The market is synthetic: these figures say nothing about real ones.",
     "closes-only": "The data has no opens, so trades fill at the close that they were decided on. That is "
@@ -47,10 +48,17 @@ def common_start(runs: Sequence[dict[str, Any]]) -> str:
     return max((run["trading_from"] for run in runs if run.get("trading_from")), default="")
 
 
-def from_day(curve: Columns, start: str) -> Columns:
-    """The part from `start` on; the whole of a run that was over by then."""
-    first = np.searchsorted(curve["day"], np.datetime64(start).astype(np.int64)) if start else 0
-    return curve if first >= len(curve["day"]) - 1 else {name: column[first:] for name, column in curve.items()}
+def common_end(runs: Sequence[dict[str, Any]]) -> str:
+    """The last day that all were meant to reach. One run's failure does not cut the others short."""
+    return min((run["last_day"] for run in runs if run["last_day"] and run["status"] not in ENDED_EARLY), default="")
+
+
+def from_day(curve: Columns, start: str, end: str = "") -> Columns:
+    """The part from `start` to `end`; the whole of a run that has no such part."""
+    dates = curve["day"].astype("datetime64[D]")
+    first = int(np.searchsorted(dates, np.datetime64(start))) if start else 0
+    stop = int(np.searchsorted(dates, np.datetime64(end), "right")) if end else len(dates)
+    return curve if stop - first < 2 else {name: column[first:stop] for name, column in curve.items()}
 
 
 def figures(curve: Columns) -> dict[str, Any]:
@@ -75,11 +83,12 @@ def figures(curve: Columns) -> dict[str, Any]:
 
 
 def summarise(store: DatabaseStore | MemoryStore) -> list[dict[str, Any]]:
-    start, rows = common_start(store.runs), []
+    start, end, rows = common_start(store.runs), common_end(store.runs), []
     for position, run in enumerate(store.runs):
         row = {"run": run["run"], "status": run["status"], "labels": run["labels"]}
         if len((curve := store.columns("equity", position))["day"]):
-            row |= figures(from_day(curve, start)) | {"fees": float(curve["fees"].sum())}
+            row |= figures(from_day(curve, start, end))
+            row |= {"final_equity": float(curve["equity"][-1]), "fees": float(curve["fees"].sum())}
         rows.append(row | {"notices": store.count("notices", position)})
     return rows
 
@@ -102,8 +111,10 @@ def remarks(runs: Sequence[dict[str, Any]], rows: Sequence[dict[str, Any]]) -> l
             continue
         if not run["trading_from"] and run["status"] != "failed":
             remark("Never had the history that it needs, so it only held cash.", run)
-        if row["start"] != run["first_day"]:
-            remark(f"Compared from {row['start']}, when all were trading; equity and fees cover the whole run.", run)
+        if (row["start"], row["end"]) != (run["first_day"], run["last_day"]):
+            until = "" if row["end"] == run["last_day"] else f" to {row['end']}"
+            days = f"from {row['start']}{until}, when all were trading"
+            remark(f"Compared {days}; final equity and fees cover the whole run.", run)
         if row["before_costs"] - row["yearly_return"] > max(abs(row["before_costs"]) / 2, 0.01):
             remark("Costs take most of the return. The rules long_only, speed, band and rebalance trade less.", run)
         if row["over_volume"] > 0:

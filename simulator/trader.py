@@ -27,7 +27,16 @@ from nextopen.market.view import Day
 from nextopen.settings import Settings
 
 _FREE_OF_COSTS = {"cost_bps": 0.0, "slippage_bps": 0.0, "borrow_fee": 0.0}
-_REMEMBERED = ("spec", "labels", "characteristics_used", "trading_from", "benchmark", "ready", "said_warming_up")
+_REMEMBERED = (
+    "spec",
+    "labels",
+    "characteristics_used",
+    "trading_from",
+    "benchmark",
+    "ready",
+    "said_warming_up",
+    "has_ordered",
+)
 
 
 class _Silent(Journal):
@@ -55,7 +64,7 @@ class Trader:
     def __init__(self, agent: Agent, settings: Settings, journal: Journal, broker_class: type[Broker]) -> None:
         self.spec, self.agent, self.journal = spec_of(agent), fresh_copy(agent), journal
         self.settings, self.broker = settings, broker_class(settings, journal)
-        self.seed, self.cost = settings.seed, (settings.cost_bps + settings.slippage_bps) / 10_000
+        self.seed, self.cost = settings.seed, settings.cost
         self.rules = Rules.of(self.agent)
         self.status, self.message = "running", ""
         self.error: BaseException | None = None
@@ -63,7 +72,7 @@ class Trader:
         self.characteristics_used: set[str] = set()
         self.trading_from = ""  # the date of the agent's first decision
         self.benchmark, self.last_return = settings.cash, 0.0
-        self.ready = self.said_warming_up = False
+        self.ready = self.said_warming_up = self.has_ordered = False
         self.announced = Roster(np.empty(0, np.int64), (), np.empty(0, np.int64))  # the universe as the agent knows it
         self._universe = self.announced
         self._target: Floats | None = None
@@ -109,6 +118,8 @@ class Trader:
 
     def notice(self, kind: str, detail: str, asset: int) -> None:
         self.journal.notice(asset, kind, detail)
+        if kind == "warm-up" and not self.has_ordered:  # it needs more history than it could declare
+            self.trading_from = ""
 
     def keep_fit(self, kind: str, fit: dict[str, Any]) -> None:
         self.journal.fit(kind, json.dumps(fit, allow_nan=False))
@@ -131,7 +142,8 @@ class Trader:
         if self.rules is not None:
             weights = self.rules.apply(weights, day)
         if weights is not None:
-            self._target = weights
+            self._target, self.has_ordered = weights, True
+            self.trading_from = self.trading_from or day.date.isoformat()
             self._check(weights if self.rules is None else self.target())
             self.journal.target(weights, self.broker, universe)
         self.broker.submit(weights, universe)

@@ -227,7 +227,7 @@ def _pandas_builders() -> dict[str, Callable[..., Any]]:
         "Categorical": pd.Categorical.from_codes,
         "extension": pd.array,
         "missing": lambda is_time: pd.NaT if is_time else pd.NA,
-        "Timestamp": lambda utc, zone: pd.Timestamp(utc, tz="UTC").tz_convert(zone),
+        "Timestamp": lambda utc, zone: pd.DatetimeIndex([utc], tz="UTC").tz_convert(zone)[0],
         "Timedelta": pd.Timedelta,
         "Period": pd.Period,
     }

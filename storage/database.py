@@ -42,7 +42,11 @@ class Database:
         if self.path and self.path.exists() and not os.access(self.path, os.W_OK):
             raise StorageError(f"{self._label} is read-only")
         self.driver = sqlite3.connect(
-            self.path or ":memory:", format.WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            self.path or ":memory:",
+            format.WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
         )
         self._cleanup.callback(self.driver.close)
         stored_version(self.driver, self._label)  # before anything is changed or left beside a foreign file
@@ -50,7 +54,7 @@ class Database:
         # IMMEDIATE: a transaction that reads and then writes would otherwise fail at once if another got in between.
         event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
         with self._turn():
-            for pragma in ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "cache_size = -32000"):
+            for pragma in ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "cache_size = -8000"):
                 self.driver.execute(f"PRAGMA {pragma}")
         with self.transaction() as connection:
             if not stored_version(self.driver, self._label):

@@ -12,7 +12,7 @@ from typing import Any
 from nextopen.market.errors import StorageError
 from nextopen.storage.records import Batch, unique_name
 
-BATCHES_WAITING = 2  # then the simulation waits, so memory does not grow with the number of fills
+BATCHES_WAITING = 1  # then the simulation waits, so memory does not grow with the number of fills
 ROWS_A_TRANSACTION = 200_000
 
 

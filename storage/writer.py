@@ -46,7 +46,7 @@ class BatchWriter:
                 insert = f"INSERT INTO {table}_rows VALUES ({run_id:d}{', ?' * (1 + len(columns))})"
                 driver.executemany(insert, zip(day_numbers[list(days)].tolist(), *columns, strict=True))
         for table in BULK:
-            if batch.blocks[table]:
+            if any(len(rows) for _, rows in batch.blocks[table]):
                 bulk_days, listings, values = batch.bulk(table)
                 _insert_bulk(driver, table, run_id, day_numbers[bulk_days], self._ids(driver, batch, listings), values)
         if batch.profits:
@@ -102,20 +102,20 @@ def _insert_bulk(driver: sqlite3.Connection, table: str, run_id: int, days: Ints
     own = np.column_stack([ids, values[:, :-1] if table == "fills" else values])
     changes = np.flatnonzero(np.any([column[1:] != column[:-1] for column in shared], axis=0)) + 1
     for begin, end in pairwise([0, *changes.tolist(), len(days)]):
+        repeated = [run_id, *(column.item(begin) for column in shared)]
         while begin < end:
             # Few distinct lengths, so that the statements stay prepared.
             count = min(end - begin, ROWS_A_STATEMENT)
             count -= count % 32 if count > 64 else 0
-            parameters = own[begin : begin + count].ravel().tolist()
-            parameters += [run_id, *(column.item(begin) for column in shared)]
-            driver.execute(_statement(table, count), parameters)
+            driver.execute(_statement(table, count), repeated + own[begin : begin + count].ravel().tolist())
             begin += count
 
 
 @lru_cache(maxsize=256)
 def _statement(table: str, count: int) -> str:
-    width = 1 + len(COLUMNS[table]) - (table == "fills")
-    run, day, reason = (f"?{count * width + k}" for k in (1, 2, 3))
-    own = [", ".join(f"?{row * width + k + 1}" for k in range(width)) for row in range(count)]
-    rows = [f"({run}, {day}, {cells}{f', {reason}' if table == 'fills' else ''})" for cells in own]
-    return f"INSERT INTO {table}_rows VALUES {', '.join(rows)}"
+    shared = ["run_id", "day", "reason"] if table == "fills" else ["run_id", "day"]
+    own = [name for name in ("listing", *COLUMNS[table]) if name not in shared]
+    rows = ", ".join([f"({', '.join('?' * len(own))})"] * count)
+    # OR FAIL spares SQLite the means to undo one statement: any failure rolls the whole transaction back.
+    insert = f"INSERT OR FAIL INTO {table}_rows ({', '.join(shared + own)})"
+    return f"{insert} SELECT {'?, ' * len(shared)}* FROM (VALUES {rows})"

@@ -79,7 +79,8 @@ def test_expected_failures_give_one_message(run, arguments, message, tmp_path):
 
 def test_a_failed_agent_fails_the_command_but_the_others_are_shown(run, tmp_path):
     (tmp_path / "agents.py").write_text(
-        "from nextopen import Agent\nclass Percent(Agent):\n    def on_close(self, day):\n        return {day.symbols[0]: 100}\n"
+        "from nextopen import Agent\nclass Percent(Agent):\n"
+        "    def on_close(self, day):\n        return {day.symbols[0]: 100}\n"
     )
     done = run("replay", "--agent", "agents.py:Percent", "--agent", "equal", "--start", "2005-01-03")
     assert (done.returncode, "finished" in done.stdout) == (1, True)

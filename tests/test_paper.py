@@ -49,7 +49,7 @@ SPECS = {
     "thompson": "thompson:agents=equal+hold+(ucb1:window=30,max_gross=2),after_costs=true",
     "dwp-grid": f"dwp-grid:{LEARNING}",
     "dwp-bayes": f"dwp-bayes:{LEARNING}",
-    "gp": f"gp:{LEARNING}",
+    "gp": f"gp:{LEARNING},cells=6,chains=16,draws=20",
 }
 BOOKS = ("equity", "fills", "cash_flows", "share_flows", "positions", "pnl", "signals", "fits")
 
@@ -74,12 +74,12 @@ def here(tmp_path, monkeypatch):
 
 
 def test_one_process_a_day_on_a_growing_dataset_is_a_replay_bit_for_bit(here):
-    data = nextopen.synthetic(20, 120)
-    days = np.unique(data.bars.date).astype(str)[60:86]
+    data = nextopen.synthetic(20, 130, seed=1)
+    days = np.unique(data.bars.date).astype(str)[89:119]
     during = (data.actions.date > days[0].astype("M8[D]")) & (data.actions.date <= days[-1].astype("M8[D]"))
-    assert {"split", "dividend", "delist"} <= set(data.actions.kind.take(during).tolist())
+    assert {"split", "dividend", "delist", "merger", "spinoff"} <= set(data.actions.kind.take(during).tolist())
     assert np.isin(data.members.end.astype(str), days[1:]).any()
-    first, second = nextopen.load_market(data).universe(60).symbols[:2]
+    first, second = nextopen.load_market(data).universe(89).symbols[:2]
     Path("targets.csv").write_text(f"date,symbol,weight\n{days[0]},{first},0.5\n{days[9]},{second},-0.5\n")
     specs = {name: SPECS.get(name, name) for name in BUILT_IN} | {"stateful": "stateful.py:Stateful"}
 

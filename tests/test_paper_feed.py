@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fakes import FakeServices, evening
 from markets import date, market, rows
 
 import nextopen
@@ -251,3 +252,27 @@ def test_broken_data_fails_the_run_and_leaves_the_account_as_it_was():
     assert (job.outcome, "bars.csv, row 3" in job.detail, paper.status()["status"]["a"]) == ("failed", True, "active")
     write_new_york(("2025-03-03", 100), ("2025-03-04", 100))
     assert paper.run()[0].days_booked == 1
+
+
+def test_a_fetched_dataset_is_refreshed_and_an_outage_delists_nothing():
+    days = {"2024-03-01": 100, "2024-03-04": 100, "2024-03-05": 51, "2024-03-06": 52}
+    with FakeServices() as services:
+        yahoo = services.yahoo
+
+        def run_on(day):
+            yahoo.now = evening(day)
+            return paper.run(clock=lambda: yahoo.now)[0]
+
+        yahoo.add("A", days, splits={"2024-03-05": 2})
+        yahoo.now = evening("2024-03-01")
+        nextopen.fetch("yahoo", "data", symbols=["A"], now=yahoo.now)
+        paper.start("a", "data", "hold", cash=10_000, cost_bps=0, clock=lambda: yahoo.now)
+        assert run_on("2024-03-04").days_booked == 1
+        yahoo.outage = 404
+        job = run_on("2024-03-05")
+        assert (job.outcome, job.days_booked, paper.status()["holdings"]["a"]) == ("failed", 0, {"A": 100})
+        yahoo.outage = None
+        yahoo.add("A", days | {"2024-03-04": 101}, splits={"2024-03-05": 2})
+        assert run_on("2024-03-05").days_booked == run_on("2024-03-06").days_booked == 1
+    assert wealth() == [10_000, 10_000, 10_200, 10_400]
+    assert len(notices("restated")) == 1

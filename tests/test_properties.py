@@ -75,7 +75,7 @@ def test_cash_shares_and_profit_reconcile_in_sql(seed, settings, tmp_path, monke
         return results.sql(f"SELECT max(abs(gap)) FROM ({query})").iloc[0, 0]
 
     cash = """SELECT cash - (SELECT total(amount) FROM cash_flows WHERE date <= e.date)
-                          + (SELECT total(quantity * price + fee) FROM fills WHERE date <= e.date) AS gap FROM equity e"""
+              + (SELECT total(quantity * price + fee) FROM fills WHERE date <= e.date) AS gap FROM equity e"""
     shares = """SELECT sum(quantity) AS gap FROM (SELECT DISTINCT date AS day FROM positions), (
                   SELECT date, asset, quantity, 0 AS held FROM fills UNION ALL
                   SELECT date, asset, quantity, 0 FROM share_flows UNION ALL

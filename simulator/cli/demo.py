@@ -15,16 +15,14 @@ START = "2002-01-02"  # the two years before are what the learned agents train o
 AGENTS = (
     "equal", "hold", "market", "dwp:p=-0.5", "entropy", "min-variance",
     "ucb1", "ucb1:long_only=true,speed=0.02", "pw-ucb1", "max-psr", "thompson",
-    "dwp-grid", "dwp-bayes", "gp",
+    "dwp-grid", "dwp-bayes", "gp:features=cap+roa,cells=6,chains=16,draws=100",
 )  # fmt: skip
 
 
 @app.command()
 def demo(
     db: common.Db = common.DEFAULT_DB,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The report.  [default: beside the database]")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The report; by default beside --db.")] = None,
 ) -> None:
     """Run the built-in agents on a synthetic market, store every fill and write a report. It needs no network."""
     from nextopen.cli.summaries import exit_if_failed, print_summary

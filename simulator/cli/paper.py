@@ -1,7 +1,7 @@
 """`nextopen paper`"""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -65,7 +65,7 @@ def status(names: Names = None, format: FormatOption = Format.table, db: common.
 
     rows = status_rows(names, db)
     header = ["run", "agent", "status", "last_day", "equity", "cash", "return", "labels", "holdings"]
-    cells = [row | {"holdings": len(row["holdings"])} for row in rows]
+    cells: list[dict[str, Any]] = [row | {"holdings": len(row["holdings"])} for row in rows]
     if format != Format.table:
         print_rows(
             [*header, "problems"], ([*map(row.get, header), "; ".join(row["problems"])] for row in cells), format

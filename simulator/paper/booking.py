@@ -134,15 +134,16 @@ class _Runner:
 
         jobs = {row["id"]: Job(row["run"], row["last_day"]) for row in rows}
         for source, accounts in by_source.items():
-            feed, trouble = Feed(source), ""
+            feed, trouble, left_out = Feed(source), "", ""
             try:
-                feed.refresh(self.clock())
+                left_out = feed.refresh(self.clock())
             except Exception as error:  # what was fetched before can still be booked
                 trouble = f"the data could not be refreshed: {error}"
             for row in accounts:
                 self._attempt(row, feed, job := jobs[row["id"]])
                 if trouble and job.outcome != "failed":
                     job.outcome, job.detail = "failed", trouble
+                job.detail = "; ".join(filter(None, (job.detail, left_out)))
                 row["finished_at"] = stamp(self.clock())
 
         with self.database.transaction() as connection:

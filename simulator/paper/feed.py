@@ -56,11 +56,11 @@ class Feed:
         self._read = described["read"]
         self._markets: dict[tuple[MarketRules, tuple[str, ...]], Market] = {}
 
-    def refresh(self, now: datetime.datetime) -> None:
-        """Repeat the download, if that is where the data came from."""
-        for path in self._paths:
-            if Path(path).is_dir():
-                refresh(Path(path), now)
+    def refresh(self, now: datetime.datetime) -> str:
+        """Repeat the download, if that is where the data came from. Returns what it had to leave out."""
+        results = [refresh(path, now) for path in self._paths if Path(path).is_dir()]
+        skipped = [f"{symbol}: {why}" for result in results if result for symbol, why in result.skipped.items()]
+        return f"the download left out {len(skipped)}, such as {'; '.join(skipped[:3])}" if skipped else ""
 
     @cached_property
     def _dataset(self) -> Dataset:

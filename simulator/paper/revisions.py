@@ -97,13 +97,21 @@ class Revisions:
             "assets": assets,
             "prices": self.history.price_checksums(assets, self.first, day),
             "actions": self.history.action_checksum(self.first, day),
+            "reported": [zlib.crc32(line.encode()) for line in self._reported()],
             "withdrawn": [tuple(seen) for seen in self.withdrawn if seen.day >= recent],
         }
+
+    def _reported(self) -> list[str]:
+        """A fetch keeps stored days as they are, and lists what the vendor has changed."""
+        return [str(line) for line in self.market.about.extra.get("fetch", {}).get("revisions", [])]
 
     def compare_prices(self, saved: dict[str, Any], numbers: dict[int, int], day: int) -> None:
         assets = np.array([numbers[asset] for asset in saved["assets"].tolist()], np.int64)
         kept = assets < len(self.market.assets)
         changed = assets[kept][self.history.price_checksums(assets[kept], self.first, day) != saved["prices"][kept]]
+        for line in self._reported():
+            if zlib.crc32(line.encode()) not in saved["reported"]:
+                self.ledger.notice(-1, "restated", f"the vendor now differs from what was stored: {line}")
         detail = "prices on days already booked have changed in the data; the books stay as they were"
         if len(changed) > MANY:
             self.ledger.notice(-1, "restated", f"for {len(changed)} assets, {detail}")
