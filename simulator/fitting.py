@@ -36,7 +36,7 @@ def fit(
     market = market_for(data, terms, read)
     days = span(market, start, end)
     view = MarketView(market, days[-1], market.universe(days[-1]), {})
-    cost = (terms.cost_bps + terms.slippage_bps) / 10_000
+    cost = terms.cost
     return train(learner, view, cost, terms.seed, progress, None if start is None else len(days) - 1)
 
 
