@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from nextopen import Agent, NextopenError
 from nextopen.agents import GP, DwpBayes
 from nextopen.agents.learned.fits import Fit
 from nextopen.cli import app
-from nextopen.reporting.charts import _extremes
+from nextopen.reporting.charts import Line, _extremes, house_style, wealth_chart
 from nextopen.reporting.sweeps import Cells
 from nextopen.sweeps.ranking import HeatMap
 
@@ -141,7 +142,7 @@ def test_the_page_has_every_part_and_needs_nothing_else(ordinary):
     for words in (
         "synthetic data", "Wealth", "Drawdown", "Rolling Sharpe", "Yearly returns", "Monthly returns", "Turnover",
         "Wealth before costs", "Exposure", "Top holdings", "contributors", "Notices", "Settings", "Costs take most",
-        "The systematic arm", "The idiosyncratic arm", "Whom it followed",
+        "The arms that it chose", "idiosyncratic", "Whom it followed",
     ):  # fmt: skip
         assert words in page.text
     addresses = [value for _, tag in page.tags for name, value in tag.items() if name.endswith(("src", "href"))]
@@ -262,6 +263,18 @@ def test_a_paper_account_is_reported_with_its_late_decisions(tmp_path):
     assert "mine, 2000-01-10 to 2000-02-11" in page.text
     assert "paper, active" in page.text
     assert "25 of its decisions were made late" in page.text
+
+
+def test_a_ruined_run_does_not_flatten_the_others_but_is_shown_whole_when_alone():
+    dates = np.arange("2020-01-01", "2020-01-04", dtype="datetime64[D]")
+    steady, ruined = Line(dates, np.array([1, 0.9, 2]), 0), Line(dates, np.array([1, 0.1, 1e-4]), 1)
+
+    def lowest_label(*lines):
+        with house_style():
+            return min(map(float, re.findall(r">([\d.]+)×<", wealth_chart(lines))))
+
+    assert 0.5 < lowest_label(steady, ruined) < 1
+    assert lowest_label(ruined, Line(dates, steady.values, None)) == 1e-4
 
 
 def test_a_shortened_line_keeps_its_ends_and_extremes():

@@ -45,7 +45,7 @@ STYLE = {
     "ytick.labelcolor": GREY,
 }
 HALF, FULL, HEIGHT = 540, 1110, 290  # in points, which are about pixels on a wide screen
-RUINED = 0.02  # of the starting wealth
+RUINED = 0.2  # a run's lowest wealth, as a share of the lowest of the run that fell least
 
 
 @dataclass(frozen=True)
@@ -131,10 +131,12 @@ def over_time(
 def wealth_chart(lines: Sequence[Line], wide: bool = False) -> Markup:
     """Wealth from 1, on a log scale. A ruined run leaves the chart, as it would press all the others flat."""
     lows = np.array([np.nanmin(line.values) for line in lines])
+    best = max(low for low, line in zip(lows, lines, strict=True) if line.run is not None)
     floor = None
-    if lows.min() < RUINED:
-        others = any(low >= RUINED and line.run is not None for low, line in zip(lows, lines, strict=True))
-        floor = lows[lows >= RUINED].min() / 2 if others else max(lows.min(), 1e-8)
+    if best <= 0:  # a log scale has no zero
+        floor = min(float(line.values[line.values > 0].min()) for line in lines) / 10
+    elif lows.min() < best * RUINED:
+        floor = lows[lows >= best * RUINED].min() / 1.5
     return over_time(lines, multiple, log=True, level=1, floor=floor, wide=wide)
 
 

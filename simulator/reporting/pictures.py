@@ -11,6 +11,7 @@ import matplotlib
 import numpy as np
 from markupsafe import Markup
 from matplotlib import ticker
+from matplotlib.colors import LinearSegmentedColormap
 
 from nextopen.market.dataset import Dates, Floats
 from nextopen.reporting.books import Books
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 STRETCHES = 100  # that a run's days are counted in
 MOST_NAMED = 12
+ARM_COLOURS = {"systematic": "#d55e00", "idiosyncratic": "#005a94"}
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ def pictures(books: Books) -> Iterator[Picture]:
     signals = _signals(books.connection, books.run.name, "followed", "systematic_arm", "idiosyncratic_arm")
     if "followed" in signals:
         yield _followed(*signals["followed"])
-    for group in ("systematic", "idiosyncratic"):
-        if (name := f"{group}_arm") in signals and (numbers := _numbers(*signals[name])):
-            yield _arms(group, *numbers)
+    arms = {group: _numbers(*signals[name]) for group in ARM_COLOURS if (name := f"{group}_arm") in signals}
+    if chosen := {group: ranks for group, ranks in arms.items() if ranks}:
+        yield _arms(chosen)
 
 
 def _of_fit(fit: Fit) -> list[Picture]:
@@ -97,14 +99,18 @@ def _followed(dates: Dates, values: list[object]) -> Picture:
     return Picture("Whom it followed", "The share of days on which it took each child's weights.", svg(axes), legend)
 
 
-def _arms(group: str, dates: Dates, ranks: Floats) -> Picture:
-    lowest, count = int(ranks.min()), int(ranks.max()) - int(ranks.min()) + 1
-    width = count // 60 + 1  # arms a row
-    edges, shares = _shares(dates, (ranks.astype(int) - lowest) // width, (count - 1) // width + 1)
-    axes = time_axes(dates[0], dates[-1])
-    rows = lowest - 0.5 + width * np.arange(len(shares) + 1)
-    axes.pcolormesh(edges, rows, np.ma.masked_equal(shares, 0), cmap="Blues", vmin=-0.3, vmax=1, rasterized=True)
-    axes.set_ylim(rows[-1] + 1, max(rows[0] - 1, 0.5))
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
-    note = "By rank: 1 has the largest eigenvalue. The darker, the more often it was chosen."
-    return Picture(f"The {group} arm that it chose", note, svg(axes))
+def _arms(chosen: dict[str, tuple[Dates, Floats]]) -> Picture:
+    count = int(max(ranks.max() for _, ranks in chosen.values()))
+    width = count // 70 + 1  # arms a row
+    rows = 0.5 + width * np.arange((count - 1) // width + 2)
+    axes = time_axes(min(dates[0] for dates, _ in chosen.values()), max(dates[-1] for dates, _ in chosen.values()))
+    for group, (dates, ranks) in chosen.items():
+        edges, shares = _shares(dates, (ranks.astype(int) - 1) // width, len(rows) - 1)
+        shades = LinearSegmentedColormap.from_list(group, [(ARM_COLOURS[group], 0.25), ARM_COLOURS[group]])
+        axes.pcolormesh(edges, rows, np.ma.masked_equal(shares, 0), cmap=shades, vmin=0, vmax=0.6, rasterized=True)
+    axes.set_ylim(max(rows[-1], 8) + 0.5, 0)
+    axes.set_yticks(
+        [1, *(rank for rank in ticker.MaxNLocator(6, integer=True).tick_values(0, count) if 1 < rank <= count)]
+    )
+    note = "By rank: 1 has the largest eigenvalue. The darker, the more often."
+    return Picture("The arms that it chose", note, svg(axes), {group: ARM_COLOURS[group] for group in chosen})
