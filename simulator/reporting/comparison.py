@@ -12,9 +12,9 @@ from markupsafe import Markup
 from nextopen import statistics
 from nextopen.market.dataset import Dates, Floats
 from nextopen.reporting.charts import Line, multiple, over_time, percent, wealth_chart
-from nextopen.reporting.measures import ENDED_EARLY, Record, Run, common_end, ratios
+from nextopen.reporting.measures import Record, Run, ratios
 from nextopen.reporting.tables import Scale
-from nextopen.summary import common_start, equity_before_costs, remarks
+from nextopen.summary import ENDED_EARLY, common_end, common_start, equity_before_costs, remarks
 
 OFF_SCALE = 2.0  # an interval wholly beyond this would press all the others flat
 
@@ -83,9 +83,6 @@ class Comparison:
         troubled = [run for run in self.runs if run.record["status"] in ("failed", "active") and run.record["message"]]
         said += [f"{run.name}: {run.record['message']}" for run in troubled]
         said += [f"{run.name}: Still running." for run in self.runs if run.record["status"] == "running"]
-        if any(len(run.dates) and run.curve["day"][-1] < run.whole["day"][-1] for run in self.runs):
-            end = common_end([run.record for run in self.runs])
-            said.append(f"Compared until {end}, the last day that all reached; equity and fees cover the whole run.")
         if self.drawn and max(statistics.years_between(run.dates) for run in self.drawn) < 1:
             said.append("The span is under a year, so the yearly figures stretch a short record.")
         return said
@@ -131,12 +128,12 @@ class Comparison:
         return window if window >= 10 else 0
 
     def rolling_sharpe(self) -> Markup:
+        risk_free = self.runs[0].risk_free
+
         def rolling(dates: Dates, equity: Floats) -> Floats:
             returns, periods = statistics.simple_returns(equity), statistics.periods_per_year(dates)
             found = np.full(len(dates), np.nan)
-            found[1 : len(returns) + 1] = statistics.rolling_sharpe(
-                returns, self.window, periods, self.runs[0].risk_free
-            )
+            found[1 : len(returns) + 1] = statistics.rolling_sharpe(returns, self.window, periods, risk_free)
             return found
 
         lines = self._lines(lambda run: rolling(run.dates, run.curve["equity"]), lambda b: rolling(b.dates, b.wealth))

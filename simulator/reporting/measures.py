@@ -9,22 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from nextopen import statistics
 from nextopen.market.dataset import Dates, Floats
 from nextopen.market.errors import NextopenError
 from nextopen.storage.stores import Columns, DatabaseStore, MemoryStore
-from nextopen.summary import common_start, figures, from_day
+from nextopen.summary import common_end, common_start, figures, from_day
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Store = DatabaseStore | MemoryStore
 Record = dict[str, Any]  # a row of `runs`
-
-# These did not reach the day that they were meant to, which is no reason to cut the others short.
-ENDED_EARLY = ("insolvent", "failed", "interrupted", "running")
 
 
 @dataclass
@@ -101,11 +96,6 @@ def ratios(dates: Dates, equity: Floats, risk_free: float) -> dict[str, float]:
     }
 
 
-def common_end(records: Sequence[Record]) -> str:
-    """The last day that all were meant to reach; empty if none says."""
-    return min((run["last_day"] for run in records if run["last_day"] and run["status"] not in ENDED_EARLY), default="")
-
-
 def side_by_side(store: Store, positions: Sequence[int], risk_free: float) -> list[Run]:
     if not -0.5 < risk_free < 1:
         raise NextopenError(f"the risk-free rate is a yearly fraction, such as 0.04 for 4%, not {risk_free:g}")
@@ -114,10 +104,7 @@ def side_by_side(store: Store, positions: Sequence[int], risk_free: float) -> li
     runs = []
     for position, record in zip(positions, records, strict=True):
         whole = store.columns("equity", position)
-        curve = from_day(whole, start)
-        if end > start and (kept := curve["day"] <= np.datetime64(end).astype(np.int64)).any():
-            curve = {name: column[kept] for name, column in curve.items()}
-        runs.append(Run(position, record, whole, curve, risk_free))
+        runs.append(Run(position, record, whole, from_day(whole, start, end), risk_free))
     return runs
 
 
