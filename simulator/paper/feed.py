@@ -84,7 +84,8 @@ class Feed:
         if str(date) in accepted:
             return
         written = datetime.datetime.fromtimestamp(min(self._written, now.timestamp()), datetime.UTC)
-        if not is_finished(about, date, written + FINAL_AFTER):
+        believable = written.date() >= date - datetime.timedelta(days=1)  # some tools date every file 1970
+        if believable and not is_finished(about, date, written + FINAL_AFTER):
             raise Wait(f"the data was last written at {written:%Y-%m-%d %H:%M} UTC, before the close of {date}")
         missing, expected = _missing(market, day, day - 1)
         if _mostly(missing, expected):
