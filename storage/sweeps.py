@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -25,8 +25,8 @@ LOCK_SECONDS = 1.0  # the workers of a killed sweep hold its lock for a moment l
 class PointRun:
     number: int
     parameters: dict[str, Any]
-    run: dict[str, Any]  # its row of `runs` before the first day
-    batches: list[Batch]
+    run: dict[str, Any]  # its row of `runs` before the first day, but with its final status
+    batches: Iterable[Batch]
 
 
 class StoredSweep:
@@ -66,8 +66,7 @@ class StoredSweep:
         database = self._database
         with database.transaction() as connection:
             for point in points:
-                status = point.batches[-1].run["status"] if point.batches else point.run["status"]
-                [(run_id, _)] = database.add_runs(connection, [point.run | {"status": status}])
+                [(run_id, _)] = database.add_runs(connection, [point.run])
                 for batch in point.batches:
                     database.write(connection, run_id, batch)
                 row = {"sweep_id": self.id, "point": point.number, "run_id": run_id}

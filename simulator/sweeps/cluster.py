@@ -132,7 +132,7 @@ class Shipment(distributed.WorkerPlugin):
             for batch in batches:
                 batch["rows"]["notices"] = [(*row[:-1], self._original(row[-1])) for row in batch["rows"]["notices"]]
                 batch["run"]["message"] = batch["run"]["message"] and self._original(batch["run"]["message"])
-        return outcome
+        return outcome.packed()
 
     def _moved(self, path: str) -> Path:
         """The coordinator's tree is mirrored under `root`, so neighbours stay neighbours."""

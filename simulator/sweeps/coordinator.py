@@ -130,10 +130,11 @@ class Coordinator:
     def _finished(self, entries: list[Entry], outcome: Outcome) -> list[PointRun]:
         self._watch.check()
         self._seconds_a_point = outcome.seconds / len(entries)
-        return [
-            PointRun(entry.point.number, entry.point.parameters, entry.run, outcome.batches(position, entry.market))
-            for position, entry in enumerate(entries)
-        ]
+        runs = []
+        for position, entry in enumerate(entries):
+            run, batches = entry.run | {"status": outcome.status(position)}, outcome.batches(position, entry.market)
+            runs.append(PointRun(entry.point.number, entry.point.parameters, run, batches))
+        return runs
 
     def _lost(self, entries: list[Entry]) -> list[PointRun]:
         if self._on_trial:

@@ -140,7 +140,7 @@ def _serve(pipe: Connection, parent: int, inherited: tuple[Markets, Callable[[An
         while True:
             order = pipe.recv()
             try:
-                answer: Outcome | NextopenError = run_pass(order, markets, build)
+                answer: Outcome | NextopenError = run_pass(order, markets, build).packed()
             except NextopenError as error:
                 answer = error
             sys.stdout.flush()
