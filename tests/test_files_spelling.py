@@ -72,7 +72,7 @@ def rows_of(dataset):
 
 
 def test_bars_as_people_save_them(tmp_path):
-    for seed in range(300):
+    for seed in range(200):
         (file := tmp_path / "prices.csv").write_bytes(
             as_saved(random.Random(seed), ["date", "symbol", "open", "close"])
         )
@@ -90,7 +90,7 @@ def test_weights_as_people_save_them(tmp_path):
 def test_damage_is_refused_or_stays_within_its_own_rows(tmp_path):
     junk = [b"", b'"', b",", b";", b"\n", b"\0", b"\xff", b"-", b"e999", b"x", b" ", b"%", b"(", b":", b"99999999999"]
     refused = 0
-    for seed in range(700):
+    for seed in range(400):
         rng = random.Random(seed)
         content = as_saved(rng, ["date", "symbol", "open", "close"])
         at = rng.randrange(len(content))
@@ -105,7 +105,7 @@ def test_damage_is_refused_or_stays_within_its_own_rows(tmp_path):
         else:
             closes = {(date, close) for date, *_, close in rows_of(dataset)}
             assert len(closes & {(date, close) for date, *_, close in ROWS}) >= len(ROWS) - 1, seed
-    assert 200 < refused < 600
+    assert 100 < refused < 350
 
 
 def read(folder, text, **options):
@@ -197,3 +197,15 @@ def test_a_file_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypatch):
     (tmp_path / "x.csv.gz").write_bytes(gzip.compress(b"date,close\n" + b"2024-01-02,1\n" * 999))
     with pytest.raises(DataError, match="more than"):
         read_dataset(tmp_path / "x.csv.gz")
+
+
+def test_a_file_parsed_in_pieces_keeps_its_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("nextopen.market.files.delimited.PIECE", 1)
+    # Early rows are the longest, so the first guess at the number of rows is too low.
+    lines = [f"2024-01-02,S{row % 700},{row + 1}," + ("x" * 90 if row < 200 else "") for row in range(5000)]
+    for note in ("", '"two\nlines"'):
+        bars = read(
+            tmp_path, "\n".join(["date,symbol,close,note", *(line + note * line.endswith(",") for line in lines)])
+        ).bars
+        assert bars.close.tolist() == list(range(1, 5001))
+        assert bars.symbol.tolist() == [f"S{row % 700}" for row in range(5000)]

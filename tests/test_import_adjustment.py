@@ -55,6 +55,17 @@ RECOVERABLE = {
         open=true.open * adjusted_close(true) / true.close
     ),
     "total returns": lambda true: true[["open", "close"]].assign(total_return=(true_growth(true) - 1).round(6)),
+    "a factor to multiply by": lambda true: true[["open", "close"]].assign(
+        adj_factor=adjusted_close(true) / true.close
+    ),
+    "a factor to divide by": lambda true: true[["open", "close"]].assign(adj_factor=true.close / adjusted_close(true)),
+    "a factor on the day": lambda true: true.drop(columns="split").assign(adj_factor=1 / true.split),
+    "three closes": lambda true: split_adjusted(true)[["open", "close"]].assign(
+        closeadj=adjusted_close(true), closeunadj=true.close
+    ),
+    "Compustat": lambda true: pd.DataFrame(
+        {"prcod": true.open, "prccd": true.close, "ajexdi": later(true.split), "div": true.dividend * true.split}
+    ).rename_axis("datadate"),
     "newest first": lambda true: true[::-1],
     "every row twice": lambda true: pd.concat([true, true]),
 }
@@ -131,6 +142,23 @@ def test_one_adjusted_symbol_among_others_as_traded_is_refused():
         read_dataset({"bars": everything[["open", "close"]], "actions": actions})
 
 
+def test_one_company_that_keeps_its_dividend_through_a_split_is_believed_among_others():
+    companies = {name: company(seed, splits=(2, 1.5)) for seed, name in enumerate("ABCD")}
+    steady = companies["A"].assign(dividend=(companies["A"].dividend > 0) * 1.0)
+    dataset = read_dataset(companies | {"A": steady})
+    assert {amount for _, kind, amount in actions_of(dataset, "A") if kind == "dividend"} == {1}
+    with pytest.raises(DataError, match="as if restated: settle it with --read dividends="):
+        read_dataset(steady)
+    restated = read_dataset(steady, dividends="split-adjusted")
+    assert {amount for _, kind, amount in actions_of(restated) if kind == "dividend"} >= {3, 1}
+
+
+def test_dividends_restated_through_a_large_split_are_put_right():
+    true = company(0, splits=(2, 7))
+    dataset = read_dataset(true.assign(dividend=split_adjusted(true).dividend), symbol="X")
+    np.testing.assert_allclose(growth(dataset, "X"), true_growth(true))
+
+
 def misdated(true):
     return true.assign(split=true.split.shift(1, fill_value=1))
 
@@ -186,7 +214,8 @@ def books(data, **read):
     "text",
     [
         "date,open,close,dividend,split\n2024-01-02,100,100,0,1\n2024-01-03,100,100,0,1\n2024-01-04,49.5,49.5,0.5,2",
-        "Date,Open,Close,Dividends,Stock Splits\n2024-01-02,50,50,0,0\n2024-01-03,50,50,0,0\n2024-01-04,49.5,49.5,0.5,2",
+        "Date,Open,Close,Dividends,Stock Splits\n"
+        "2024-01-02,50,50,0,0\n2024-01-03,50,50,0,0\n2024-01-04,49.5,49.5,0.5,2",
         "Date,Open,Close,Adj Close\n2024-01-02,100,100,49.5\n2024-01-03,100,100,49.5\n2024-01-04,49.5,49.5,49.5",
         # The vendor left the day's own split out of the dividend.
         "Date,Open,Close,Adj Close,Dividends,Stock Splits\n"

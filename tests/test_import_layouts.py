@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from vendor_files import actions_of, bars_of, company, growth
+from vendor_files import actions_of, bars_of, company, growth, split_adjusted
 
 from nextopen import DataError, read_dataset, replay
 from nextopen.market.files import import_data, read_table, read_weights
@@ -61,6 +61,7 @@ LAYOUTS = {
     "two header rows": lambda folder: saved(folder, "x.csv", WIDE.to_csv()),
     "two header rows, symbols first": lambda folder: saved(folder, "x.csv", WIDE.swaplevel(axis=1).to_csv()),
     "joined headers": lambda folder: WIDE.set_axis([f"{s}.{f.title()}" for f, s in WIDE.columns], axis=1),
+    "empty rows without end": lambda folder: saved(folder, "x.csv", LONG.to_csv() + ",,,,,\n" * 10**6),
     "numbered rows": lambda folder: saved(folder, "x.csv", LONG.to_csv()),
     "row ids": lambda folder: saved(folder, "x.csv", LONG.rename_axis("id").to_csv()),
     "several files": per_symbol,
@@ -317,3 +318,17 @@ def test_crsp_delistings_from_their_own_file(tmp_path):
 def test_weights_may_be_wide(tmp_path):
     table = read_weights(saved(tmp_path, "w.csv", "date,LOW,NA\n2015-01-05,60%,40%\n2015-01-06,,100%\n"))
     assert (table.symbol.tolist(), table.weight.tolist()) == (["LOW", "NA", "NA"], [0.6, 0.4, 1.0])
+
+
+def test_importing_again_into_the_source_folder_reads_the_sources(tmp_path):
+    first, *_ = per_symbol(tmp_path)
+    import_data(tmp_path, out=tmp_path / "dataset")
+    first.unlink()
+    assert set(import_data(tmp_path, out=tmp_path / "dataset").bars.symbol.names) == set(FRAMES) - {"0050"}
+
+
+def test_a_vendors_file_added_to_a_dataset_is_still_restored(tmp_path):
+    import_data(LONG, out=tmp_path / "dataset")
+    true = company(0)
+    dataset = import_data(tmp_path / "dataset", {"X": split_adjusted(true)}, out=tmp_path / "dataset")
+    np.testing.assert_allclose(bars_of(dataset, "X").close, true.close)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import types
 
 from nextopen.market.dataset import Bools, Dates, Floats, Text
 
@@ -20,34 +21,69 @@ def _values(chunk: pa.Array, dtype: Any) -> NDArray[Any]:
     return np.frombuffer(chunk.buffers()[1], dtype, chunk.offset + len(chunk))[chunk.offset :]
 
 
-def _bits(chunk: pa.Array, buffer: int) -> Bools:
-    bits = np.unpackbits(np.frombuffer(chunk.buffers()[buffer], np.uint8), bitorder="little")
+def _valid(chunk: pa.Array) -> Bools:
+    bits = np.unpackbits(np.frombuffer(chunk.buffers()[0], np.uint8), bitorder="little")
     return bits[chunk.offset : chunk.offset + len(chunk)].view(np.bool_)
 
 
-def _gather(chunks: Iterable[pa.Array], size: int, stored: Any, dtype: Any, empty: Any) -> NDArray[Any]:
-    out, start = np.empty(size, dtype), 0
-    for chunk in filter(len, chunks):
-        part = out[start : start + len(chunk)]
-        part[:] = _values(chunk, stored)
-        if chunk.null_count:
-            part[~_bits(chunk, 0)] = empty
-        start += len(chunk)
-    return out
+class Collected:
+    """A column of numbers, dates or else text. Each chunk is copied as it comes, and can then be freed."""
+
+    def __init__(self, kind: pa.DataType, expected: int) -> None:
+        numeric = any(
+            is_kind(kind) for is_kind in (types.is_floating, types.is_decimal, types.is_integer, types.is_boolean)
+        )
+        self.kind = pa.float64() if numeric else kind if kind == pa.date32() else WORDS
+        self.expected, self.size = expected, 0  # rows
+        self.values = np.empty(0, np.float64 if numeric else np.int32 if self.kind == WORDS else np.int64)
+        self.names: dict[str, int] = {}
+        self.dictionary, self.codes = None, np.empty(0, np.int32)  # the last chunk's, and ours for each of its entries
+
+    def add(self, *chunks: pa.Array) -> None:
+        for chunk in filter(len, chunks):
+            start, self.size = self.size, self.size + len(chunk)
+            if self.size > len(self.values):
+                grown = np.empty(max(self.expected, self.size + start // 2), self.values.dtype)
+                grown[:start], self.values = self.values[:start], grown
+            part = self.values[start : self.size]
+            if self.kind == WORDS:
+                chunk = chunk if chunk.type == WORDS else _encode(chunk)
+                self._recode(chunk, part)
+            elif self.kind == pa.date32():
+                part[:] = _values(chunk, np.int32)
+            else:
+                part[:] = _values(chunk if chunk.type == self.kind else chunk.cast(self.kind, safe=False), np.float64)
+            if chunk.null_count:
+                part[~_valid(chunk)] = self._empty()
+
+    def _recode(self, chunk: pa.Array, out: NDArray[Any]) -> None:
+        if self.dictionary is None or not chunk.dictionary.equals(self.dictionary):
+            names = chunk.dictionary.to_pylist() or [""]
+            self.codes = np.array([self.names.setdefault(name or "", len(self.names)) for name in names], np.int32)
+            self.dictionary = chunk.dictionary
+        self.codes.take(_values(chunk, np.int32), out=out, mode="clip")
+
+    def _empty(self) -> Any:
+        if self.kind == WORDS:
+            return self.names.setdefault("", len(self.names))
+        return NAT.view(np.int64) if self.kind == pa.date32() else np.nan
+
+    def whole(self) -> Column:
+        values = self.values[: self.size]
+        return (
+            Text(values, list(self.names))
+            if self.kind == WORDS
+            else values
+            if values.dtype.kind == "f"
+            else values.view(NAT.dtype)
+        )
 
 
 def from_arrow(chunks: Iterable[pa.Array], kind: pa.DataType, size: int) -> Column:
-    """Numbers, dates or else text. Each chunk is copied as it comes, so a lazy source needs little memory."""
-    if kind == pa.date32():
-        return _gather(chunks, size, np.int32, np.int64, NAT.view(np.int64)).view("datetime64[D]")
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_integer(kind) or kind == pa.bool_():
-        floats = (chunk if kind == pa.float64() else chunk.cast(pa.float64(), safe=False) for chunk in chunks)
-        return _gather(floats, size, np.float64, np.float64, np.nan)
-    words = pa.chunked_array((chunk if kind == WORDS else _encode(chunk) for chunk in chunks), WORDS)
-    words = words.unify_dictionaries()
-    names = words.chunk(0).dictionary.to_pylist() if words.num_chunks else []
-    codes = _gather((chunk.indices for chunk in words.chunks), size, np.int32, np.int32, len(names))
-    return Text(codes, [name or "" for name in names] + [""] * (words.null_count > 0))
+    column = Collected(kind, size)
+    for chunk in chunks:
+        column.add(chunk)
+    return column.whole()
 
 
 def _encode(chunk: pa.Array) -> pa.Array:
@@ -69,8 +105,11 @@ def from_strings(values: Sequence[str]) -> pa.Array:
 
 def to_arrow(column: Text | Floats | Dates) -> pa.Array:
     if isinstance(column, Text):
-        return pa.DictionaryArray.from_arrays(from_numpy(column.codes.astype(np.int32)), from_strings(column.names))
+        return pa.DictionaryArray.from_arrays(
+            from_numpy(column.codes.astype(np.int32, copy=False)), from_strings(column.names)
+        )
     if column.dtype.kind == "M":
         days = column.astype("datetime64[D]", copy=False)
         return from_numpy(days.view(np.int64).astype(np.int32), ~np.isnat(days)).view(pa.date32())
-    return from_numpy(column.astype(np.float64, copy=False), ~np.isnan(column))
+    complete = not np.isnan(column.min(initial=0))
+    return from_numpy(column.astype(np.float64, copy=False), None if complete else ~np.isnan(column))

@@ -10,14 +10,14 @@ from nextopen.market.files import crsp, returns, tables
 from nextopen.market.files.opens import check_runs
 from nextopen.market.files.options import Options
 from nextopen.market.files.prices import Restorer
-from nextopen.market.files.rows import DATES, TEXT, Rows, codes_in, distinct, keys, sort, stack, where
+from nextopen.market.files.rows import DATES, TEXT, Rows, changes, codes_in, distinct, keys, sort, stack, where
 from nextopen.market.files.splits import look_adjusted
 
 COLUMNS = ("date", "symbol", "id", "open", "high", "low", "close", "volume")
 
 
 def build_bars(
-    found: dict[str, list[Rows]], options: Options, notes: list[str], checked: bool
+    found: dict[str, list[Rows]], options: Options, notes: list[str], checked: set[str]
 ) -> tuple[Rows, Rows, list[Rows]]:
     """Bars as traded, all actions, and the characteristics that came with the prices."""
     listed = [part for rows in found["actions"] for part in tables.listed_actions(rows)]
@@ -27,7 +27,7 @@ def build_bars(
     for rows in _with_fields(found["bars"], found["fields"]):
         if not len(rows):
             raise DataError(f"{rows.origin.file} has a header but no rows")
-        if not checked:
+        if rows.origin.file not in checked or not _is_contract(rows) or options.prices:
             rows, actions = _as_traded(rows, actions, found["delistings"], options, notes)
         if "open" in rows and np.isnan(rows["open"][0]) and np.isnan(rows["open"]).all():
             del rows.columns["open"]
@@ -44,13 +44,18 @@ def build_bars(
     return stack(parts), actions, characteristics
 
 
+def _is_contract(rows: Rows) -> bool:
+    """Whether these are the columns of a dataset's `bars`, which promise prices as traded."""
+    named = all(role == name and role in COLUMNS for role, name in rows.headers.items())
+    return named and {"symbol", "close"} <= set(rows.headers)
+
+
 def _as_traded(rows: Rows, actions: Rows, exits: list[Rows], options: Options, notes: list[str]) -> tuple[Rows, Rows]:
     file = rows.origin.file
     if "symbol" in rows and "id" in rows and len(rows["id"].names) == len(rows) > len(rows["symbol"].names):
         del rows.columns["id"]
         notes.append(f"{file}: the id differs on every row, so it was not taken for a permanent id.")
-    is_contract = all(role == name and role in COLUMNS for role, name in rows.headers.items())
-    is_contract &= {"symbol", "close"} <= set(rows.headers)
+    is_contract = _is_contract(rows)
     if not is_contract and "date" in rows.headers:
         names = (
             role if role.replace("_", "") == name or not name else f"{role} ({name})"
@@ -65,6 +70,8 @@ def _as_traded(rows: Rows, actions: Rows, exits: list[Rows], options: Options, n
     total_return = "close" not in rows
     if total_return:
         _use_adjusted(rows, notes)
+    elif "adj_factor" in rows and "adj_close" not in rows:
+        rows = _use_factor(sort(rows))
     own = tables.listed_actions(rows)
     rows = rows.take(~np.isnan(rows["close"]) | (~np.isnan(rows["open"]) if "open" in rows else False))
     if np.isnan(rows["close"]).all():
@@ -126,6 +133,22 @@ def _use_adjusted(rows: Rows, notes: list[str]) -> None:
         rows.columns.pop(role, None)
     if "adj_open" in rows:
         rows["open"] = rows["adj_open"]
+
+
+def _use_factor(rows: Rows) -> Rows:
+    """Vendors multiply or divide by their factor, or give it on the day of a split alone."""
+    factor, same = rows["adj_factor"], ~changes(rows.holder.codes)
+    rows.refuse(factor <= 0, "the adjustment factor must be above zero")
+    lone = (factor != 1) & (np.roll(factor, 1) == 1) & (np.roll(factor, -1) == 1) & same & np.roll(same, -1)
+    if lone.sum() > (factor != 1).sum() / 2:
+        rows["split"] = rows.columns.get("split", factor)
+        return rows
+    # The right way round, its steps cancel those of the price.
+    together = np.nansum((np.diff(np.log(factor)) * np.diff(np.log(rows["close"])))[same[1:]])
+    falling = (np.diff(factor)[same[1:]] < 0).sum() > (np.diff(factor)[same[1:]] > 0).sum()
+    divides = together > 0 if abs(together) > 0.02 else falling
+    rows["adj_close"] = rows["close"] / factor if divides else rows["close"] * factor
+    return rows
 
 
 def _with_fields(parts: list[Rows], fields: list[Rows]) -> list[Rows]:

@@ -11,7 +11,7 @@ from nextopen.market.files.returns import without_codes
 from nextopen.market.files.rows import TEXT, Rows, changes, codes_in, distinct, is_empty, keys, latest, sort, where
 from nextopen.market.files.tables import action_rows
 
-_OWN_HEADERS = {"prc", "dlyprc", "mthprc", "permno"}
+_OWN_HEADERS = {"prc", "dlyprc", "mthprc", "permno", "prccd"}  # the last is Compustat's
 
 
 def is_crsp(rows: Rows) -> bool:

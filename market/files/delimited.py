@@ -1,63 +1,51 @@
-"""Finding the table in a text file, among its title lines, header rows and footnotes."""
+"""Text files as sheets: stacked tables, footnotes, ragged rows, and the parsing itself."""
 
 from __future__ import annotations
 
 import codecs
 import csv
 import io
+import mmap
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from nextopen.market.dataset import Origin
 from nextopen.market.errors import DataError
-from nextopen.market.files.arrow import WORDS, from_arrow
+from nextopen.market.files.arrow import WORDS, Collected, Column
 from nextopen.market.files.dates import is_date
+from nextopen.market.files.head import Content, Head, find_head, records
 from nextopen.market.files.names import DATE_ROLES, PRICE_ROLES, TEXT_ROLES
 from nextopen.market.files.numbers import decimal_marks, is_number
 from nextopen.market.files.options import Options
-from nextopen.market.files.rows import Sheet
+from nextopen.market.files.rows import Sheet, in_threads
 
-HEAD_ROWS = 100  # the header must be among these
-MAX_COLUMNS = 50_000
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-
-
-@dataclass(frozen=True)
-class Head:
-    separator: str
-    headers: list[str]
-    tickers: list[str] | None
-    above: list[str]  # the title lines
-    sample: list[str]  # the first row of data
-    rows: int  # how many rows come before the data
-    span: tuple[int, int]  # the header's place in the file, in bytes
+_FLAT = str.maketrans('\t\r\n"', "   '")
+_EMPTY = ["", "null", "NULL", "NA", "N/A", "#N/A"]  # a shorter list than pyarrow's own parses faster
+PIECE = 2**22  # bytes that one thread parses at a time
 
 
 def read_delimited(
-    data: bytes, file: str, label: str, options: Options, skip: set[str], notes: list[str]
+    data: Content, file: str, label: str, options: Options, skip: set[str], notes: list[str]
 ) -> list[Sheet]:
     """The table in `data`, in several parts if its header recurs. Columns whose role is in `skip` are left out."""
     try:
-        data = data.decode(options.encoding).encode() if options.encoding else data
-        data = data.removeprefix(codecs.BOM_UTF8)
-        head = _find_head(data, file, options)
+        data = bytes(data).decode(options.encoding).encode() if options.encoding else data
+        head = find_head(data, file, options)
         blocks = list(_blocks(data, head, file, notes))
         if len(blocks) > 1 and any(title for title, _, _ in blocks[1:]):
             blocks = [_choose(blocks, file, options, notes)]
+        _release(data)
         sheets = []
         for title, first_row, body in blocks:
-            sheet = Sheet(
-                head.headers, [], Origin(file, first_row), label, head.tickers, semicolons=head.separator == ";"
-            )
-            quoted = data.find(b'"', body.start, body.stop) >= 0
-            sheet = _parse(memoryview(data)[body], quoted, head, sheet, options, skip)
-            sheets.append(replace(sheet, title="\n".join([*head.above[:-1], title])))
+            title = "\n".join([*head.above[:-1], title])
+            sheet = Sheet(head.headers, [], Origin(file, first_row), label, head.tickers, title, head.separator == ";")
+            sheets.append(_parse(data, body, head, sheet, options, skip))
         return sheets
     except UnicodeError as error:
         cause = f"is not {options.encoding or 'UTF-8'} text ({getattr(error, 'reason', error)})"
@@ -66,139 +54,21 @@ def read_delimited(
         raise DataError(f"{file} is not a table: {error}") from None
 
 
-def _records(data: bytes, separator: str) -> Iterator[tuple[list[str], int]]:
-    """Rows of cells, each with the place where it ends."""
-    end = 0
-
-    def lines() -> Iterator[str]:
-        nonlocal end
-        for line in _LINE.finditer(data):
-            end = line.end()
-            yield line[0].decode()
-
-    for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=separator != " "):
-        yield [cell.strip() for cell in cells], end
-
-
-def _is_data(cells: list[str]) -> bool:
-    dates = [is_date(cell) for cell in cells[:8]]
-    return any(dates) and any(is_number(cell) for cell in cells if not is_date(cell))
-
-
-def _find_head(data: bytes, file: str, options: Options) -> Head:
-    start = data[:2000].decode(errors="ignore").strip()
-    if not start:
-        raise DataError(f"{file} is empty")
-    if re.match(r"(?i)\{|<!doctype|<html|<\?xml", start):
-        raise DataError(
-            f"{file} is not a table; it looks like a service's error reply: {' '.join(start.split())[:100]!r}"
-        )
-    separators = [options.separator] if options.separator else [mark for mark in ",;\t|" if mark in start] or [" "]
-    candidates = []
-    for separator in separators:
-        records = _records(data, separator)
-        rows = []
-        for record in islice(records, HEAD_ROWS):
-            rows.append(record)
-            if _is_data(record[0]) and len(rows) > 1 and len(record[0]) >= max(len(cells) for cells, _ in rows[-2:]):
-                break
-        candidates += [
-            (_score(cells, rows[-1][0], options), place, separator, rows) for place, (cells, _) in enumerate(rows)
-        ]
-    # Of two rows that fit equally, the one nearer the data is the header, unless it only repeats the other.
-    score, place, separator, rows = max(candidates, key=lambda c: (c[0], -c[1] if c[0].meanings else c[1]))
-    grid = [cells for cells, _ in rows]
-    if options.header:
-        headers = [name.strip() for name in options.header.split(",")]
-        place = next((place for place, cells in enumerate(grid) if any(map(is_date, cells))), 0)
-        separator = max(separators, key=start.count)
-        end = rows[place - 1][1] if place else 0
-        return Head(separator, headers, None, [], [], place, (end, end))
-    if not score.possible:
-        raise DataError(f"{file}, row 1: no header names the columns; give one, as in --read header=date,open,close")
-    if len(grid[place]) > MAX_COLUMNS:
-        raise DataError(f"{file}, row {place + 1}: more than {MAX_COLUMNS:,} columns")
-
-    # Between the header and the data there may be symbols, units or the name of an index.
-    last = place
-    if any(map(_is_data, grid[place + 1 :])):
-        while _is_caption(grid[last + 1], grid[place], options):
-            last += 1
-    first, headers, tickers = _two_levels(grid, place, last, options)
-    if tickers is None and not headers[0]:
-        headers[0] = next((cells[0] for cells in grid[place : last + 1] if cells and cells[0]), "")
-    above = [line for cells in grid[:first] if (line := " ".join(filter(None, cells)))]
-    sample = grid[-1] if len(grid) > last + 1 else []
-    return Head(
-        separator, headers, tickers, above, sample, last + 1, (rows[first - 1][1] if first else 0, rows[last][1])
-    )
-
-
-def _is_caption(cells: list[str], header: list[str], options: Options) -> bool:
-    if cells and options.role(cells[0]) == "symbol" and PRICE_ROLES & set(map(options.role, header)):
-        return not any(map(is_date, cells))  # tickers may be numbers
-    return not any(is_date(cell) or is_number(cell) for cell in cells) and not re.match(r"\d", "".join(cells))
-
-
-class Score(NamedTuple):
-    """How much a row looks like the header. Earlier fields count for more."""
-
-    possible: bool
-    names_a_price: bool
-    meanings: int  # if there are several
-    as_wide_as_data: bool
-    known: int
-    filled: int
-
-
-def _score(cells: list[str], last: list[str], options: Options) -> Score:
-    roles = [role for cell in cells if (role := options.role(cell))]
-    across = len(cells) > 2 and all(map(is_date, cells[1:])) and (not cells[0] or bool(roles))
-    filled = sum(map(bool, cells[1:]))
-    possible = across or (filled > 0 and not any(map(is_date, cells[:8])))
-    if possible and not across and cells[0] and "date" not in roles:
-        possible = not all(is_number(cell) for cell in cells[1:] if cell)
-    meanings = len(set(roles)) if len(set(roles)) > 1 else 0
-    return Score(
-        possible, meanings > 0 and bool(PRICE_ROLES & set(roles)), meanings, len(cells) == len(last), len(roles), filled
-    )
-
-
-def _two_levels(
-    grid: list[list[str]], place: int, last: int, options: Options
-) -> tuple[int, list[str], list[str] | None]:
-    """The header's first row, its fields and, where a neighbouring row gives them, each column's symbol."""
-
-    def spread(cells: list[str], width: int) -> list[str]:
-        """A merged cell is saved as its first cell, with the others empty."""
-        cells = [*cells, *[""] * width][:width]
-        for column in range(2, width):
-            cells[column] = cells[column] or cells[column - 1]
-        return cells
-
-    for other in (place + 1, place - 1):
-        if 0 <= other <= last and any(grid[other][1:]):
-            width = max(len(grid[place]), len(grid[other]))
-            fields, tickers = spread(grid[place], width), spread(grid[other], width)
-            prices = [field for field in fields[1:] if options.role(field) in PRICE_ROLES]
-            named = options.role(tickers[0]) == "symbol" and "symbol" not in map(options.role, fields)
-            unnamed = other > place and not fields[0] and not tickers[0] and tickers[1].isupper()
-            if prices and (named or unnamed or len(set(prices)) < len(prices)):
-                return min(place, other), ["date", *fields[1:]], tickers
-    return place, list(grid[place]), None
-
-
-def _blocks(data: bytes, head: Head, file: str, notes: list[str]) -> Iterator[tuple[str, int, slice]]:
+def _blocks(data: Content, head: Head, file: str, notes: list[str]) -> Iterator[tuple[str, int, slice]]:
     """The title, first row number and bytes of each table under a copy of the header."""
-    header, start = data[slice(*head.span)], head.span[1]
+    header, start = data[slice(*head.span)].removeprefix(codecs.BOM_UTF8), head.span[1]
     title, row = head.above[-1] if head.above else "", head.rows + 1
     while True:
         following = data.find(header[-1:] + header, start - 1) + 1 if header[-1:].isspace() else 0
         end, below = following or len(data), []
+        # Spreadsheets may save a million empty rows.
+        while end > start + 2**16 and not data[end - 2**16 : end].strip(b"\r\n " + head.separator.encode()):
+            end -= 2**12
         while end > start:
             floor = max(start, end - 2000)  # a longer line is no footnote
             line = data[floor:end].splitlines(keepends=True)[-1]
-            if len(line) == 2000 or not _is_footnote(cells := next(_records(line, head.separator))[0], head):
+            whole = len(line) < 2000 and line.count(b'"') % 2 == 0
+            if not whole or not _is_footnote(cells := next(records(line, head.separator))[0], head):
                 break
             end -= len(line)
             below += [text] if (text := " ".join(filter(None, cells))) else []
@@ -237,52 +107,63 @@ def _choose(
     return matching[0]
 
 
-def _parse(body: memoryview, quoted: bool, head: Head, sheet: Sheet, options: Options, skip: set[str]) -> Sheet:
+def _parse(data: Content, body: slice, head: Head, sheet: Sheet, options: Options, skip: set[str]) -> Sheet:
     roles = [options.role(header) for header in head.headers]
     sample = [*head.sample, *[""] * len(roles)][: len(roles)]
-    marks = (
-        [options.decimal] if options.decimal else decimal_marks(c for c in sample if is_number(c) and not is_date(c))
-    )
-    # Numbers and ISO dates are converted as they are read. If any cell resists, all are read as text.
-    types = [_type(role, cell, place) for place, (role, cell) in enumerate(zip(roles, sample, strict=True))]
+    numbers = (cell for cell in sample if is_number(cell) and not is_date(cell))
+    marks = [options.decimal] if options.decimal else decimal_marks(numbers)
     is_bars = {"date", "symbol", "close"} <= set(roles)
     kept = [place for place, role in enumerate(roles) if not (is_bars and role in skip)]
-
-    def read(source: memoryview | bytes, types: list[pa.DataType], separator: str) -> pa.Table:
-        names = [str(place) for place in range(len(roles))]
-        return arrow_csv.read_csv(
-            pa.BufferReader(pa.py_buffer(source)),
-            arrow_csv.ReadOptions(
-                column_names=names, block_size=max(2**20, 1000 * len(names)), use_threads=len(source) > 2**20
-            ),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(
-                column_types=dict(zip(names, types, strict=True)),
-                include_columns=[names[place] for place in kept],
-                decimal_point="," if marks == ["comma"] else ".",
-            ),
-        )
-
-    text = [WORDS] * len(roles)
-    table = None
-    for attempt in [text] if sheet.semicolons and len(marks) != 1 else [types, text]:
-        try:
-            table = read(body, attempt, head.separator)
+    # Numbers and ISO dates are converted as they are read. If any cell resists, all are read as text.
+    typed, text = {place: _type(roles[place], sample[place], place) for place in kept}, dict.fromkeys(kept, WORDS)
+    columns = None
+    for types in [text] if sheet.semicolons and len(marks) != 1 else [typed, text]:
+        with suppress(pa.ArrowInvalid):
+            columns = _columns(data, body, len(roles), types, head.separator, "," if marks == ["comma"] else ".")
             break
-        except pa.ArrowInvalid:
-            continue
-    # A stray quote swallows lines, and one after a space is taken for text.
-    if table is None or (quoted and _misquoted(bytes(body), table.num_rows, head.separator)):
-        regular, quoted = _regular(bytes(body), head, sheet.origin, roles), True
-        table = read(regular, text, ",") if regular else pa.schema((str(place), WORDS) for place in kept).empty_table()
-    stored, size = table.columns, table.num_rows
-    del table
-    columns = []
-    while stored:
-        column = stored.pop(0)
-        columns.append(from_arrow(column.chunks, column.type, size))
+    if columns is None:
+        regular = _regular(data[body], head, sheet.origin, roles)
+        columns = _columns(regular, slice(0, len(regular)), len(roles), text, "\t", ".")
     tickers = head.tickers and [head.tickers[place] for place in kept]
     return replace(sheet, headers=[head.headers[place] for place in kept], columns=columns, tickers=tickers)
+
+
+def _columns(
+    data: Content, body: slice, width: int, types: dict[int, pa.DataType], separator: str, decimal: str
+) -> list[Column]:
+    """Parse piece by piece into the final arrays, so that the file is never in memory as a whole."""
+    size = max(PIECE, 1000 * width)
+    reading = arrow_csv.ReadOptions(column_names=list(map(str, range(width))), block_size=2**30, use_threads=False)
+    parsing = arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
+    by_name = {str(place): kind for place, kind in types.items()}
+    converting = arrow_csv.ConvertOptions(
+        column_types=by_name, include_columns=list(by_name), null_values=_EMPTY, decimal_point=decimal
+    )
+
+    def parse(piece: slice) -> pa.Table:
+        source = pa.BufferReader(pa.py_buffer(memoryview(data)[piece]))
+        table = arrow_csv.read_csv(source, reading, parsing, converting)
+        if data.find(b'"', piece.start, piece.stop) >= 0 and _misquoted(data[piece], len(table), separator):
+            raise pa.ArrowInvalid("quotes need a closer look")
+        return table
+
+    cuts = [body.start]
+    while cuts[-1] < body.stop:
+        cuts.append(data.find(b"\n", cuts[-1] + size, body.stop) + 1 or body.stop)
+    pieces = [slice(*ends) for ends in pairwise(cuts)]
+    columns = [Collected(kind, 0) for kind in types.values()]
+    for table in in_threads(parse, pieces):
+        for column, parsed in zip(columns, table.columns, strict=True):
+            column.expected = len(table) if len(pieces) == 1 else int(1.2 * len(table) * len(pieces))
+            column.add(*parsed.chunks)
+        _release(data)
+    return [column.whole() for column in columns]
+
+
+def _release(data: Content) -> None:
+    """Hand back the pages of a mapped file, which would count as ours."""
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.madvise(mmap.MADV_DONTNEED)
 
 
 def _type(role: str | None, cell: str, place: int) -> pa.DataType:
@@ -294,26 +175,24 @@ def _type(role: str | None, cell: str, place: int) -> pa.DataType:
 
 
 def _misquoted(body: bytes, rows: int, separator: str) -> bool:
+    """A stray quote swallows lines, and one after a space is taken for text."""
     lines = max(body.count(b"\n"), body.count(b"\r")) + (body[-1:] not in b"\r\n")
-    return lines != rows or f'{separator} "'.encode() in body
+    return lines != rows or body.count(b'"') % 2 == 1 or f'{separator} "'.encode() in body
 
 
 def _regular(body: bytes, head: Head, origin: Origin, roles: list[str | None]) -> bytes:
-    """The rows again, each as wide as the header; or the reason why one cannot be."""
+    """The rows again, a line each, between tabs and as wide as the header; or the reason why one cannot be."""
     width, out, row = len(head.headers), io.StringIO(), -1
     needed = max(place for place, header in enumerate(head.headers) if header) + 1
     # Actions and spells are often typed without their empty last cells. A short row of prices has lost one.
     least = 2 if "start" in roles else 3 if "kind" in roles and not PRICE_ROLES & set(roles) else needed
     lines = io.StringIO(body.decode(), newline="")
-    writer = csv.writer(out)
     try:
         for row, cells in enumerate(csv.reader(lines, delimiter=head.separator, skipinitialspace=True, strict=True)):
             short = len(cells) < least and any(map(str.strip, cells)) and not _lacks_volume(cells, roles[:needed])
             if short or any(map(str.strip, cells[width:])):
                 raise origin.error(row, f"{len(cells)} cells, but the header has {width}")
-            if len("".join(cells)) > 2**19 + 500 * width:
-                raise origin.error(row, "the row is too long")
-            writer.writerow(cells[:width] + [""] * (width - len(cells)))
+            out.write("\t".join(cell.translate(_FLAT) for cell in [*cells, *[""] * width][:width]) + "\n")
     except csv.Error as error:
         raise origin.error(row + 1, f"a quote is out of place, or a cell too long ({error})") from None
     return out.getvalue().encode()

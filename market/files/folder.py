@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
@@ -52,8 +52,11 @@ def parse_about(content: bytes, file: str) -> About:
     return replace(about, extra=stored)
 
 
-def write_dataset(dataset: Dataset, folder: str | os.PathLike[str]) -> Path:
-    """Write Parquet tables and `dataset.toml`. The folder then holds the old dataset or the new, never a mix."""
+def write_dataset(dataset: Dataset, folder: str | os.PathLike[str], approve: Callable[[], object] = bool) -> Path:
+    """Write Parquet tables and `dataset.toml`. The folder then holds the old dataset or the new, never a mix.
+
+    `approve` is called before the hidden draft takes the folder's place, and may raise.
+    """
     target = Path(folder).expanduser().resolve()
     try:
         check_replaceable(target)
@@ -61,6 +64,7 @@ def write_dataset(dataset: Dataset, folder: str | os.PathLike[str]) -> Path:
             raise DataError("a dataset replaces its folder, so it cannot go in the working folder: name a new one")
         with _draft(target) as draft:
             _write_files(dataset, draft)
+            approve()
             _publish(draft, target)
     except OSError as error:
         raise DataError(f"cannot write {folder}: {error.strerror or error}") from None

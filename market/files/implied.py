@@ -19,7 +19,9 @@ ADVICE = "mend the row, or leave out the adjusted close with --read columns=HEAD
 
 def _steps(level: Floats, slack: Floats, listed: Bools) -> tuple[Ints, Floats, Floats]:
     """Where a level, known only to within `slack`, must have moved; by how much; and give or take how much."""
-    low, high = np.nan_to_num(level - slack, nan=-np.inf), np.nan_to_num(level + slack, nan=np.inf)
+    low, high = level - slack, level + slack
+    low[unknown := np.isnan(low)] = -np.inf
+    high[unknown] = np.inf
     cuts = listed.copy()
     cuts[0] = True
     cuts[1:] |= (low[1:] > high[:-1]) | (high[1:] < low[:-1])
@@ -51,12 +53,13 @@ def reconcile(
     `close` is as traded, and `level` is the logarithm of adjusted close / close.
     """
     listed = (split != 1) | (dividend > 0)
-    beside_listed = np.convolve(dividend > 0, np.ones(11))[5:-5] > 0
+    beside_listed = {day + shift for day in np.flatnonzero(dividend).tolist() for shift in range(-5, 6)}
     least = 1e-3 if dividend.any() else 3 * NOISE  # the smallest dividend that is not taken for noise
     slack = tick(adjusted) / 2 / adjusted + tick(close) / 2 / close + NOISE
     owed = drift = 0.0
-    for at, step, noise in zip(*(column.tolist() for column in _steps(level, slack, listed)), strict=True):
-        before, after, ratio, paid = (float(x) for x in (close[at - 1], close[at], split[at], dividend[at]))
+    days, steps, noises = _steps(level, slack, listed)
+    columns = (days, steps, noises, close[days - 1], close[days], split[days], dividend[days], listed[days])
+    for at, step, noise, before, after, ratio, paid, was_listed in zip(*(c.tolist() for c in columns), strict=True):
         ours = math.log((after + paid) * ratio / before)
         unexplained = step + math.log(after / before) - ours
         if abs(unexplained) > 0.3 and abs(ours + unexplained) > abs(ours):
@@ -65,7 +68,7 @@ def reconcile(
         if ratio == 1 and abs(unexplained) > 0.13:
             ratio = split[at] = split_in(math.exp(step), noise)
             counts["splits recovered from the adjusted close"] += ratio != 1
-        elif beside_listed[at] and not listed[at]:
+        elif at in beside_listed and not was_listed:
             continue  # the same action, a day or two off
         cash = step - math.log(ratio)
         if cash < -TOLERANCE - noise:
@@ -73,7 +76,7 @@ def reconcile(
                 at, f"the adjusted close moves {math.expm1(cash):.1%} against the close, as no action can: {ADVICE}"
             )
         if not paid:
-            owed += cash if abs(cash) > noise or not listed[at] else 0
+            owed += cash if abs(cash) > noise or not was_listed else 0
             if owed > least and cash > (noise + 2e-4 if ratio != 1 else 0):
                 exact, usual = _amounts(owed, before / ratio, after)
                 dividend[at], owed = float(f"{usual if abs(usual - exact) < 3e-4 * after else exact:.5g}"), 0.0

@@ -1,9 +1,10 @@
-"""Importing: read, check, and only then write."""
+"""Importing: a dataset appears in its folder only once it has passed the checks of `Market`."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ def import_data(*sources: Any, out: str | os.PathLike[str], **options: Any) -> D
         raise DataError("name at least one file, folder or frame to import")
     check_replaceable(Path(out).expanduser())
     dataset = read_dataset(sources[0] if len(sources) == 1 else sources, **options)
-    Market(dataset)
-    write_dataset(dataset, out)
+    with ThreadPoolExecutor(1) as pool:
+        write_dataset(dataset, out, approve=pool.submit(Market, dataset).result)
     return dataset
 
 

@@ -22,7 +22,7 @@ from nextopen.market.files.names import (
     plain,
     role_of,
 )
-from nextopen.market.files.numbers import is_number, to_numbers, to_ratios
+from nextopen.market.files.numbers import MISSING, is_number, to_numbers, to_ratios
 from nextopen.market.files.options import Options
 from nextopen.market.files.returns import interpret
 from nextopen.market.files.rows import Rows, Sheet, constant, is_empty, stack
@@ -35,7 +35,18 @@ _DELISTING = ("delisting_return", "delisting_code")
 _CRSP = ("share_class", "cumulative_factor", "factor", "distribution", "delisting_flag", *_DELISTING)
 # The columns that each kind of table uses.
 USES = {
-    "bars": (*KEYS, *_QUOTES, "close", "adj_open", "adj_close", "return", *_EVENTS, *CHARACTERISTICS, *_CRSP),
+    "bars": (
+        *KEYS,
+        *_QUOTES,
+        "close",
+        "adj_open",
+        "adj_close",
+        "adj_factor",
+        "return",
+        *_EVENTS,
+        *CHARACTERISTICS,
+        *_CRSP,
+    ),
     "actions": (*KEYS, "kind", "ratio", "amount", "other", *_EVENTS),
     "delistings": (*KEYS, *_DELISTING),
     "members": (*KEYS, "start", "end", "kind", "member"),
@@ -116,6 +127,8 @@ def _places(sheet: Sheet, options: Options) -> dict[str, int]:
         role = options.role(sheet.headers[place]) or initials.get(names[place])
         if role and role != "ignore":
             places.setdefault(role, place)
+    if "prccd" in names and "period" in places:  # Compustat has one name for days and for fiscal periods
+        places.setdefault("date", places.pop("period"))
     # DAY is a ticker too, so a first column of dates beats a later one of numbers.
     doubtful = "date" in places and not _holds_dates(sheet.columns[places["date"]])
     if doubtful or not DATE_ROLES & set(places):
@@ -134,6 +147,15 @@ def _first_cells(column: Column) -> list[str]:
 
 def _holds_dates(column: Column) -> bool:
     return any(map(is_date, _first_cells(column)[:1]))
+
+
+def _holds_words(column: Column) -> bool:
+    cells = (
+        {name.strip().lower() for name in column.names} - MISSING - {"true", "false", "yes", "no"}
+        if isinstance(column, Text)
+        else set()
+    )
+    return bool(cells) and not any(map(is_number, cells))
 
 
 def _runs_across(sheet: Sheet) -> bool:
@@ -173,9 +195,13 @@ def _kind(sheet: Sheet, places: dict[str, int]) -> str:
 
 
 def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
+    terms = [role for role in ("ratio", "amount") if role in rows]  # one alone tells the kind
     needs = {
         "bars": [("date",), ("close", "adj_close", "return")],
-        "actions": [("date",), ("kind", "dividend", "split", *(("ratio", "amount") if sheet.label != kind else ()))],
+        "actions": [
+            ("date",),
+            ("kind", "dividend", "split", *(terms if len(terms) == 1 and sheet.label != kind else ())),
+        ],
         "members": [("start", "date"), ("symbol", "id", *(("start",) if "date" in rows else ()))],
         "characteristics": [("date", "filed", "period")],
         "weights": [("date",), ("symbol",), ("weight",)],
@@ -195,8 +221,7 @@ def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[s
     others = []
     for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
         if place not in used and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore":
-            words = isinstance(column, Text) and _first_cells(column) and not any(map(is_number, column.names[:50]))
-            if words or (not isinstance(column, Text) and column.dtype.kind == "M"):
+            if _holds_words(column) or (not isinstance(column, Text) and column.dtype.kind == "M"):
                 others.append(header)
             elif numeric.setdefault(f"={header}", place) != place:
                 raise sheet.error(f"two columns are called {header!r}")
@@ -266,6 +291,11 @@ def _wide(
         place for place, header in enumerate(sheet.headers) if place != key and plain(header) not in ("", "unnamed0")
     ]
     assets = [place for place in assets if options.columns.get(plain(sheet.headers[place])) != "ignore"]
+    if words := [place for place in assets if _holds_words(sheet.columns[place])]:
+        notes.append(
+            f"{sheet.origin.file}: left out what is not a number: {', '.join(sheet.headers[p] for p in words)}."
+        )
+    assets = [place for place in assets if place not in words]
     names = [sheet.headers[place] for place in assets]
     if len(set(names)) < len(names):
         raise sheet.error(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}")

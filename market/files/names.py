@@ -15,12 +15,13 @@ NAMES = {
     "open": "open openprice openingprice opening openprc dlyopen pxopen priceopen prcod eröffnung ouverture apertura",
     "high": "high highprice askhi dlyhigh pxhigh pricehigh prchd hoch",
     "low": "low lowprice bidlo dlylow pxlow pricelow prcld tief",
-    "close": "close closeprice closingprice closing closelast unadjustedclose rawclose prc dlyprc mthprc dlyclose"
-    " pxlast priceclose prccd last lastprice price nav schluss schlusskurs clôture cierre",
+    "close": "closeunadj unadjustedclose rawclose close closeprice closingprice closing closelast prc dlyprc"
+    " mthprc dlyclose pxlast priceclose prccd last lastprice price nav schluss schlusskurs clôture cierre",
     "volume": "volume vol dlyvol pxvolume totalvolume sharestraded cshtrd volumen",
     "adj_open": "adjopen adjustedopen openadj",
     "adj_close": "adjclose adjustedclose closeadj closeadjusted adjusted adjprice adjustedprice adjcloseprice"
     " adjustedcloseprice totalreturnindex",
+    "adj_factor": "adjfactor adjustmentfactor",
     "return": "ret dlyret mthret totalreturn return returns dailyreturn",
     "dividend": "dividend dividends exdividend dividendamount divcash cashdividend divamt div dlyorddivamt",
     "capital_gain": "capitalgains capitalgain dlynonorddivamt",
@@ -41,7 +42,7 @@ NAMES = {
     "roa": "roa returnonassets",
     # CRSP's own.
     "share_class": "shrcls shareclass",
-    "cumulative_factor": "cfacshr dlycumfacshr cfacpr dlycumfacpr",
+    "cumulative_factor": "cfacshr dlycumfacshr cfacpr dlycumfacpr ajexdi",
     "factor": "dlyfacprc facshr facpr",
     "distribution": "distcd",
     "delisting_return": "dlret delret",

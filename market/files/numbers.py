@@ -43,6 +43,8 @@ def _lines(cells: Iterable[str], header: str = "", role: str = "") -> str:
             text = re.sub(r"(?m)^ *[a-z] *$", "", text)
         if role == "member":
             text = re.sub(r"(?m)^ *(?:(true|yes)|false|no) *$", lambda found: "1" if found[1] else "0", text)
+    if "-\n" in text + "\n":
+        text = re.sub(r"(?m)^(\d[\d.,]*)-$", r"-\1", text)
     return "\n".join("nan" if cell in MISSING else cell for cell in map(str.strip, text.split("\n")))
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from nextopen.market.dataset import Floats, Ints
-from nextopen.market.files.rows import Rows, changes
+from nextopen.market.files.rows import Rows
 
 APART = 1.2
+BLOCK = 2**15  # rows that fit the processor's cache
 
 
 def factor_for_opens(opens: Floats, closes: Floats, candidates: list[Floats]) -> Floats | None:
@@ -25,33 +26,44 @@ def factor_for_opens(opens: Floats, closes: Floats, candidates: list[Floats]) ->
     return best
 
 
-def check_runs(bars: Rows, run: int) -> None:
-    """Refuse `run` bars in a row whose opens are all far to one side of their closes."""
-    if "open" not in bars:
-        return
-    opens, closes, holders, dates = bars["open"], bars["close"], bars.holder.codes, bars["date"]
-    ratio = opens / closes
-    for side, rows in ((1, np.flatnonzero(ratio > APART)), (-1, np.flatnonzero(ratio < 1 / APART))):
-        rows = rows[np.lexsort((dates[rows], holders[rows]))]
-        early, late = rows[: 1 - run], rows[run - 1 :]
-        steady = (holders[early] == holders[late]) & (np.abs(np.log(ratio[late] / ratio[early])) < 0.15)
-        steady &= dates[late] - dates[early] <= np.timedelta64(2 * run + 1, "D")
-        steady &= (opens[late] / closes[rows[run - 2 : -1]]) ** side > APART  # in a crash, opens follow closes down
+def _apart(bars: Rows) -> tuple[Ints, Floats]:
+    """The bars whose open is far from their close, and the logarithm of open / close on each."""
+    found = [np.empty(0, np.intp)]
+    for start in range(0, len(bars) if "open" in bars else 0, BLOCK):
+        ratio = bars["open"][start : start + BLOCK] / bars["close"][start : start + BLOCK]
+        found.append(start + np.flatnonzero((ratio > APART) | (ratio < 1 / APART)))
+    rows = np.concatenate(found)
+    rows = rows[np.lexsort((bars["date"][rows], bars.holder.codes[rows]))]
+    return rows, np.log(bars.columns.get("open", bars["close"])[rows] / bars["close"][rows])
+
+
+def check_runs(bars: Rows, run: int) -> tuple[Ints, Floats]:
+    """Refuse `run` bars in a row whose opens stand at one distance from their closes. Return what `_apart` found."""
+    rows, gaps = _apart(bars)
+    if len(rows) >= run:
+        early, late, previous = rows[: 1 - run], rows[run - 1 :], rows[run - 2 : -1]
+        steady = (bars.holder.codes[early] == bars.holder.codes[late]) & (
+            np.abs(gaps[run - 1 :] - gaps[: 1 - run]) < 0.15
+        )
+        steady &= bars["date"][late] - bars["date"][early] <= np.timedelta64(2 * run + 1, "D")
+        # In a crash, each open follows the last close down.
+        steady &= (bars["open"][late] / bars["close"][previous]) ** np.sign(gaps[run - 1 :]) > APART
         _refuse(bars, late[steady])
+    return rows, gaps
 
 
 def check_sorted(bars: Rows) -> None:
     """The closer look that a vendor's file gets."""
-    if "open" not in bars:
-        return
-    check_runs(bars, 3)
-    ratio, closes, first = bars["open"] / bars["close"], bars["close"], changes(bars.holder.codes)
-    far = np.flatnonzero(((ratio > 1.9) | (ratio < 1 / 1.9)) & (ratio > 0) & (closes > 1))
-    calm = np.abs(np.log(closes[far] / closes[far - 1])) < 0.1
-    _refuse(bars, far[np.where(first[far], np.abs(np.log(ratio[far])) > 1.5, calm)])
-    if "high" in bars and "low" in bars:
-        outside = (closes > 1.01 * bars["high"]) | (closes < 0.99 * bars["low"])
-        rows = np.flatnonzero(outside & (bars["high"] > 0))
+    rows, gaps = check_runs(bars, 3)
+    closes, holders = bars["close"], bars.holder.codes
+    first = (rows == 0) | (holders[rows] != holders[rows - 1])
+    calm = np.abs(np.log(closes[rows] / closes[rows - 1])) < 0.1
+    alone = np.where(first, np.abs(gaps) > 1.5, calm & (np.abs(gaps) > 0.64))  # about twofold
+    _refuse(bars, rows[alone & np.isfinite(gaps) & (closes[rows] > 1)])
+    if {"open", "high", "low"} <= set(bars.columns):
+        rows = np.flatnonzero((closes > bars["high"]) | (closes < bars["low"]))
+        high, low = bars["high"][rows], bars["low"][rows]
+        rows = rows[((closes[rows] > 1.01 * high) | (closes[rows] < 0.99 * low)) & (high > 0)]
         _refuse(bars, rows[:-9][rows[9:] - rows[:-9] == 9])  # ten in a row
 
 

@@ -88,6 +88,15 @@ class Options(BaseModel):
             raise ValueError("give day-first, month-first or a format such as %y%m%d")
         return value
 
+    @field_validator("calendar")
+    @classmethod
+    def _exchange(cls, value: str | None) -> str | None:
+        from exchange_calendars import get_calendar_names
+
+        if value is not None and value.upper() not in get_calendar_names():
+            raise ValueError("give an exchange's code, such as XNYS, XLON or XTKS, or 24/5 or 24/7")
+        return value and value.upper()
+
     @field_validator("encoding", "timezone")
     @classmethod
     def _known(cls, value: str | None, info: Any) -> str | None:

@@ -41,18 +41,22 @@ class Restorer:
             combine.at(column, at[once], values[once])
 
     def restore(self, notes: list[str]) -> tuple[Rows, Rows]:
-        bars, before = self.bars, (self.split.copy(), self.dividend.copy())
+        bars = self.bars
+        before = [self.split[self.listed["split"][1]], self.dividend[self.listed["dividend"][1]]]
         factor, trusted = self._undo_splits(), self.options.prices == "as-traded"
+        unchecked = []  # assets with dividends, and no adjusted close to check them against
         for asset in self.assets:
             adjusted = bars["adj_close"][asset] if "adj_close" in bars and not self.total_return else None
             level = None if adjusted is None else np.log(adjusted / bars["close"][asset])
             # An adjusted close that merely copies the close tells nothing.
             if adjusted is not None and level is not None and (np.abs(level + np.log(factor[asset])) > 1e-6).any():
                 self._reconcile(asset, adjusted, level)
-            elif self.dividend[asset].any():
-                self._settle_dividends(asset, factor[asset], has_copy=adjusted is not None)
+            elif self.dividend[asset].any() and self._keeps_dividends(asset, has_copy=adjusted is not None):
+                unchecked.append(asset)
             if "open" in bars and not trusted:
                 self._rescale_opens(asset)
+        if not self.options.dividends:
+            self._rebase_dividends(unchecked, factor)
         if not trusted:
             check_sorted(bars)
         self._explain(notes)
@@ -61,7 +65,6 @@ class Restorer:
     def _undo_splits(self) -> Floats:
         """Scale prices, volumes and dividends back to the shares of their own day, and return the factor."""
         bars, at = self.bars, np.flatnonzero(self.split != 1)
-        factor, hidden = np.ones(len(bars)), np.ones(len(bars))
         if self.options.prices or self.total_return:
             shown = np.full(len(at), float(self.options.prices == "as-traded"))
         else:
@@ -70,21 +73,22 @@ class Restorer:
         if not self.is_yahoo and (inverted := shown == -1).any():
             self.split[at[inverted]], shown[inverted] = 1 / self.split[at[inverted]], 1
             self.counts["splits written upside down, turned over"] += int(inverted.sum())
-        hidden[at] = self.split[at] ** (1 - shown)
         self.counts["splits that prices were adjusted for, undone"] += int((shown != 1).sum())
-        for asset in self.assets:
-            if (hidden[asset] != 1).any():
-                factor[asset] = later_splits(hidden[asset])
-                self._check_continuous(asset)
-            if self.options.dividends == "split-adjusted":
+        if self.options.dividends == "split-adjusted":
+            for asset in self.assets:
                 self.dividend[asset] *= later_splits(self.split[asset])
-        if (shown != 1).any():
-            for role in filter(bars.__contains__, PRICES):
-                bars[role] = bars[role] * factor
-            if "volume" in bars:
-                bars["volume"] = bars["volume"] / factor
-            if not self.options.dividends:
-                self.dividend *= factor
+        if (shown == 1).all():
+            return np.broadcast_to(1.0, len(bars))
+        factor = np.ones(len(bars))
+        factor[at] = self.split[at] ** (1 - shown)
+        for asset in self.assets:
+            if (factor[asset] != 1).any():
+                factor[asset] = later_splits(factor[asset])
+                self._check_continuous(asset)
+        for role in filter(bars.__contains__, (*PRICES, "volume")):
+            bars[role] = bars[role] / factor if role == "volume" else bars[role] * factor
+        if not self.options.dividends:
+            self.dividend *= factor
         return factor
 
     def _check_continuous(self, asset: slice) -> None:
@@ -105,33 +109,43 @@ class Restorer:
 
         reconcile(close, adjusted, level, self.split[asset], self.dividend[asset], refuse, self.counts)
 
-    def _settle_dividends(self, asset: slice, factor: Floats, has_copy: bool) -> None:
-        """With no adjusted close to check against: are the dividends in the prices already, or on another basis?"""
-        dividend, split = self.dividend[asset], self.split[asset]
+    def _keeps_dividends(self, asset: slice, has_copy: bool) -> bool:
         if self.total_return or (not self.options.prices and self._includes_dividends(asset, has_copy)):
-            self.counts["dividends in the prices already, so not paid again"] += int((dividend > 0).sum())
-            dividend[:] = 0
-            return
-        paid, splits = np.flatnonzero(dividend), np.flatnonzero(np.abs(np.log(split)) > 0.4)
-        splits = splits[(paid[0] < splits) & (splits <= paid[-1])]
-        if self.options.dividends or not len(splits):
-            return
-        # As traded, a regular dividend falls by the ratio of the split between two payments.
-        after, later = np.searchsorted(paid, splits), later_splits(split)
-        fall, size = (np.log(column[paid[after - 1]] / column[paid[after]]) for column in (dividend, later))
-        times = fall @ size / (size @ size) if size @ size > 0.4 else 1
-        if abs(times - 2) < 0.4 and (factor != 1).any():
-            dividend /= factor
-        elif abs(times) < 0.15 and (factor == 1).all() and split[splits].max() >= 2:
-            if split[splits].max() < 3:
-                row = asset.start + splits[0]
-                cause = f"the dividend of {self.bars.holder[row]} stays the same through this split, as if restated"
-                advice = "settle it with --read dividends=as-traded or dividends=split-adjusted"
-                raise self.bars.origin.error(row, f"{cause}: {advice}")
-            dividend *= later
-        else:
-            return
-        self.counts["dividends put on the basis of the shares of their day"] += int((later[paid] != 1).sum())
+            self.counts["dividends in the prices already, so not paid again"] += int((self.dividend[asset] > 0).sum())
+            self.dividend[asset] = 0
+        return bool(self.dividend[asset].any())
+
+    def _rebase_dividends(self, assets: list[slice], factor: Floats) -> None:
+        """As traded, a regular dividend falls by the ratio of a split. If it does not, it is on another basis.
+
+        Some companies do keep theirs through a split, so the evidence of the whole table is taken together.
+        """
+        found = []  # the logarithms of the dividend's fall and of the split, and the split's row
+        for asset in assets:
+            dividend, split = self.dividend[asset], self.split[asset]
+            paid, splits = np.flatnonzero(dividend), np.flatnonzero(split != 1)
+            for at, start, stop in zip(splits, [0, *splits], [*splits[1:], len(split)], strict=False):
+                before, after = paid[(start <= paid) & (paid < at)][-3:], paid[(at <= paid) & (paid < stop)][:3]
+                if len(before) and len(after):
+                    fall = np.log(np.median(dividend[before]) / np.median(dividend[after]))
+                    found.append((fall, np.log(split[at]), asset.start + at))
+        fall, size, rows = np.array(found).reshape(-1, 3).T
+        evidence = size @ size  # 0.48 from one two-for-one split
+        times = fall @ size / evidence if evidence > 0.4 else 1
+        restated = abs(times) < 0.15 and (factor == 1).all()
+        if restated and size.clip(0) @ size < 1.5:  # a reverse split often comes with a cut
+            row = int(rows[np.abs(size).argmax()])
+            cause = f"the dividend of {self.bars.holder[row]} stays the same through this split, as if restated"
+            raise self.bars.origin.error(
+                row, f"{cause}: settle it with --read dividends=as-traded or dividends=split-adjusted"
+            )
+        if restated or (abs(times - 2) < 0.4 and (factor != 1).any()):
+            for asset in assets:
+                scale = later_splits(self.split[asset]) if restated else 1 / factor[asset]
+                self.counts["dividends put on the basis of the shares of their day"] += int(
+                    (self.dividend[asset] * (scale - 1) != 0).sum()
+                )
+                self.dividend[asset] *= scale
 
     def _includes_dividends(self, asset: slice, has_copy: bool) -> bool:
         close, paid = self.bars["close"][asset], np.flatnonzero(self.dividend[asset])
@@ -176,10 +190,11 @@ class Restorer:
         kept, parts = np.ones(len(self.actions), np.bool_), []
         bars = self.bars.only("date", "symbol", "id")
         for kind, old, new, none in (("split", split, self.split, 1), ("dividend", dividend, self.dividend, 0)):
-            (rows, at), revised = self.listed[kind], old != new
-            kept[rows[revised[at]]] = False
+            (rows, at), added = self.listed[kind], new != none
+            kept[rows] = new[at] == old
+            added[at] &= ~kept[rows]
             if kind == "dividend" and "pay_date" in self.actions:
                 bars["pay_date"] = np.full(len(bars), NAT)
                 bars["pay_date"][at] = np.maximum(self.actions["pay_date"][rows], bars["date"][at])
-            parts.append(action_rows(bars, kind, revised & (new != none), new))
+            parts.append(action_rows(bars, kind, added, new))
         return stack([self.actions.take(kept), *parts])

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nextopen.market.dataset import (
     About,
@@ -65,6 +66,7 @@ def read_dataset(source: Any, *, lean: bool = False, **given: Any) -> Dataset:
         bars, actions, characteristics = build_bars(found, options, notes, collector.checked)
         characteristics += [tables.dated_characteristics(rows, options, notes) for rows in found["characteristics"]]
         members = [tables.spells(rows, options, bars["date"].max(), notes) for rows in found["members"]]
+    pa.default_memory_pool().release_unused()
     about = collector.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
     about = replace(about, name=name, calendar=options.calendar or about.calendar, notes=(*about.notes, *_brief(notes)))
     return Dataset(
@@ -149,20 +151,24 @@ def _trimmed(name: str) -> str:
     return name[2:-1] if re.fullmatch(r'=".*"', name) else name  # how exports keep a spreadsheet from eating zeros
 
 
+def _bare(symbol: str) -> str:
+    return symbol.upper().removesuffix(".")
+
+
 def _unify_case(found: dict[str, list[Rows]], notes: list[str]) -> None:
-    """`aapl` is `AAPL`, unless both have a bar on one day, as BCpC and BCPC do."""
+    """`aapl` and `AAPL.` are `AAPL`, unless both have a bar on one day, as BCpC and BCPC do."""
     columns = [
         (rows, role) for parts in found.values() for rows in parts for role in ("symbol", "other") if role in rows
     ]
     spellings: dict[str, set[str]] = defaultdict(set)
     for rows, role in columns:
         for name in rows[role].names:
-            spellings[name.upper()].add(name)
+            spellings[_bare(name)].add(name)
     if not (mixed := {upper: names for upper, names in spellings.items() if len(names) > 1}):
         return
     bars = stack([rows.only("date", "symbol") for rows in found["bars"]])
-    bars = bars.take(where(bars["symbol"], lambda name: name.upper() in mixed))
-    upper = respell(bars["symbol"], str.upper)
+    bars = bars.take(where(bars["symbol"], lambda name: _bare(name) in mixed))
+    upper = respell(bars["symbol"], _bare)
     _, once = np.unique(keys(bars["symbol"].codes, bars["date"]), return_index=True)
     days, counts = np.unique(keys(upper.codes[once] + 1, bars["date"][once]), return_counts=True)
     apart = {upper.names[code - 1] for code in ((days[counts > 1] + 2**31) >> 32).tolist()}
@@ -170,7 +176,7 @@ def _unify_case(found: dict[str, list[Rows]], notes: list[str]) -> None:
     for rows, role in columns:
         rows[role] = respell(rows[role], lambda name: chosen.get(name, name))
     if chosen:
-        notes.append(f"Symbols that differ only in letter case were joined, such as {min(chosen.values())}.")
+        notes.append(f"Symbols that differ only in case or a full stop were joined, such as {min(chosen.values())}.")
 
 
 def _brief(notes: list[str]) -> list[str]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +15,7 @@ from nextopen.market.dataset import Bools, Dates, Ints, Origin, Text
 from nextopen.market.errors import DataError
 from nextopen.market.files.arrow import NAT, Column
 
+LARGE = 200_000  # rows, from which threads pay
 # An empty column of each type.
 TEXT, DATES, NUMBERS = Text.of([]), np.empty(0, NAT.dtype), np.empty(0)
 
@@ -65,10 +69,12 @@ class Rows:
     def take(self, rows: Ints | Bools) -> Rows:
         if rows.dtype == np.bool_ and rows.all():
             return self
-        columns = {role: c.take(rows) if isinstance(c, Text) else c[rows] for role, c in self.columns.items()}
-        files = self.origin.files
-        origin = replace(self.origin, rows=self.numbers()[rows], files=None if files is None else files.take(rows))
-        return Rows(columns, origin, self.headers)
+        rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        origin = self.origin
+        numbers = (rows + origin.first_row).astype(np.int32) if origin.rows is None else origin.rows[rows]
+        origin = replace(origin, rows=numbers, files=None if origin.files is None else origin.files.take(rows))
+        taken = in_threads(lambda column: column.take(rows), list(self.columns.values()), len(rows) > LARGE)
+        return Rows(dict(zip(self.columns, taken, strict=True)), origin, self.headers)
 
     def numbers(self) -> Ints:
         first = self.origin.first_row
@@ -77,6 +83,21 @@ class Rows:
     def refuse(self, bad: Bools, cause: str) -> None:
         if bad.any():
             raise self.origin.error(bad.argmax(), cause)
+
+
+def in_threads(work: Callable[[Any], Any], items: Sequence[Any], worthwhile: bool = True) -> Iterator[Any]:
+    """`map` on all cores, for work that numpy or pyarrow does. It runs only a little ahead of its consumer."""
+    threads = min(len(items), os.cpu_count() or 1, 8)
+    if threads < 2 or not worthwhile:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[Any]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
 
 
 def constant(value: str, size: int) -> Text:
@@ -115,7 +136,7 @@ def join(columns: Sequence[Column]) -> Column:
     for place, text in enumerate(columns):
         if not place or text.names != columns[place - 1].names:
             shared = np.array([seen.setdefault(name, len(seen)) for name in text.names], np.int32)
-        codes.append(shared[text.codes])
+        codes.append(np.broadcast_to(shared, len(text)) if len(shared) == 1 else shared[text.codes])
     return Text(np.concatenate(codes), list(seen))
 
 
@@ -124,7 +145,9 @@ def stack(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
     likes = {role: column for part in parts for role, column in part.columns.items()}
-    columns = {role: join([part.get(role, like) for part in parts]) for role, like in likes.items()}
+    large = sum(map(len, parts)) > LARGE
+    joined = in_threads(lambda role: join([part.get(role, likes[role]) for part in parts]), list(likes), large)
+    columns = dict(zip(likes, joined, strict=True))
     files = join([part.origin.files or constant(part.origin.file, len(part)) for part in parts])
     name = files.names[0] + (f" and {len(files.names) - 1} more" if len(files.names) > 1 else "")
     return Rows(columns, Origin(name, rows=join([part.numbers() for part in parts]), files=files), parts[0].headers)
@@ -136,17 +159,18 @@ def keys(codes: Ints, dates: Dates) -> Ints:
 
 
 def sort(rows: Rows) -> Rows:
-    key = keys(rows.holder.codes, rows["date"])
-    if (key[1:] >= key[:-1]).all():
+    codes, days = rows.holder.codes, rows["date"].view(np.int64)
+    onward = days[1:] >= days[:-1]
+    if (codes[1:] >= codes[:-1]).all() and (onward | (codes[1:] != codes[:-1])).all():
         return rows
     # Files mostly come in order of date, and 16-bit codes sort several times faster.
-    by_date = len(rows.holder.names) < 2**16 and (rows["date"][1:] >= rows["date"][:-1]).all()
-    return rows.take(np.argsort(rows.holder.codes.astype(np.uint16) if by_date else key, kind="stable"))
+    by_date = len(rows.holder.names) < 2**16 and onward.all()
+    return rows.take(np.argsort(codes.astype(np.uint16) if by_date else keys(codes, rows["date"]), kind="stable"))
 
 
 def distinct(rows: Rows, compared: Sequence[str]) -> Rows:
     """Sorted rows without their repeats, which must agree in the `compared` columns."""
-    new = changes(rows.holder.codes) | changes(rows["date"])
+    new = changes(rows.holder.codes) | changes(rows["date"].view(np.int64))
     repeats = np.flatnonzero(~new)
     for role in filter(rows.__contains__, compared):
         earlier, later = rows[role][repeats - 1], rows[role][repeats]

@@ -8,6 +8,7 @@ import gzip
 import io
 import json
 import lzma
+import mmap
 import os
 import re
 import warnings
@@ -27,12 +28,14 @@ from nextopen.market.errors import DataError
 from nextopen.market.files.arrow import from_arrow
 from nextopen.market.files.delimited import read_delimited
 from nextopen.market.files.folder import MANIFEST, TABLES, parse_about, recover
+from nextopen.market.files.head import Content
 from nextopen.market.files.names import PRICE_ROLES
 from nextopen.market.files.options import Options
-from nextopen.market.files.rows import Sheet
+from nextopen.market.files.rows import Sheet, in_threads
 
 MAX_BYTES = 4 * 2**30  # of one text file, unpacked
 MAX_WORKBOOK_BYTES = 2**30
+MAX_CELLS = 100_000_000  # of a worksheet or a JSON file
 MAX_ROWS = 200_000_000
 MAX_FILES = 100_000
 _UNPACK: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
@@ -65,7 +68,7 @@ class Collector:
     lean: bool = False
     notes: list[str] = field(default_factory=list)
     about: About | None = None  # from a dataset.toml
-    checked: bool = False  # whether the bars came from a folder that `write_dataset` wrote
+    checked: set[str] = field(default_factory=set)  # the files that `write_dataset` wrote
 
     def sheets(self, source: Any, label: str = "") -> Iterator[Sheet]:
         if isinstance(source, str | os.PathLike):
@@ -98,6 +101,11 @@ class Collector:
 
     def _folder(self, folder: str, files: Mapping[str, Opener]) -> Iterator[Sheet]:
         visible = [name for name in sorted(files) if not re.search(r"(?i)(^|/)([.~]|__MACOSX|readme|licen[sc]e)", name)]
+        # An earlier import may lie among its own sources.
+        inner = tuple(name.removesuffix(MANIFEST) for name in visible if name.endswith(f"/{MANIFEST}"))
+        if any(not name.startswith(inner) and any(_parts(name)[1:]) for name in visible) and inner:
+            visible = [name for name in visible if not name.startswith(inner)]
+            self.notes.append(f"{folder}: did not read the dataset inside it, {inner[0]}.")
         names = [name for name in visible if any(_parts(name)[1:])]
         stems = [PurePosixPath(_parts(name)[0]).name.lower() for name in names]
         if len(names) > MAX_FILES:
@@ -105,7 +113,8 @@ class Collector:
         if not names:
             raise DataError(f"{folder} holds no table: no CSV, Parquet or workbook file")
         homes = {str(PurePosixPath(name).parent) for name, stem in zip(names, stems, strict=True) if stem == "bars"}
-        if len(homes) == 1:
+        is_dataset = len(homes) == 1 and all(PurePosixPath(name).is_relative_to(*homes) for name in names)
+        if is_dataset:
             # A dataset's folder may hold other things, such as a file of target weights.
             if others := [name for name, stem in zip(names, stems, strict=True) if stem not in TABLES]:
                 self.notes.append(f"{folder}: not a table of the dataset, so not read: {', '.join(others[:5])}.")
@@ -116,10 +125,17 @@ class Collector:
             if PurePosixPath(name).name == MANIFEST:
                 with files[name]() as file:
                     self.about = parse_about(file.read(2**26), f"{folder}/{name}")
-                self.checked = all(name.endswith(".parquet") for name in names)
-        for name in names:
-            label = PurePosixPath(_parts(name)[0]).name.lower() if len(homes) == 1 else _parts(name)[0]
-            yield from self._file(f"{folder}/{name}", label, files[name])
+                self.checked |= {f"{folder}/{name}" for name in names if name.endswith(".parquet")}
+
+        def read(name: str) -> tuple[list[Sheet], list[str]]:
+            label = PurePosixPath(_parts(name)[0]).name.lower() if is_dataset else _parts(name)[0]
+            own = replace(self, notes=[]) if many_texts else self  # so that notes keep the order of the files
+            return list(own._file(f"{folder}/{name}", label, files[name])), own.notes if many_texts else []
+
+        many_texts = len(names) > len(TABLES) and all(_parts(name)[1] in ("csv", "tsv", "txt") for name in names)
+        for sheets, notes in in_threads(read, names, many_texts):
+            self.notes += notes
+            yield from sheets
 
     def _file(self, name: str, label: str, opener: Opener) -> Iterator[Sheet]:
         _, form, packing = _parts(name)
@@ -137,7 +153,7 @@ class Collector:
                 elif form == "xls":
                     raise DataError(f"{name} is in Excel's old format: save it as .xlsx or .csv")
                 elif form == "json":
-                    yield from self._json(_content(file, name, packing), name, label)
+                    yield from self._json(bytes(_content(file, name, packing)), name, label)
                 else:
                     yield from read_delimited(
                         _content(file, name, packing), name, label, self.options, skip, self.notes
@@ -191,6 +207,7 @@ class Collector:
             yield _company_facts(document, name, self.options.symbol_of(label))
         elif isinstance(document, list) and document and all(isinstance(record, dict) for record in document):
             headers = list({key: None for record in document for key in record})
+            _check_cells(len(headers) * len(document), name)
             yield from self._grid(
                 [headers, *([record.get(key) for key in headers] for record in document)], name, label
             )
@@ -202,9 +219,15 @@ class Collector:
     def _grid(self, rows: Sequence[Sequence[Any]], name: str, label: str) -> list[Sheet]:
         """Cells go through the reader of text, which knows about titles and footnotes."""
         text, width = io.StringIO(), max(map(len, rows))
+        _check_cells(width * len(rows), name)
         csv.writer(text).writerows([*row, *[""] * (width - len(row))] for row in rows)
         options = self.options.model_copy(update={"separator": ",", "encoding": None, "table": None})
         return read_delimited(text.getvalue().encode(), name, label, options, set(), self.notes)
+
+
+def _check_cells(count: int, name: str) -> None:
+    if count > MAX_CELLS:
+        raise DataError(f"{name} spans more than {MAX_CELLS:,} cells: save it as CSV or Parquet")
 
 
 def _opener(path: Path) -> Opener:
@@ -221,12 +244,12 @@ def _walk(folder: Path) -> list[Path]:
     return found
 
 
-def _content(file: IO[bytes], name: str, packing: str) -> bytes:
+def _content(file: IO[bytes], name: str, packing: str) -> Content:
     too_large = DataError(f"{name} holds more than {MAX_BYTES >> 30} GB of text: split it, or save it as Parquet")
     if not packing and os.path.isfile(name):
-        if os.path.getsize(name) > MAX_BYTES:
+        if (size := os.path.getsize(name)) > MAX_BYTES:
             raise too_large
-        return file.read()
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size > 2**22 else file.read()
     stream, content = _UNPACK[packing](file) if packing else file, io.BytesIO()
     while content.write(stream.read(2**22)):
         if content.tell() > MAX_BYTES:
