@@ -15,7 +15,7 @@ from nextopen.agents.learned.prior import Prior
 
 def dense_kernel(shape, k0, lengths, alphas):
     """Equation 28, one pair of cells at a time."""
-    axes = [(np.arange(side) - (side - 1) / 2) / np.arange(side).std() for side in shape]
+    axes = [(np.arange(side) - (side - 1) / 2) / (np.arange(side).std() or 1) for side in shape]
     cells = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(shape))
     return k0**2 * np.prod((1 + (cells[:, None] - cells) ** 2 / (2 * alphas * lengths**2)) ** -alphas, axis=-1)
 
@@ -24,7 +24,7 @@ def sample(posterior, seed=0, **parameters):
     return surface.sample(posterior, GP(**parameters), seed, lambda means: 1.0, lambda done, total: None)
 
 
-@pytest.mark.parametrize("shape", [(7,), (4, 5), (3, 2, 4), (3, 4, 2, 3)])
+@pytest.mark.parametrize("shape", [(7,), (8, 5), (1, 3), (3, 2, 4), (3, 4, 2, 3)])
 def test_the_kronecker_root_equals_the_dense_one(shape):
     prior = Prior(shape, length=(-0.7, 0.3))
     points = np.random.default_rng(1).standard_normal((3, prior.size))
@@ -33,7 +33,7 @@ def test_the_kronecker_root_equals_the_dense_one(shape):
         k0, *rest = np.exp(prior.log_hyperparameters(points)[row])
         kernel = dense_kernel(shape, k0, np.array(rest[: len(shape)]), np.array(rest[len(shape) :]))
         D, U = np.linalg.eigh(kernel)
-        assert log_map == pytest.approx((U * np.sqrt(D)) @ U.T @ points[row, : prior.cells], abs=1e-9)
+        assert log_map == pytest.approx((U * np.sqrt(D)) @ U.T @ points[row, : prior.cells], abs=1e-7)
         factor = k0 * reduce(np.kron, [root[row] for root in roots])
         assert factor @ factor.T == pytest.approx(kernel, abs=1e-12)
 

@@ -110,7 +110,7 @@ class Learned(Agent):
         from nextopen.agents.learned.fits import Fit
 
         fit = Fit.load(file)
-        if fit.kind != self._name and fit.kind not in [getattr(base, "_name", "") for base in type(self).__mro__]:
+        if fit.kind not in [getattr(base, "_name", "") for base in type(self).__mro__]:
             raise AgentError(f"{file} is a fit of {fit.kind}: load it with {fit.kind}:file=...")
         fields, trained_with = parameter_model(type(self)).model_fields, fit.agent.partition(":")[2].split(",")
         for name, value in parameters_of(self).items():
@@ -156,9 +156,10 @@ class Bayesian(Learned):
     """A learned agent whose likelihood is a Gamma density of the objective."""
 
     target_mean: Annotated[
-        float | None, Field(gt=0, le=1e12, description="of the objective; by default 13.5% a year over the benchmark")
+        float | None,
+        Field(ge=1e-9, le=1e12, description="of the objective; by default 13.5% a year over the benchmark"),
     ] = None
-    target_sd: Annotated[float | None, Field(ge=1e-9, description="by default a 14th of the mean")] = None
+    target_sd: Annotated[float | None, Field(ge=1e-9, le=1e12, description="by default a 14th of the mean")] = None
     seed: Annotated[int | None, Field(ge=0, description="for the sampler; by default the run's")] = None
     max_rhat: Annotated[float, Field(gt=1, description="sample until split R-hat is below this")] = 1.05
     min_ess: Annotated[float, Field(ge=0, description="and the effective sample size above this")] = 400.0

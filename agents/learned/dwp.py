@@ -21,7 +21,7 @@ MAX_GRID_POINTS = 10_000
 class Exponent(Learned):
     p_min: Annotated[float, Field(ge=-50, description="the smallest exponent")] = -8.0
     p_max: Annotated[float, Field(le=50, description="the largest exponent")] = 8.0
-    p_step: Annotated[float, Field(gt=0, description="the grid's spacing")] = 0.05
+    p_step: Annotated[float, Field(ge=1e-6, description="the grid's spacing")] = 0.05
 
     def __init__(self, **parameters: Any) -> None:
         super().__init__(**parameters)

@@ -38,6 +38,13 @@ class Curve(_Data):
     modes: list[tuple[float, float]] = []  # each one's p and its share of the posterior
     interpolation_error: float | None = None  # the largest seen, in standard deviations of the target
 
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        bins = {len(values or ()) for values in (self.quadrature, self.histogram, self.bin_centres)}
+        if len(self.objective) != len(self.p) or len(bins) > 1 or bins == {1}:
+            raise ValueError("its lists must be equally long")
+        return self
+
 
 class GridMap(_Data):
     """The posterior of log f less its mean, in cells ordered with the last feature running fastest."""

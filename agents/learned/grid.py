@@ -15,8 +15,12 @@ LOG_RANGE = 60.0
 
 def equal_count_edges(values: Floats, cells: int) -> Floats:
     """The inner edges of cells that hold equally many values; fewer cells where values tie."""
-    edges = np.unique(np.quantile(values, np.arange(1, cells) / cells, method="higher"))
-    return edges[edges > values.min()]
+    ordered = np.sort(values, axis=None)
+    firsts = np.unique(np.searchsorted(ordered, ordered[np.arange(1, cells) * len(ordered) // cells]))
+    firsts = firsts[firsts > 0]
+    # Midway between neighbours, so that rounding cannot carry a value across. `nextafter` is for adjacent floats.
+    below, above = ordered[firsts - 1], ordered[firsts]
+    return np.maximum(below / 2 + above / 2, np.nextafter(below, np.inf))
 
 
 def cell_of(values: Floats, edges: Sequence[Floats]) -> Ints:

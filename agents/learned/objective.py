@@ -16,6 +16,7 @@ from nextopen.market.errors import AgentError
 GREEDY_EXCESS = 0.135
 GREEDY_SD = 0.5 / 7  # of the mean
 SHARPE_MEAN, SHARPE_SD = 2.0, 0.25  # the paper's 2 and 0.5, the sd again as a share of the mean
+LARGEST = 1e100  # far beyond any target, and small enough for the likelihood's arithmetic
 
 
 class NoPositiveObjective(AgentError):
@@ -39,7 +40,7 @@ class Objective:
     def __call__(self, batches: Iterable[np.ndarray]) -> Floats:
         """The objective of each column of daily returns. Minus infinity where it is undefined."""
         values = np.concatenate([self._of(returns) for returns in batches])
-        return np.where(np.isfinite(values), values, -np.inf)
+        return np.where(np.isfinite(values), np.minimum(values, LARGEST), -np.inf)
 
     def _of(self, returns: np.ndarray) -> Floats:
         if self.kind == "excess":

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from threading import Event
 
 import numpy as np
 from joblib import cpu_count
@@ -82,13 +84,22 @@ def sample(posterior: Posterior, agent: GP, seed: int, gap_of: Callable[[Floats]
     """Draw until R-hat, the effective sample size and the gap between seeds are good, or the budget ends."""
     sizes = [len(part) for part in np.array_split(range(agent.chains), -(-agent.chains // CHAINS_A_TEAM))]
 
+    ended = Event()
+
+    def objective(log_maps: Floats) -> Floats:
+        if ended.is_set():  # by Ctrl-C or another team's error, neither of which reaches this thread
+            raise CancelledError
+        return posterior.objective(log_maps)
+
     def start(chains: int, team_seed: np.random.SeedSequence) -> Team:
-        team = Team(posterior, chains, agent.temperatures, team_seed)
+        team = Team(replace(posterior, objective=objective), chains, agent.temperatures, team_seed)
         team.burn_in(agent.burn_in)
         return team
 
     progress(0, agent.draws)
-    with ThreadPoolExecutor(min(len(sizes), cpu_count())) as pool:  # the kernel and LAPACK release the GIL
+    # Threads are enough, as the kernel and LAPACK release the GIL.
+    with ThreadPoolExecutor(min(len(sizes), cpu_count())) as pool, ExitStack() as on_exit:
+        on_exit.callback(ended.set)
         teams, tally = list(pool.map(start, sizes, np.random.SeedSequence(seed).spawn(len(sizes)))), _Tally()
         while True:
             stride = [range(min(DRAWS_A_STRIDE, agent.draws - tally.count))] * len(teams)

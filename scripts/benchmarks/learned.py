@@ -1,0 +1,71 @@
+"""Training the learned agents on 500 assets x 2,520 days, in units of one objective evaluation in plain numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from joblib import cpu_count
+
+import nextopen
+from nextopen.agents import GP
+from nextopen.agents.learned.backtest import Backtest
+from nextopen.agents.learned.grid import cell_of, equal_count_edges
+from nextopen.agents.learned.objective import terminal_wealth
+from nextopen.agents.learned.training import Training
+from nextopen.fitting import fit
+from nextopen.market.view import MarketView
+
+from benchmarks.measure import NEXTOPEN, Figure, best_of, timed_process
+
+ASSETS, DAYS, SIDE, COST = 500, 2520, 16, 0.001
+MAPS_A_CALL = 64  # as a team of chains asks for them
+NUMPY = "one evaluation in numpy"
+
+
+def plain_numpy(view: MarketView, cells: np.ndarray) -> Callable[[np.ndarray], float]:
+    """Terminal wealth of a map, with all that does not depend on the map worked out beforehand."""
+    overnight, intraday = (np.ascontiguousarray(1 + r) for r in (view.overnight_array(DAYS), view.intraday_array(DAYS)))
+    growth = intraday * np.vstack([overnight[1:], np.ones(ASSETS)])  # from each open to the next, or to the last close
+
+    def wealth(log_map: np.ndarray) -> float:
+        weights = np.exp(log_map)[cells]
+        weights /= weights.sum(axis=1, keepdims=True)
+        held = weights * growth
+        gross = held.sum(axis=1)
+        turnover = np.abs(weights[1:] - held[:-1] / gross[:-1, None]).sum(axis=1)
+        return (1 - COST) * gross.prod() * (1 - COST * turnover).prod()
+
+    return wealth
+
+
+def run(folder: Path) -> Iterator[Figure]:
+    # Nothing is planted, so the target is hard to reach and the sampler spends its whole budget.
+    dataset = nextopen.synthetic(ASSETS, DAYS + 1, events=False)
+    market = nextopen.load_market(dataset)
+    view = MarketView(market, DAYS, market.universe(DAYS), {})
+    training = Training.of(GP(features="cap+roa"), view, COST)
+    history = training.history
+    cells = cell_of(history.values, [equal_count_edges(values, SIDE) for values in history.values.T])
+    backtest, reference = Backtest(history, cells, COST, None), plain_numpy(view, cells.reshape(DAYS, ASSETS))
+    maps = np.random.default_rng(0).standard_normal((MAPS_A_CALL, SIDE**2))
+    if abs(terminal_wealth(backtest.returns(maps[0])) / reference(maps[0]) - 1) > 1e-4:
+        raise RuntimeError("the kernel and numpy disagree")
+    unit = best_of(20, lambda: reference(maps[0]))
+
+    calls = [maps] * 8 * cpu_count()
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        seconds = best_of(5, lambda: list(pool.map(lambda maps: training.score(backtest, maps), calls)))
+    yield Figure(
+        "One objective evaluation, as the sampler makes them", seconds / len(calls) / len(maps), unit, NUMPY, 1 / 20
+    )
+    yield Figure("One on its own, on one core", best_of(10, lambda: training.score(backtest, maps[:1])), unit, NUMPY)
+
+    for spec, budget in (("dwp-grid", 100), ("dwp-bayes", 300)):
+        yield Figure(f"Fit {spec}", best_of(3, lambda spec=spec: fit(market, spec)), unit, NUMPY, budget)
+    data = nextopen.write_dataset(dataset, folder / "learned")
+    process = timed_process([*NEXTOPEN, "fit", data, "--agent", "gp:features=cap+roa", "--no-plot"], cwd=folder)
+    yield Figure("Fit gp:features=cap+roa, whole process", process.seconds, unit, NUMPY, 12_000)
+    yield Figure("Its peak memory", process.peak_mb, 1000, "the limit", 1, "MB")
