@@ -47,7 +47,6 @@ RECOVERABLE = {
     "restated dividends": lambda true: true.assign(
         dividend=split_adjusted(true).dividend, adj_close=adjusted_close(true)
     ),
-    "dividends as traded": lambda true: split_adjusted(true).assign(dividend=true.dividend),
     "no dividend column": lambda true: true.drop(columns="dividend").assign(adj_close=adjusted_close(true)),
     "no split column": lambda true: true.drop(columns="split").assign(adj_close=adjusted_close(true)),
     "adjusted opens": lambda true: closes_only_adjusted(true).assign(open=split_adjusted(true).open),
@@ -142,15 +141,24 @@ def test_one_adjusted_symbol_among_others_as_traded_is_refused():
         read_dataset({"bars": everything[["open", "close"]], "actions": actions})
 
 
-def test_one_company_that_keeps_its_dividend_through_a_split_is_believed_among_others():
-    companies = {name: company(seed, splits=(2, 1.5)) for seed, name in enumerate("ABCD")}
-    steady = companies["A"].assign(dividend=(companies["A"].dividend > 0) * 1.0)
-    dataset = read_dataset(companies | {"A": steady})
-    assert {amount for _, kind, amount in actions_of(dataset, "A") if kind == "dividend"} == {1}
-    with pytest.raises(DataError, match="as if restated: settle it with --read dividends="):
-        read_dataset(steady)
-    restated = read_dataset(steady, dividends="split-adjusted")
-    assert {amount for _, kind, amount in actions_of(restated) if kind == "dividend"} >= {3, 1}
+def test_a_dividend_that_does_not_follow_a_split_is_believed_doubted_or_put_right_by_the_evidence():
+    def steady(splits):
+        return company(0, splits=splits).assign(dividend=lambda true: (true.dividend > 0) * 1.0)
+
+    def amounts(*sources, **options):
+        return {amount for _, kind, amount in actions_of(read_dataset(*sources, **options), "A") if kind == "dividend"}
+
+    assert amounts({"A": steady((2, 1.5))}) == {1}
+    assert amounts({"A": steady((2, 3))} | {name: company(1, splits=(2, 3)) for name in "BCD"}) == {1}
+    with pytest.raises(DataError, match="settle it with --read dividends="):
+        read_dataset(steady((2, 3)))
+    assert amounts({"A": steady((2, 3))}, dividends="split-adjusted") >= {6, 1}
+
+
+def test_dividends_as_traded_beside_adjusted_prices_are_put_right():
+    true = company(0, splits=(2, 7))
+    dataset = read_dataset(split_adjusted(true).assign(dividend=true.dividend), symbol="X")
+    np.testing.assert_allclose(growth(dataset, "X"), true_growth(true))
 
 
 def test_dividends_restated_through_a_large_split_are_put_right():
@@ -166,9 +174,10 @@ def misdated(true):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
+        (lambda true: true[["open", "close"]], "as in a 7-for-1 split, but no split is listed"),
         (misdated, "X has a split of . on .* but its price jumps on"),
         (lambda true: true.assign(split=true.split.replace({2: 20, 7: 70})), "X has a split of .0 on .* price moves"),
-        (lambda true: true[["close"]].assign(open=true.open / 3), "different scales"),
+        (lambda true: true.assign(open=true.open / 3), "different scales"),
         (
             lambda true: true.assign(adj_close=adjusted_close(true), dividend=true.dividend * 3.3),
             "adjusted close implies",

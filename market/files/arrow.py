@@ -35,7 +35,7 @@ class Collected:
         )
         self.kind = pa.float64() if numeric else kind if kind == pa.date32() else WORDS
         self.expected, self.size = expected, 0  # rows
-        self.values = np.empty(0, np.float64 if numeric else np.int32 if self.kind == WORDS else np.int64)
+        self.values: NDArray[Any] = np.empty(0, np.float64 if numeric else np.int32 if self.kind == WORDS else np.int64)
         self.names: dict[str, int] = {}
         self.dictionary, self.codes = None, np.empty(0, np.int32)  # the last chunk's, and ours for each of its entries
 

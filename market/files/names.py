@@ -20,7 +20,7 @@ NAMES = {
     "volume": "volume vol dlyvol pxvolume totalvolume sharestraded cshtrd volumen",
     "adj_open": "adjopen adjustedopen openadj",
     "adj_close": "adjclose adjustedclose closeadj closeadjusted adjusted adjprice adjustedprice adjcloseprice"
-    " adjustedcloseprice totalreturnindex",
+    " adjustedcloseprice totalreturnindex splitadjustedclose",
     "adj_factor": "adjfactor adjustmentfactor",
     "return": "ret dlyret mthret totalreturn return returns dailyreturn",
     "dividend": "dividend dividends exdividend dividendamount divcash cashdividend divamt div dlyorddivamt",

@@ -55,6 +55,8 @@ def decimal_marks(cells: Iterable[str]) -> list[str]:
 
 
 def is_number(cell: str) -> bool:
+    if cell.isascii() and cell.replace(".", "", 1).isdigit():
+        return True
     return any(map(str.isdigit, cell)) and bool(decimal_marks([cell]))
 
 

@@ -34,7 +34,7 @@ def _apart(bars: Rows) -> tuple[Ints, Floats]:
         found.append(start + np.flatnonzero((ratio > APART) | (ratio < 1 / APART)))
     rows = np.concatenate(found)
     rows = rows[np.lexsort((bars["date"][rows], bars.holder.codes[rows]))]
-    return rows, np.log(bars.columns.get("open", bars["close"])[rows] / bars["close"][rows])
+    return rows, np.log(bars["open" if "open" in bars else "close"][rows] / bars["close"][rows])
 
 
 def check_runs(bars: Rows, run: int) -> tuple[Ints, Floats]:

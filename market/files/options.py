@@ -61,7 +61,7 @@ class Options(BaseModel):
         """The symbol of a table that has no column for it."""
         if label.startswith("="):  # a key of the user's dict
             return label[1:]
-        titled = re.search(r"(?im)^(?:symbol|ticker)[: ]+(\S+)$", title)
+        titled = re.search(r"(?im)^(?:symbol|ticker|security)[: ]+(\S+)(?: \w+ Equity)?$", title)
         return self.symbol or (titled[1] if titled else symbol_in(label))
 
     @field_validator("columns", mode="before")

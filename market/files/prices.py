@@ -14,7 +14,7 @@ from nextopen.market.files.implied import reconcile
 from nextopen.market.files.opens import APART, check_sorted, factor_for_opens
 from nextopen.market.files.options import Options
 from nextopen.market.files.rows import Rows, changes, distinct, latest, sort, stack, where
-from nextopen.market.files.splits import bar_of, falls, ratios, times_shown
+from nextopen.market.files.splits import bar_of, check_no_splits, falls, ratios, times_shown
 from nextopen.market.files.tables import action_rows
 
 PRICES = ("open", "high", "low", "close")
@@ -57,6 +57,8 @@ class Restorer:
                 self._rescale_opens(asset)
         if not self.options.dividends:
             self._rebase_dividends(unchecked, factor)
+        if not (self.options.prices or self.total_return or "adj_close" in bars or (self.split != 1).any()):
+            check_no_splits(bars)
         if not trusted:
             check_sorted(bars)
         self._explain(notes)
@@ -130,22 +132,22 @@ class Restorer:
                     fall = np.log(np.median(dividend[before]) / np.median(dividend[after]))
                     found.append((fall, np.log(split[at]), asset.start + at))
         fall, size, rows = np.array(found).reshape(-1, 3).T
-        evidence = size @ size  # 0.48 from one two-for-one split
-        times = fall @ size / evidence if evidence > 0.4 else 1
+        if size @ size < 1:  # one or two splits of two for one prove nothing
+            return
+        times = fall @ size / (size @ size)
         restated = abs(times) < 0.15 and (factor == 1).all()
-        if restated and size.clip(0) @ size < 1.5:  # a reverse split often comes with a cut
+        if not restated and not (abs(times - 2) < 0.4 and (factor != 1).any()):
+            return
+        if (size.clip(0) if restated else size) @ size < 3.5:  # a reverse split often comes with a cut
             row = int(rows[np.abs(size).argmax()])
-            cause = f"the dividend of {self.bars.holder[row]} stays the same through this split, as if restated"
-            raise self.bars.origin.error(
-                row, f"{cause}: settle it with --read dividends=as-traded or dividends=split-adjusted"
-            )
-        if restated or (abs(times - 2) < 0.4 and (factor != 1).any()):
-            for asset in assets:
-                scale = later_splits(self.split[asset]) if restated else 1 / factor[asset]
-                self.counts["dividends put on the basis of the shares of their day"] += int(
-                    (self.dividend[asset] * (scale - 1) != 0).sum()
-                )
-                self.dividend[asset] *= scale
+            cause = f"the dividend of {self.bars.holder[row]} does not follow the price through this split"
+            advice = "settle it with --read dividends=as-traded or dividends=split-adjusted"
+            raise self.bars.origin.error(row, f"{cause}: {advice}")
+        for asset in assets:
+            scale = later_splits(self.split[asset]) if restated else 1 / factor[asset]
+            moved = int((self.dividend[asset] * (scale - 1) != 0).sum())
+            self.counts["dividends put on the basis of the shares of their day"] += moved
+            self.dividend[asset] *= scale
 
     def _includes_dividends(self, asset: slice, has_copy: bool) -> bool:
         close, paid = self.bars["close"][asset], np.flatnonzero(self.dividend[asset])

@@ -70,7 +70,7 @@ def read_dataset(source: Any, *, lean: bool = False, **given: Any) -> Dataset:
     about = collector.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
     about = replace(about, name=name, calendar=options.calendar or about.calendar, notes=(*about.notes, *_brief(notes)))
     return Dataset(
-        BarTable(**{"open": None, **bars.columns}, origin=bars.origin),
+        BarTable(open=bars.columns.pop("open", None), **bars.columns, origin=bars.origin),
         _actions(actions) if len(actions) else None,
         _members(stack(members)) if members else None,
         _characteristics(stack(characteristics)) if characteristics else None,

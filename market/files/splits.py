@@ -116,3 +116,18 @@ def look_adjusted(bars: Rows, actions: Rows) -> bool:
         cause = f"the price of {window['symbol'][at[odd][0]]} does not show this split, though others show theirs"
         raise actions.origin.error(rows[odd][0], f"{cause}: mend it, or insist with --read prices=as-traded")
     return False
+
+
+def check_no_splits(bars: Rows) -> None:
+    """Refuse sorted prices that list no split, yet fall overnight to a third, a quarter or so."""
+    close, holders, dates = bars["close"], bars.holder.codes, bars["date"]
+    at = 1 + np.flatnonzero(close[:-1] > 1.8 * close[1:])
+    at = at[(holders[at] == holders[at - 1]) & (dates[at] - dates[at - 1] < np.timedelta64(7, "D")) & (close[at] > 1)]
+    ratio = np.exp(falls(bars, at))
+    whole = np.abs(ratio / ratio.round() - 1) < 0.03
+    # Crashes land on whole ratios only by chance, and one halving may be a crash.
+    if len(bars) >= 20 and whole.sum() > len(at) / 2 and (whole.sum() > 2 or ratio[whole].max() > 2.5):
+        row, likely = max(zip(at[whole], ratio[whole].round(), strict=True), key=lambda jump: jump[1])
+        cause = f"{bars.holder[row]} falls on {dates[row]} as in a {likely:g}-for-1 split, but no split is listed"
+        advice = "add the splits or an adjusted close; if the fall is real, insist with --read prices=as-traded"
+        raise bars.origin.error(row, f"{cause}: {advice}")

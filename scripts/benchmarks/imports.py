@@ -1,6 +1,6 @@
 """Importing CSV files and loading the result, beside pandas reading the same files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -29,23 +29,28 @@ def histories() -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    frames, long, vendor, each = dict(histories()), folder / "long.csv", folder / "vendor.csv", folder / "each"
-    table = pd.concat(frames, names=["Symbol"]).swaplevel().sort_index()
-    table.drop(columns="Adj Close").to_csv(long)
-    table.to_csv(vendor)
-    each.mkdir(exist_ok=True)
-    for symbol, frame in frames.items():
-        frame.to_csv(each / f"{symbol}.csv")
-    del frames, table
+    frames, out = dict(histories()), folder / "imported"
+    # Recovering 47,500 dividends is work that reading alone does not do, so those figures have no target.
+    for name, left_out, targets in (("plain", ["Adj Close"], (1.5, 2)), ("adjusted", [], (None, None))):
+        long, each = folder / f"{name}.csv", folder / name
+        pd.concat(frames, names=["Symbol"]).swaplevel().sort_index().drop(columns=left_out).to_csv(long)
+        each.mkdir(exist_ok=True)
+        for symbol, frame in frames.items():
+            frame.drop(columns=left_out).to_csv(each / f"{symbol}.csv")
 
-    out = folder / "imported"
-    for name, source, at_most in (
-        ("Import 3 million CSV rows", long, 1.5),
-        ("Import them with dividends to recover from an adjusted close", vendor, 1.5),
-        ("Import 500 files of one symbol each, likewise", each, 2),
-    ):
-        files = sorted(source.iterdir()) if source.is_dir() else [source]
-        pandas = best_of(3, lambda files=files: [pd.read_csv(file) for file in files])
-        yield Figure(name, best_of(3, partial(import_data, source, out=out)), pandas, "pandas.read_csv", at_most)
-        if source == long:
-            yield Figure("Load the result", best_of(3, partial(read_dataset, out)), pandas, "pandas.read_csv", 1 / 5)
+        extra = "" if left_out else ", recovering dividends from an adjusted close"
+        pandas, ours = alternately(partial(pd.read_csv, long), partial(import_data, long, out=out))
+        yield Figure(f"Import 3 million CSV rows{extra}", ours, pandas, "pandas.read_csv", targets[0])
+        if left_out:
+            yield Figure("Load the result", best_of(5, partial(read_dataset, out)), pandas, "pandas.read_csv", 1 / 5)
+        pandas, ours = alternately(partial(read_each, each), partial(import_data, each, out=out))
+        yield Figure(f"Import 500 files of one symbol each{extra}", ours, pandas, "pandas.read_csv", targets[1])
+
+
+def read_each(folder: Path) -> list[pd.DataFrame]:
+    return [pd.read_csv(file) for file in folder.iterdir()]
+
+
+def alternately(*jobs: Callable[[], object]) -> list[float]:
+    """The best time of each, taking turns, so that a busy spell slows them alike."""
+    return np.min([[best_of(1, job) for job in jobs] for _ in range(5)], axis=0).tolist()
