@@ -71,8 +71,9 @@ def rows_of(dataset):
     return list(bars_of(dataset).itertuples(index=False, name=None))
 
 
-def test_bars_as_people_save_them(tmp_path):
+def test_bars_as_people_save_them(tmp_path, monkeypatch):
     for seed in range(200):
+        monkeypatch.setattr("nextopen.market.files.sources.MAP_FROM", seed % 2 * 10**6)  # as if large, or not
         (file := tmp_path / "prices.csv").write_bytes(
             as_saved(random.Random(seed), ["date", "symbol", "open", "close"])
         )
@@ -174,7 +175,9 @@ def test_a_missing_or_doubled_column_is_refused(tmp_path, header):
         read(tmp_path, header + "\n" + ",".join(cells.get(name, "1") for name in header.split(",")))
 
 
-def test_files_joined_end_to_end_keep_their_row_numbers(tmp_path):
+@pytest.mark.parametrize("map_from", [1, 10**6])
+def test_files_joined_end_to_end_keep_their_row_numbers(tmp_path, monkeypatch, map_from):
+    monkeypatch.setattr("nextopen.market.files.sources.MAP_FROM", map_from)
     bars = read(tmp_path, "date,close\n2024-01-02,1\n\ndate,close\n2024-01-03,2\n").bars
     assert (bars.close.tolist(), bars.origin.row(1)) == ([1, 2], 5)
 

@@ -8,7 +8,7 @@ import io
 import mmap
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import pairwise
 
@@ -27,7 +27,7 @@ from nextopen.market.files.rows import Sheet, in_threads
 
 _FLAT = str.maketrans('\t\r\n"', "   '")
 _EMPTY = ["", "null", "NULL", "NA", "N/A", "#N/A"]  # a shorter list than pyarrow's own parses faster
-PIECE = 2**22  # bytes that one thread parses at a time
+PIECE = 2**21  # bytes that one thread parses at a time
 
 
 def read_delimited(
@@ -37,16 +37,11 @@ def read_delimited(
     try:
         data = bytes(data).decode(options.encoding).encode() if options.encoding else data
         head = find_head(data, file, options)
-        blocks = list(_blocks(data, head, file, notes))
-        if len(blocks) > 1 and any(title for title, _, _ in blocks[1:]):
-            blocks = [_choose(blocks, file, options, notes)]
-        _release(data)
-        sheets = []
-        for title, first_row, body in blocks:
-            title = "\n".join([*head.above[:-1], title])
-            sheet = Sheet(head.headers, [], Origin(file, first_row), label, head.tickers, title, head.separator == ";")
-            sheets.append(_parse(data, body, head, sheet, options, skip))
-        return sheets
+        # Searching a large file for more headers takes time and memory, and a clean one has none.
+        if isinstance(data, mmap.mmap) and not head.above:
+            with suppress(pa.ArrowInvalid):
+                return _sheets(data, head, file, label, options, skip, notes, clean=True)
+        return _sheets(data, head, file, label, options, skip, notes, clean=False)
     except UnicodeError as error:
         cause = f"is not {options.encoding or 'UTF-8'} text ({getattr(error, 'reason', error)})"
         raise DataError(f"{file} {cause}: name its encoding, as in --read encoding=cp1252 or encoding=utf-16") from None
@@ -54,12 +49,26 @@ def read_delimited(
         raise DataError(f"{file} is not a table: {error}") from None
 
 
-def _blocks(data: Content, head: Head, file: str, notes: list[str]) -> Iterator[tuple[str, int, slice]]:
+def _sheets(
+    data: Content, head: Head, file: str, label: str, options: Options, skip: set[str], notes: list[str], clean: bool
+) -> list[Sheet]:
+    blocks = list(_blocks(data, head, file, notes, clean))
+    if len(blocks) > 1 and any(title for title, _, _ in blocks[1:]):
+        blocks = [_choose(blocks, file, options, notes)]
+    sheets = []
+    for title, first_row, body in blocks:
+        title = "\n".join([*head.above[:-1], title])
+        sheet = Sheet(head.headers, [], Origin(file, first_row), label, head.tickers, title, head.separator == ";")
+        sheets.append(_parse(data, body, head, sheet, options, skip, clean))
+    return sheets
+
+
+def _blocks(data: Content, head: Head, file: str, notes: list[str], clean: bool) -> Iterator[tuple[str, int, slice]]:
     """The title, first row number and bytes of each table under a copy of the header."""
     header, start = data[slice(*head.span)].removeprefix(codecs.BOM_UTF8), head.span[1]
     title, row = head.above[-1] if head.above else "", head.rows + 1
     while True:
-        following = data.find(header[-1:] + header, start - 1) + 1 if header[-1:].isspace() else 0
+        following = data.find(header[-1:] + header, start - 1) + 1 if header[-1:].isspace() and not clean else 0
         end, below = following or len(data), []
         # Spreadsheets may save a million empty rows.
         while end > start + 2**16 and not data[end - 2**16 : end].strip(b"\r\n " + head.separator.encode()):
@@ -107,7 +116,9 @@ def _choose(
     return matching[0]
 
 
-def _parse(data: Content, body: slice, head: Head, sheet: Sheet, options: Options, skip: set[str]) -> Sheet:
+def _parse(
+    data: Content, body: slice, head: Head, sheet: Sheet, options: Options, skip: set[str], clean: bool
+) -> Sheet:
     roles = [options.role(header) for header in head.headers]
     sample = [*head.sample, *[""] * len(roles)][: len(roles)]
     numbers = (cell for cell in sample if is_number(cell) and not is_date(cell))
@@ -116,9 +127,12 @@ def _parse(data: Content, body: slice, head: Head, sheet: Sheet, options: Option
     kept = [place for place, role in enumerate(roles) if not (is_bars and role in skip)]
     # Numbers and ISO dates are converted as they are read. If any cell resists, all are read as text.
     typed, text = {place: _type(roles[place], sample[place], place) for place in kept}, dict.fromkeys(kept, WORDS)
+    typed = text if sheet.semicolons and len(marks) != 1 else typed
     columns = None
-    for types in [text] if sheet.semicolons and len(marks) != 1 else [typed, text]:
-        with suppress(pa.ArrowInvalid):
+    if clean and all(kind == WORDS for kind in typed.values()):
+        raise pa.ArrowInvalid("a second header would pass for text")
+    for types in (typed, text):
+        with nullcontext() if clean else suppress(pa.ArrowInvalid):
             columns = _columns(data, body, len(roles), types, head.separator, "," if marks == ["comma"] else ".")
             break
     if columns is None:

@@ -117,6 +117,7 @@ def _write_files(dataset: Dataset, folder: Path) -> None:
                 compression={key: "none" if array.type == pa.float64() else "snappy" for key, array in arrays.items()},
                 use_dictionary=[key for key, array in arrays.items() if pa.types.is_dictionary(array.type)],
                 write_statistics=False,
+                write_batch_size=ROW_GROUP,
             )
     about = dataset.about
     manifest = {"format": FORMAT, "source": about.source, "calendar": about.calendar, "closures": about.closures}

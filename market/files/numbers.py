@@ -113,6 +113,8 @@ def ratio_spelling(cell: str) -> str:
 def to_ratios(column: Column, origin: Origin) -> Floats:
     """A column of splits, in which 0, 1 and nothing all mean no split."""
     if not isinstance(column, Text):
+        if column.dtype.kind == "M":
+            raise origin.error(-1, "the column of splits holds dates; a spreadsheet may have taken 3/2 for one")
         return column
     spelled = [ratio_spelling(name) for name in column.names]
     ratios = np.array([float(parse_ratio(cell) or -1) if cell.strip("0.,") else 1.0 for cell in spelled])[column.codes]

@@ -35,6 +35,7 @@ from nextopen.market.files.rows import Sheet, in_threads
 
 MAX_BYTES = 4 * 2**30  # of one text file, unpacked
 MAX_WORKBOOK_BYTES = 2**30
+MAP_FROM = 2**22  # bytes, from which a file is mapped instead of read
 MAX_CELLS = 100_000_000  # of a worksheet or a JSON file
 MAX_ROWS = 200_000_000
 MAX_FILES = 100_000
@@ -249,7 +250,7 @@ def _content(file: IO[bytes], name: str, packing: str) -> Content:
     if not packing and os.path.isfile(name):
         if (size := os.path.getsize(name)) > MAX_BYTES:
             raise too_large
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size > 2**22 else file.read()
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size > MAP_FROM else file.read()
     stream, content = _UNPACK[packing](file) if packing else file, io.BytesIO()
     while content.write(stream.read(2**22)):
         if content.tell() > MAX_BYTES:

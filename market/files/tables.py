@@ -24,6 +24,7 @@ def action_rows(rows: Rows, kind: str, chosen: np.ndarray, values: Floats) -> Ro
     actions = rows.only("date", "symbol", "id", *["pay_date"] * (kind == "dividend")).take(np.flatnonzero(chosen))
     actions["kind"] = constant(kind, len(actions))
     if kind == "split":
+        actions.refuse(~((values[chosen] > 1e-9) & (values[chosen] < 1e9)), "the split here is beyond belief")
         actions["ratio"] = Text.of(map(ratio_text, values[chosen].tolist()))
     else:
         actions["amount"] = values[chosen]
@@ -41,8 +42,8 @@ def listed_actions(rows: Rows) -> list[Rows]:
         return [rows]
     found = []
     if "split" in rows:
-        rows.refuse((rows["split"] < 0) | (rows["split"] > 1e9), "a split must be above zero, such as 7 or 0.1")
-        found.append(action_rows(rows, "split", (rows["split"] > 1e-9) & (rows["split"] != 1), rows["split"]))
+        rows.refuse(rows["split"] < 0, "a split must be above zero, such as 7 or 0.1")
+        found.append(action_rows(rows, "split", (rows["split"] > 0) & (rows["split"] != 1), rows["split"]))
     if cash := [rows[role] for role in ("dividend", "capital_gain") if role in rows]:
         amounts = cash[0] if len(cash) == 1 else np.nansum(cash, axis=0)
         rows.refuse(amounts < 0, "a dividend is negative")
