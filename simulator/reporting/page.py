@@ -1,4 +1,4 @@
-"""Fills the templates. Jinja escapes every value but the charts, which hold no text of the user's."""
+"""Fills the templates. Jinja escapes every value but the charts, whose text matplotlib has escaped."""
 
 from __future__ import annotations
 
