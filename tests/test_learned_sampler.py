@@ -21,7 +21,7 @@ def dense_kernel(shape, k0, lengths, alphas):
 
 
 def sample(posterior, seed=0, **parameters):
-    return surface.sample(posterior, GP(**parameters), seed, lambda means: 1.0, lambda done, total: None)
+    return surface.sample(posterior, GP(**parameters), seed, lambda totals, sums: 1.0, lambda done, total: None)
 
 
 @pytest.mark.parametrize("shape", [(7,), (8, 5), (1, 3), (3, 2, 4), (3, 4, 2, 3)])
@@ -55,7 +55,8 @@ def test_the_likelihood_is_the_gamma_density_with_that_mean_and_sd():
 def test_a_flat_likelihood_returns_the_prior():
     prior = Prior((4, 3), k0=(0.3, 0.2), length=(-0.5, 0.4), alpha=(1.0, 0.7))
     found = sample(Posterior(prior, lambda maps: np.ones(len(maps)), np.zeros_like), draws=100)
-    hyperparameters = found.log_hyperparameters.reshape(-1, 5)
+    chosen = np.random.default_rng(0).random(len(found.weights)) < found.weights / found.weights.max()
+    hyperparameters = found.log_hyperparameters[chosen]
     for draws, law in zip(hyperparameters.T, [prior.k0, *[prior.length] * 2, *[prior.alpha] * 2], strict=True):
         assert stats.kstest(draws, "norm", law).pvalue > 0.001
 
@@ -91,8 +92,8 @@ def test_the_sampler_matches_importance_sampling_across_modes(exact):
     found, mean = sample(posterior, draws=120), weights @ log_maps
     assert found.log_map == pytest.approx(mean, abs=0.25)
     assert found.log_map_sd == pytest.approx(np.sqrt(weights @ (log_maps - mean) ** 2), rel=0.08)
-    assert found.log_hyperparameters.mean(axis=(0, 1)) == pytest.approx(weights @ points[:, 9:], abs=0.08)
-    assert found.objective.mean() == pytest.approx(weights @ two_peaks(log_maps), abs=0.006)
+    assert found.weights @ found.log_hyperparameters == pytest.approx(weights @ points[:, 9:], abs=0.08)
+    assert found.weights @ found.objective == pytest.approx(weights @ two_peaks(log_maps), abs=0.006)
     assert len(found.ladders[0]) > 1
 
 
@@ -104,9 +105,10 @@ def test_each_move_keeps_the_posterior_even_about_a_wrong_centre(exact, move):
     particles.roots = posterior.prior.roots(start)
     particles.values = two_peaks(posterior.prior.log_maps(start, particles.roots))
     particles.beta[:], particles.centre[:], start = 1, 0.5, start.copy()
-    for block in [*Block] * 10:
+    for turn, block in enumerate([*Block] * 6):
+        particles.axis = turn // 4 % 2
         if move == "shift":
-            particles.shift(block)
+            particles.shift()
         else:
             (particles.slice_sample if move == "slice" else particles.step)(block, np.full(4000, 0.6))
     assert (particles.points != start).any(axis=1).mean() > 0.5
@@ -127,6 +129,7 @@ def test_a_rare_positive_start_is_found_and_a_missing_one_is_reported():
     prior = Prior((4,), k0=(0, 0), length=(-3, 0), alpha=(3, 0))  # independent standard normals
     rare = Posterior(prior, lambda maps: maps[:, 0] - 4, np.zeros_like)
     expected = stats.truncnorm(4, np.inf).mean() - 4
-    assert sample(rare, chains=16, draws=60).objective.mean() == pytest.approx(expected, rel=0.15)
+    found = sample(rare, chains=16, draws=60)
+    assert found.weights @ found.objective == pytest.approx(expected, rel=0.15)
     with pytest.raises(NoPositiveObjective, match=r"the best had -1\b"):
         sample(Posterior(prior, lambda maps: -1 - maps[:, 0] ** 2, np.zeros_like), chains=4)

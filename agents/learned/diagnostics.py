@@ -26,14 +26,16 @@ class Diagnostics:
     faults: list[str]
 
     @classmethod
-    def of(cls, sample: Floats, agent: Bayesian) -> Diagnostics:
-        """`sample` is quantities by chains by draws."""
+    def of(cls, sample: Floats, agent: Bayesian, weights: Floats | None = None) -> Diagnostics:
+        """`sample` is quantities by chains by draws. Uneven weights of the draws lower the effective sample size."""
         _, chains, draws = sample.shape
         varied = sample[np.ptp(sample, axis=(1, 2)) > 0]  # a constant, such as a pinned hyperparameter, has no R-hat
         rhat, ess = 1.0, float(chains * draws)
         if len(varied):
             with np.errstate(divide="ignore", invalid="ignore"):
                 rhat, ess = float(np.max(array_stats.rhat(varied))), float(np.min(array_stats.ess(varied)))
+        if weights is not None:
+            ess *= float(weights.mean() ** 2 / (weights**2).mean())
         faults = [f"R-hat is {rhat:.3f}, not under {agent.max_rhat:g}"] * (not rhat < agent.max_rhat)
         faults += [f"the effective sample size is {ess:.0f}, not {agent.min_ess:g}"] * (not ess >= agent.min_ess)
         return cls(chains, draws, rhat, ess, faults)

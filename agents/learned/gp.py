@@ -49,7 +49,7 @@ class GP(Bayesian, name="gp"):
     chains: Annotated[int, Field(ge=4, le=256, description="Markov chains; each 16 can use a core")] = 32
     temperatures: Annotated[int, Field(ge=1, le=16, description="the most tempered copies in each chain")] = 4
     burn_in: Annotated[int, Field(ge=0, le=10_000, description="draws to drop, in which the moves are tuned")] = 30
-    draws: Annotated[int, Field(ge=10, le=10_000, description="the most to keep from each chain")] = 750
+    draws: Annotated[int, Field(ge=10, le=10_000, description="the most to keep from each chain")] = 550
     tolerance: Annotated[
         float | None, Field(gt=0, description="and until another seed would change the weights by less than this")
     ] = None
@@ -70,7 +70,7 @@ class GP(Bayesian, name="gp"):
         return cells * len(self.features) if len(cells) == 1 else cells
 
     def tolerated_gap(self) -> float:
-        return self.tolerance or (0.02 if len(self.features) == 1 else 0.1)
+        return self.tolerance or (0.02 if len(self.features) == 1 else 0.07)
 
     def features_to_learn(self) -> Features:
         return Features(self.features, self.momentum_days, self.volatility_days)

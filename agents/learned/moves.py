@@ -1,4 +1,4 @@
-"""Markov moves for many maps at once. Each leaves prior x likelihood^β unchanged, whatever its tuning."""
+"""Markov moves for many maps at once. Whatever its tuning, each leaves prior x likelihood^β x tilt unchanged."""
 
 from __future__ import annotations
 
@@ -14,11 +14,18 @@ from nextopen.market.dataset import Bools, Floats, Ints
 
 # A slice that has found nothing after these tries stays put. The reverse move takes as many, so this is still exact.
 TRIES = 3
+STRIP_SHARE = 0.25  # of a feature's cells
+LEAST_SPREAD = 2.0  # in the tilt, so that no importance weight is huge
+QUARTER_TURN = np.pi / 2  # makes a step independent of where it began
 
 
 class Block(IntEnum):
-    MAP = 0
+    """The coordinates that a move changes. The paper's Gibbs sampler has the first two."""
+
+    MAP = 0  # X
     HYPERPARAMETERS = 1
+    STRIP = 2  # X in a few neighbouring cells of one feature: away from the map's peak, long steps are accepted
+    AMPLITUDE = 3  # k0 alone, which needs no new roots
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ class Particles:
         self.evaluations = count
         self.beta = np.zeros(count)
         self.centre = np.zeros_like(self.points)  # of the ellipses; nearer the posterior's mean, they reach further
+        self.axis = 0  # the feature along which maps are shifted and cut into strips
+        self.emphasise(np.zeros(self.prior.cells))
         self.floor = 0.0  # objectives must exceed it. It is negative only in the search for a positive start.
 
     def __len__(self) -> int:
@@ -46,50 +55,81 @@ class Particles:
 
     def select(self, rows: Ints) -> None:
         """Reorder, copy or drop particles. Temperatures are the caller's to set."""
-        self.points, self.values = self.points[rows], self.values[rows]
+        self.points, self.values, self.log_tilt = self.points[rows], self.values[rows], self.log_tilt[rows]
         self.roots = [root[rows] for root in self.roots]
 
     def log_maps(self, rows: slice) -> Floats:
         return self.prior.log_maps(self.points[rows], [root[rows] for root in self.roots])
 
+    def emphasise(self, cell_weights: Floats) -> None:
+        """Tilt the target by a map's spread over the cells that matter. Draws then weigh 1 / tilt, which undoes it.
+
+        The posterior has a heavy tail of steep maps. Met at their own rate they would be most of the error in its mean.
+        """
+        self.emphasis = cell_weights
+        self.log_tilt = self._log_tilt(self.log_maps(slice(None)))
+
+    def _log_tilt(self, log_maps: Floats) -> Floats:
+        deviations = log_maps - (log_maps @ self.emphasis)[:, None]
+        return np.log(deviations**2 @ self.emphasis + LEAST_SPREAD**2) / 2
+
     def slice_sample(self, block: Block, width: Floats) -> None:
         """Elliptical slice sampling (Murray et al., 2010), from a bracket of `width` radians placed at random."""
-        threshold, other_axis = self._threshold(), self._other_axis(block)
+        threshold, ellipse = self._threshold(), self._ellipse(block)
+        width = np.minimum(self._suited(block, width), 2 * np.pi)
         low = -width * self.rng.random(len(self))
         high, waiting = low + width, np.arange(len(self))
         for _ in range(TRIES):
             angle = self.rng.uniform(low, high)
-            refused = ~self._turn(block, waiting, other_axis[waiting], angle, threshold[waiting])
+            refused = ~self._turn(block, waiting, ellipse[:, waiting], angle, threshold[waiting])
             low, high = np.where(angle < 0, angle, low)[refused], np.where(angle < 0, high, angle)[refused]
             if not len(waiting := waiting[refused]):
                 break
 
     def step(self, block: Block, angle: Floats) -> Bools:
         """One Metropolis step along such an ellipse. For each evaluation it goes further than a slice does."""
-        return self._turn(block, np.arange(len(self)), self._other_axis(block), angle, self._threshold())
+        angle = np.minimum(self._suited(block, angle), QUARTER_TURN)
+        return self._turn(block, np.arange(len(self)), self._ellipse(block), angle, self._threshold())
+
+    def _suited(self, block: Block, angle: Floats) -> Floats:
+        """A turn of X changes the map in proportion to k0, which stays as it is meanwhile."""
+        if block != Block.MAP:
+            return angle
+        above_usual = self.points[:, self.prior.cells] - self.centre[:, self.prior.cells]
+        return angle * np.exp(-self.prior.k0[1] * above_usual)
 
     def _columns(self, block: Block) -> slice:
-        """The paper's two blocks, but k0 moves with both, as it needs no new roots."""
-        return np.s_[: self.prior.cells + 1] if block == Block.MAP else np.s_[self.prior.cells :]
+        cells = self.prior.cells
+        return {Block.HYPERPARAMETERS: np.s_[cells:], Block.AMPLITUDE: np.s_[cells : cells + 1]}.get(
+            block, np.s_[:cells]
+        )
 
-    def _other_axis(self, block: Block) -> Floats:
-        return self.rng.standard_normal(self.points[:, self._columns(block)].shape)
+    def _ellipse(self, block: Block) -> Floats:
+        """Its two axes: each point as seen from the centre, and a fresh normal draw."""
+        offset = self.points[:, self._columns(block)] - self.centre[:, self._columns(block)]
+        axes = np.stack([offset, self.rng.standard_normal(offset.shape)])
+        if block == Block.STRIP:
+            shape = self.prior.shape
+            place, side = np.indices(shape)[self.axis].ravel(), shape[self.axis]
+            strips = (np.arange(side) - self.rng.integers(side, size=(len(self), 1))) % side < STRIP_SHARE * side
+            axes *= strips[:, place]
+        return axes
 
-    def _turn(self, block: Block, rows: Ints, other_axis: Floats, angle: Floats, threshold: Floats) -> Bools:
+    def _turn(self, block: Block, rows: Ints, ellipse: Floats, angle: Floats, threshold: Floats) -> Bools:
         """About a centre m, the prior of z is N(m, I) times exp(-m'z), and that factor joins the likelihood."""
+        change = ellipse[0] * (np.cos(angle) - 1)[:, None] + ellipse[1] * np.sin(angle)[:, None]
         points, columns = self.points[rows], self._columns(block)
-        centre, angle = self.centre[rows, columns], angle[:, None]
-        change = (points[:, columns] - centre) * (np.cos(angle) - 1) + other_axis * np.sin(angle)
         points[:, columns] += change
-        return self._try(rows, points, threshold + (centre * change).sum(axis=1), block == Block.HYPERPARAMETERS)
+        threshold = threshold + (self.centre[rows, columns] * change).sum(axis=1)
+        return self._try(rows, points, threshold, new_roots=block == Block.HYPERPARAMETERS)
 
-    def shift(self, axis: int) -> Bools:
+    def shift(self) -> Bools:
         """Slide X along a feature, round the end, and mirror it half of the time: a Metropolis move between modes.
 
         The modes differ mostly in where the map has its peak. The kernel is stationary, so this moves the peak and
         keeps its shape. It only permutes independent normals, so the likelihood alone decides.
         """
-        count, shape, cells = len(self), self.prior.shape, self.prior.cells
+        count, shape, cells, axis = len(self), self.prior.shape, self.prior.cells, self.axis
         side, direction = shape[axis], self.rng.choice([-1, 1], (count, 1))
         source = (direction * np.arange(side) + self.rng.integers(side, size=(count, 1))) % side
         points = self.points.copy()
@@ -98,7 +138,7 @@ class Particles:
         return self._try(np.arange(count), points, self._threshold(), new_roots=False)
 
     def _threshold(self) -> Floats:
-        return self._log_density(self.values, self.beta) - self.rng.standard_exponential(len(self))
+        return self._log_density(self.values, self.beta) + self.log_tilt - self.rng.standard_exponential(len(self))
 
     def _log_density(self, values: Floats, beta: Floats) -> Floats:
         density = np.where(values > self.floor, 0.0, -np.inf)
@@ -108,11 +148,13 @@ class Particles:
 
     def _try(self, rows: Ints, points: Floats, threshold: Floats, new_roots: bool) -> Bools:
         roots = self.prior.roots(points) if new_roots else [root[rows] for root in self.roots]
-        values = self.posterior.objective(self.prior.log_maps(points, roots))
+        log_maps = self.prior.log_maps(points, roots)
+        values, log_tilt = self.posterior.objective(log_maps), self._log_tilt(log_maps)
         self.evaluations += len(rows)
-        accepted = self._log_density(values, self.beta[rows]) > threshold
+        accepted = self._log_density(values, self.beta[rows]) + log_tilt > threshold
         moved = rows[accepted]
         self.points[moved], self.values[moved] = points[accepted], values[accepted]
+        self.log_tilt[moved] = log_tilt[accepted]
         if new_roots:
             for old, new in zip(self.roots, roots, strict=True):
                 old[moved] = new[accepted]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Event
 
 import numpy as np
@@ -40,19 +41,20 @@ def posterior_map(agent: GP, training: Training, seed: int, progress: Progress) 
     posterior = Posterior(prior, lambda log_maps: training.score(backtest, log_maps), target.log_density)
     evenings = [cells for cells in np.split(cells, history.choice_bounds[1:-1]) if len(cells)]
     evenings = evenings[:: max(len(evenings) // GAP_EVENINGS, 1)]
-    found = sample(posterior, agent, seed, lambda means: seed_gap(means, evenings, agent.max_weight), progress)
+    found = sample(posterior, agent, seed, partial(seed_gap, evenings, agent.max_weight), progress)
 
-    reached, diagnostics = float(found.objective.mean()), found.diagnostics
+    reached, diagnostics = float(found.weights @ found.objective), found.diagnostics
     warnings = diagnostics.warnings(target, reached)
     if found.gap > 2 * agent.tolerated_gap() and not diagnostics.faults:
         warnings.append(f"Another seed would change the weights by about {found.gap:.2f} in all. Raise draws.")
     names = ["k0", *(f"{kind}_{feature}" for kind in ("length", "alpha") for feature in agent.features)]
+    medians = np.quantile(found.log_hyperparameters, 0.5, axis=0, weights=found.weights, method="inverted_cdf")
     grid_map = GridMap(
         edges=[inner.tolist() for inner in edges],
         centres=[_medians(values, inner) for values, inner in zip(history.values.T, edges, strict=True)],
         log_map=found.log_map.tolist(),
         log_map_sd=found.log_map_sd.tolist(),
-        hyperparameters=dict(zip(names, np.exp(np.median(found.log_hyperparameters, axis=(0, 1))), strict=True)),
+        hyperparameters=dict(zip(names, np.exp(medians), strict=True)),
         temperatures=found.ladders,
     )
     return training.fit(
@@ -72,15 +74,18 @@ def posterior_map(agent: GP, training: Training, seed: int, progress: Progress) 
 class Sample:
     log_map: Floats
     log_map_sd: Floats
-    log_hyperparameters: Floats  # draws by chains by hyperparameters
-    objective: Floats  # draws by chains
+    log_hyperparameters: Floats  # a row for each draw of each chain
+    objective: Floats
+    weights: Floats  # of those draws; they sum to one
     diagnostics: Diagnostics
     gap: float
     evaluations: int
     ladders: list[list[float]]
 
 
-def sample(posterior: Posterior, agent: GP, seed: int, gap_of: Callable[[Floats], float], progress: Progress) -> Sample:
+def sample(
+    posterior: Posterior, agent: GP, seed: int, gap_of: Callable[[Floats, Floats], float], progress: Progress
+) -> Sample:
     """Draw until R-hat, the effective sample size and the gap between seeds are good, or the budget ends."""
     sizes = [len(part) for part in np.array_split(range(agent.chains), -(-agent.chains // CHAINS_A_TEAM))]
 
@@ -92,15 +97,17 @@ def sample(posterior: Posterior, agent: GP, seed: int, gap_of: Callable[[Floats]
         return posterior.objective(log_maps)
 
     def start(chains: int, team_seed: np.random.SeedSequence) -> Team:
-        team = Team(replace(posterior, objective=objective), chains, agent.temperatures, team_seed)
-        team.burn_in(agent.burn_in)
-        return team
+        return Team(replace(posterior, objective=objective), chains, agent.temperatures, team_seed)
 
     progress(0, agent.draws)
     # Threads are enough, as the kernel and LAPACK release the GIL.
     with ThreadPoolExecutor(min(len(sizes), cpu_count())) as pool, ExitStack() as on_exit:
         on_exit.callback(ended.set)
         teams, tally = list(pool.map(start, sizes, np.random.SeedSequence(seed).spawn(len(sizes)))), _Tally()
+        rough = np.mean(list(pool.map(lambda team: team.burn_in(agent.burn_in // 2), teams)), axis=0)
+        for team in teams:
+            team.particles.emphasise(map_weights(rough, np.arange(len(rough))))
+        list(pool.map(lambda team: team.burn_in(agent.burn_in - agent.burn_in // 2), teams))
         while True:
             stride = [range(min(DRAWS_A_STRIDE, agent.draws - tally.count))] * len(teams)
             for draws in zip(*pool.map(lambda team, count: [team.draw() for _ in count], teams, stride), strict=True):
@@ -109,17 +116,19 @@ def sample(posterior: Posterior, agent: GP, seed: int, gap_of: Callable[[Floats]
             is_last = tally.count == agent.draws
             if not is_last and tally.count % DRAWS_A_CHECK:
                 continue
-            if (gap := gap_of(tally.means / tally.count)) < agent.tolerated_gap() or is_last:
-                diagnostics = Diagnostics.of(np.array(tally.watched).T, agent)
+            if (gap := gap_of(tally.sums[:, 0], tally.sums[:, 1])) < agent.tolerated_gap() or is_last:
+                diagnostics = Diagnostics.of(np.array(tally.watched).T, agent, np.ravel(tally.weights))
                 if is_last or not diagnostics.faults:
                     break
 
-    mean, watched = tally.means.mean(axis=0) / tally.count, np.array(tally.watched)
+    total, first, second = tally.sums.sum(axis=0)
+    watched, weights = np.concatenate(tally.watched), np.ravel(tally.weights)
     return Sample(
-        mean,
-        np.sqrt(np.maximum(tally.squares.mean(axis=0) / tally.count - mean**2, 0)),
-        watched[..., 1 : 1 + posterior.prior.size - posterior.prior.cells],
-        watched[..., 0],
+        first / total,
+        np.sqrt(np.maximum(second / total - (first / total) ** 2, 0)),
+        watched[:, 1 : 1 + posterior.prior.size - posterior.prior.cells],
+        watched[:, 0],
+        weights / weights.sum(),
         diagnostics,
         gap,
         sum(team.particles.evaluations for team in teams),
@@ -131,31 +140,33 @@ class _Tally:
     """Running sums for every cell, and whole chains for a few: all draws of a large grid would fill memory."""
 
     def __init__(self) -> None:
-        self.count, self.means, self.squares = 0, np.zeros(1), np.zeros(1)
+        self.count, self.sums = 0, np.zeros(1)
+        self.weights: list[Floats] = []
         self.watched: list[Floats] = []  # chains by the objective, the hyperparameters and the watched cells
 
     def add(self, draw: Draw) -> None:
         if not self.count:
-            level = draw.mean_log_map.mean(axis=0)
+            level = draw.sums[:, 1].sum(axis=0)
             spread = np.linspace(0, len(level) - 1, WATCHED_CELLS).round().astype(int)
             self._cells = np.union1d(np.argsort(-level, kind="stable")[:WATCHED_CELLS], spread)
-        self.count, self.means, self.squares = (
-            self.count + 1,
-            self.means + draw.mean_log_map,
-            self.squares + draw.mean_square,
-        )
+        self.count, self.sums = self.count + 1, self.sums + draw.sums
+        self.weights.append(draw.weight)
         self.watched.append(np.column_stack([draw.objective, draw.log_hyperparameters, draw.log_map[:, self._cells]]))
 
 
-def seed_gap(chain_means: Floats, evenings: list[Ints], max_weight: float | None) -> float:
-    """The expected sum of absolute differences, on an average evening, between the weights of two such samples."""
+def seed_gap(evenings: list[Ints], max_weight: float | None, totals: Floats, sums: Floats) -> float:
+    """The expected sum of absolute differences, on an average evening, between the weights of two such samples.
+
+    Each chain's mean log map is its row of `sums` over its row of `totals`.
+    """
 
     def weights(log_map: Floats) -> Floats:
         return np.concatenate([cap_weights(map_weights(log_map, cells), max_weight or 1.0) for cells in evenings])
 
     rng, gaps = np.random.default_rng(0), []
     for _ in range(GAP_SPLITS):
-        one, other = (half.mean(axis=0) for half in np.array_split(rng.permutation(chain_means), 2))
+        halves = np.array_split(rng.permutation(len(sums)), 2)
+        one, other = (sums[half].sum(axis=0) / totals[half].sum(axis=0) for half in halves)
         gaps.append(abs(weights(one) - weights(other)).sum() / len(evenings))
     return float(np.mean(gaps) / np.sqrt(2))  # a whole sample has half the variance of half of it
 

@@ -1,7 +1,7 @@
 """A team of chains: sequential Monte Carlo finds the posterior, and parallel tempering then samples it.
 
 Each chain is a ladder of copies at inverse temperatures β up to 1. The warm ones cross between modes, and neighbours
-swap places. Only the copy at β = 1, whose target is the paper's posterior, gives draws.
+swap places. Only the copy at β = 1 gives draws, and with their weights these follow the paper's posterior exactly.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextopen.agents.learned.moves import Block, Particles, Posterior
+from nextopen.agents.learned.moves import QUARTER_TURN, Block, Particles, Posterior
 from nextopen.agents.learned.objective import NoPositiveObjective
 from nextopen.market.dataset import Floats, Ints
 
@@ -21,9 +21,9 @@ MAX_COOLING_STAGES = 30
 KEPT_SHARE = 0.5  # of the effective sample, at each stage of cooling
 STAGES_A_RUNG = 1.25  # at most, or swaps would become rare
 ROUNDS_A_SWEEP = 4  # of Metropolis moves
-ACCEPTANCE = 0.2  # that their angles are tuned to
+SWEEPS_A_CENTRE = 5
+ACCEPTANCE = 0.25  # that their angles are tuned to
 BRACKET = 3.0  # a slice's first bracket, in such angles
-QUARTER_TURN = np.pi / 2  # makes a step independent of where it began
 FREE_ANGLE = 1.4  # with steps this long, X forgets its past in a few moves, and no warmer rung is needed
 
 
@@ -33,8 +33,8 @@ class Draw(NamedTuple):
     log_map: Floats
     log_hyperparameters: Floats
     objective: Floats
-    mean_log_map: Floats  # over all the moves of the sweep, which estimates the posterior's mean better
-    mean_square: Floats
+    weight: Floats
+    sums: Floats  # by chain, of weight x (1, log map, its square) over all the sweep's moves
 
 
 class Team:
@@ -53,37 +53,42 @@ class Team:
     def ladder(self) -> Floats:
         return self.particles.beta[:: self.chains]
 
-    def burn_in(self, sweeps: int) -> None:
-        """Tune the moves. Afterwards they stay as they are, so the chains are Markov."""
-        particles, total = self.particles, np.zeros((len(self.ladder), self.particles.prior.size))
+    def burn_in(self, sweeps: int) -> Floats:
+        """Tune the moves, which stay as they are afterwards, so that the chains are Markov. Answers a rough mean map."""
+        particles, cold = self.particles, slice(-self.chains, None)
+        means, log_maps = [], [particles.log_maps(cold).mean(axis=0)]
         for done in range(1, sweeps + 1):
             self._tuning_sweep()
-            total += particles.points.reshape(len(total), self.chains, -1).mean(axis=1)
-            if done % 10 == 0:
-                particles.centre = np.repeat(_clear_of_noise(total / done), self.chains, axis=0)
+            means.append(particles.points.reshape(len(self.ladder), self.chains, -1).mean(axis=1))
+            log_maps.append(particles.log_maps(cold).mean(axis=0))
+            if done % SWEEPS_A_CENTRE == 0:
+                particles.centre = np.repeat(_clear_of_noise(np.mean(means, axis=0)), self.chains, axis=0)
+        return np.mean(log_maps, axis=0)
 
     def draw(self) -> Draw:
         particles, cold = self.particles, slice(-self.chains, None)
-        log_maps = np.array([particles.log_maps(cold) for _ in self._sweep(tune=False)])
-        log_maps -= log_maps.mean(axis=-1, keepdims=True)  # no portfolio depends on the level
+        sums = np.zeros((self.chains, 3, particles.prior.cells))
+        for _ in self._sweep(tune=False):
+            log_map, weight = particles.log_maps(cold), np.exp(-particles.log_tilt[cold])
+            log_map -= log_map.mean(axis=1, keepdims=True)  # no portfolio depends on the level
+            sums += weight[:, None, None] * np.stack([np.ones_like(log_map), log_map, log_map**2], axis=1)
         hyperparameters = particles.prior.log_hyperparameters(particles.points[cold])
-        mean, square = log_maps.mean(axis=0), (log_maps**2).mean(axis=0)
-        return Draw(log_maps[-1].copy(), hyperparameters, particles.values[cold].copy(), mean, square)
+        return Draw(log_map, hyperparameters, particles.values[cold].copy(), weight, sums)
 
     def _sweep(self, tune: bool) -> Iterator[None]:
-        """The paper's slice move in each block, then Metropolis moves. Pauses after each move and its swaps."""
-        for block in Block:
+        """The paper's slice move in each of its blocks, then Metropolis moves. Pauses after each move and its swaps."""
+        for block in (Block.MAP, Block.HYPERPARAMETERS):
             self.particles.slice_sample(block, BRACKET * self._each_particle(self.angles[block]))
             self._swap()
             yield
         for _ in range(ROUNDS_A_SWEEP):
-            for block in (Block.MAP, Block.HYPERPARAMETERS, Block.MAP):
-                self._step(block, tune)
-                self._swap()
-                yield
             self._shift(tune)
             self._swap()
             yield
+            for block in Block:
+                self._step(block, tune)
+                self._swap()
+                yield
 
     def _tuning_sweep(self) -> None:
         for _ in self._sweep(tune=True):
@@ -99,8 +104,8 @@ class Team:
     def _shift(self, tune: bool) -> None:
         """Mostly along the features on which shifts have worked."""
         odds = (self._shifts_accepted / self._shifts_tried) ** 2
-        axis = self.rng.choice(len(odds), p=odds / odds.sum())
-        accepted = self.particles.shift(axis)
+        self.particles.axis = axis = int(self.rng.choice(len(odds), p=odds / odds.sum()))
+        accepted = self.particles.shift()
         if tune:
             self._shifts_accepted[axis] += accepted.mean()
             self._shifts_tried[axis] += 1
@@ -136,19 +141,20 @@ class Team:
 
     def _resample(self, log_weights: Floats) -> None:
         self.particles.select(_systematic(log_weights, len(log_weights), self.rng))
+        self.particles.centre[:] = _clear_of_noise(self.particles.points.mean(axis=0, keepdims=True))
         self._tuning_sweep()
 
     def _build_ladders(self, stages: list[tuple[float, Floats]], max_rungs: int) -> None:
         """Rungs are spaced like the last stages of cooling. The burn-in lets the warm ones spread out again."""
         betas, angles = np.array([beta for beta, _ in stages]), np.array([angle for _, angle in stages]).T
-        last, free = len(stages) - 1, np.flatnonzero(angles[0] >= FREE_ANGLE)
+        last, free = len(stages) - 1, np.flatnonzero(angles[Block.MAP] >= FREE_ANGLE)
         warmest = max(free[-1] if len(free) else 0, last - STAGES_A_RUNG * (max_rungs - 1))
         places = np.linspace(last, warmest, min(max_rungs, int(np.ceil(last - warmest)) + 1))[::-1]
         ladder, *tuned = (np.exp(np.interp(places, np.arange(len(stages)), np.log(row))) for row in (betas, *angles))
         self.angles = np.array(tuned)
         self.particles.select(self.rng.integers(len(self.particles), size=len(ladder) * self.chains))
         self.particles.beta = np.repeat(ladder, self.chains)
-        self.particles.centre = np.zeros_like(self.particles.points)
+        self.particles.centre = np.tile(self.particles.centre[0], (len(self.particles), 1))
 
     def _swap(self) -> None:
         """Even and odd pairs of rungs take turns, so that a map travels along the ladder and does not diffuse."""

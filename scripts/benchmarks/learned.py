@@ -10,6 +10,7 @@ import numpy as np
 from joblib import cpu_count
 
 import nextopen
+from benchmarks.measure import NEXTOPEN, Figure, best_of, timed_process
 from nextopen.agents import GP
 from nextopen.agents.learned.backtest import Backtest
 from nextopen.agents.learned.grid import cell_of, equal_count_edges
@@ -17,8 +18,6 @@ from nextopen.agents.learned.objective import terminal_wealth
 from nextopen.agents.learned.training import Training
 from nextopen.fitting import fit
 from nextopen.market.view import MarketView
-
-from benchmarks.measure import NEXTOPEN, Figure, best_of, timed_process
 
 ASSETS, DAYS, SIDE, COST = 500, 2520, 16, 0.001
 MAPS_A_CALL = 64  # as a team of chains asks for them
@@ -42,7 +41,6 @@ def plain_numpy(view: MarketView, cells: np.ndarray) -> Callable[[np.ndarray], f
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    # Nothing is planted, so the target is hard to reach and the sampler spends its whole budget.
     dataset = nextopen.synthetic(ASSETS, DAYS + 1, events=False)
     market = nextopen.load_market(dataset)
     view = MarketView(market, DAYS, market.universe(DAYS), {})
@@ -66,6 +64,9 @@ def run(folder: Path) -> Iterator[Figure]:
     for spec, budget in (("dwp-grid", 100), ("dwp-bayes", 300)):
         yield Figure(f"Fit {spec}", best_of(3, lambda spec=spec: fit(market, spec)), unit, NUMPY, budget)
     data = nextopen.write_dataset(dataset, folder / "learned")
-    process = timed_process([*NEXTOPEN, "fit", data, "--agent", "gp:features=cap+roa", "--no-plot"], cwd=folder)
-    yield Figure("Fit gp:features=cap+roa, whole process", process.seconds, unit, NUMPY, 12_000)
+    spec = "gp:features=cap+roa,tolerance=1e-12"  # never met, so this is the longest that a default fit can take
+    process = timed_process([*NEXTOPEN, "fit", data, "--agent", spec, "--no-plot"], cwd=folder)
+    yield Figure(
+        "Fit gp:features=cap+roa to the end of its budget, whole process", process.seconds, unit, NUMPY, 12_000
+    )
     yield Figure("Its peak memory", process.peak_mb, 1000, "the limit", 1, "MB")
