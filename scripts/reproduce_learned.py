@@ -21,8 +21,6 @@ import pandas as pd
 import nextopen
 from nextopen import statistics
 from nextopen.agents import build_agent, with_parameters
-from nextopen.agents.learned.fits import Fit
-from nextopen.fitting import fit as train
 from nextopen.market.market import Market
 
 PORTFOLIOS = {
@@ -58,7 +56,7 @@ class Outcome:
     out_of_sample: float
     sharpe: float
     weights: pd.Series  # out of sample, by date and asset
-    fit: Fit | None
+    fit: nextopen.Fit | None
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Study:
             agent = with_parameters(agent, max_weight=self.options.max_weight)
             if pinned and hasattr(agent, "target_mean") and self.options.target:
                 agent = with_parameters(agent, target_mean=self.options.target, target_sd=self.options.target / 14)
-            fit = train(self.market, agent, start=start, end=end, seed=seed)
+            fit = nextopen.fit(self.market, agent, start=start, end=end, seed=seed)
             print(fit, end="\n\n", file=sys.stderr, flush=True)
             stem = f"{fit.kind}-{'+'.join(fit.features)}-{first}-{last}-{'paper' if pinned else f'seed{seed}'}"
             agent = with_parameters(agent, file=fit.save(self.folder / f"{stem}.json"), in_sample=True)

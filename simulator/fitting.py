@@ -36,8 +36,7 @@ def fit(
     market = market_for(data, terms, read)
     days = span(market, start, end)
     view = MarketView(market, days[-1], market.universe(days[-1]), {})
-    cost = terms.cost
-    return train(learner, view, cost, terms.seed, progress, None if start is None else len(days) - 1)
+    return train(learner, view, terms.cost, terms.seed, progress, None if start is None else len(days) - 1)
 
 
 def learner_for(agent: AgentLike) -> Learned:

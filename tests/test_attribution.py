@@ -9,8 +9,7 @@ import pytest
 from markets import market
 
 import nextopen
-from nextopen import AgentError, DataError
-from nextopen.attribution import decompose
+from nextopen import AgentError, DataError, decompose
 
 FRICTIONS = ["dividends", "share_issues", "index_changes", "timing", "rules", "costs"]
 PRICES = 100 * np.exp(np.random.default_rng(0).normal(0, 0.01, (500, 6)).cumsum(axis=0))

@@ -11,16 +11,14 @@ from markets import cut, market
 from scipy import integrate, stats
 
 import nextopen
-from nextopen import AgentError
+from nextopen import AgentError, Fit, fit
 from nextopen.agents import GP, DwpBayes, DwpGrid, build_agent
 from nextopen.agents.learned import history as history_module
 from nextopen.agents.learned.backtest import Backtest, PowerBacktest
 from nextopen.agents.learned.exponent import find_modes
 from nextopen.agents.learned.features import Features
-from nextopen.agents.learned.fits import Fit
 from nextopen.agents.learned.grid import cell_of, equal_count_edges, map_weights
 from nextopen.agents.learned.history import read_history
-from nextopen.fitting import fit
 from nextopen.market.view import MarketView
 
 QUICK = {"cells": 4, "chains": 4, "burn_in": 0, "draws": 10, "min_history": 50}
@@ -96,11 +94,9 @@ def test_training_follows_the_broker_on_real_data(real_data):
     data = nextopen.load_market(real_data / "sp500")
     for spread, max_weight in ((1, None), (8, None), (8, 0.02)):
         trained, replayed, years = trained_and_replayed(data, ["cap", "roa"], 16, spread, 3020, 10, max_weight)
-        print(spread, max_weight, abs(np.log(trained[-1] / replayed[-1])) / years)
         assert abs(np.log(trained[-1] / replayed[-1])) < 0.001 * years
     found = fit(data, "dwp-grid")
     replayed = wealth(data, f"dwp:p={found.p}", start=found.start)[-1] ** (365.25 / (found.end - found.start).days)
-    print(found.p, 1 + found.yearly_return, replayed)
     assert 1 + found.yearly_return == pytest.approx(replayed, rel=0.001)
 
 
@@ -183,7 +179,6 @@ def test_metropolis_matches_quadrature_of_real_replays(plain):
     density /= integrate.simpson(density, x=p)
     mean = integrate.simpson(p * density, x=p)
     sd = np.sqrt(integrate.simpson((p - mean) ** 2 * density, x=p))
-    print(found.p, mean, found.p_sd, sd, found.curve.interpolation_error)
     assert (found.p, found.p_sd) == pytest.approx((mean, sd), abs=0.05 * sd)
     assert found.converged and found.stopped == "diagnostics" and found.curve.interpolation_error < 0.05
 
@@ -218,7 +213,6 @@ def test_gp_finds_a_planted_hump_and_profits_from_it(tmp_path):
     data = nextopen.load_market(nextopen.synthetic(100, 2520, events=False, effect=hump))
     found = fit(data, GP(cells=10, chains=16, draws=50), end=data.dates[1260])
     planted = hump((np.arange(10) + 0.5) / 10, None)
-    print(found, np.corrcoef(found.map.log_map, planted)[0, 1], active_return(data, found, tmp_path))
     assert np.argmax(found.map.log_map) in (4, 5, 6)
     assert np.corrcoef(found.map.log_map, planted)[0, 1] > 0.8
     assert active_return(data, found, tmp_path) > 0.08
@@ -233,7 +227,6 @@ def test_gp_has_no_edge_where_none_is_planted(tmp_path):
         agent = GP(file=found.save(tmp_path / "fit.json"))
         returns = nextopen.replay(data, [agent, "equal"], start=found.end, cost_bps=0, keep="equity").returns
         outside.append(252 * (returns.iloc[:, 0] - returns.iloc[:, 1]).mean())
-    print(np.mean(inside), np.mean(outside), stats.sem(outside))
     assert np.mean(inside) > 3 * stats.sem(inside)  # it does fit the noise
     assert abs(np.mean(outside)) < 2.5 * stats.sem(outside)
 

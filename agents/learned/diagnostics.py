@@ -12,7 +12,7 @@ from nextopen.agents.learned.base import Bayesian
 from nextopen.agents.learned.objective import Gamma
 from nextopen.market.dataset import Floats
 
-MISSED_SDS = 3.0  # a posterior this far from the target has missed it
+MISSED_SDS = 2.0  # a posterior this far from the target has missed it
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ class Scorer:
 
     def fit(self, p: float, warnings: list[str], **found: Any) -> Fit:
         if min(p - self.agent.p_min, self.agent.p_max - p) < self.agent.p_step:
-            warnings = [*warnings, f"p = {p:.4g} is at the edge of its range. Survivorship bias often drives it there."]
+            cause = " In real data, that is a sign of survivorship bias." if p < 0 else ""
+            warnings = [*warnings, f"p = {p:.4g} is at the edge of its range.{cause}"]
         returns = self.backtest.returns(p)
         return self.training.fit(returns, p * self.log_mu, warnings, p=p, evaluations=self.evaluations, **found)
 

@@ -26,7 +26,7 @@ from nextopen.agents.limits import cap_weights
 from nextopen.market.dataset import Floats, Ints
 
 CHAINS_A_TEAM = 16
-DRAWS_A_STRIDE = 5  # between reports of progress, and chances to interrupt
+DRAWS_A_STRIDE = 5  # between reports of progress
 DRAWS_A_CHECK = 50
 WATCHED_CELLS = 32  # R-hat covers this many cells of the most weight, and as many again spread over the grid
 GAP_EVENINGS, GAP_SPLITS = 24, 24

@@ -38,7 +38,7 @@ class Draw(NamedTuple):
 
 
 class Team:
-    """Teams share nothing, so they can run on any number of cores with the same result."""
+    """A team has its own generator and tuning, so any number of cores gives the same result."""
 
     def __init__(self, posterior: Posterior, chains: int, max_rungs: int, seed: np.random.SeedSequence) -> None:
         self.chains, self.rng, features = chains, np.random.default_rng(seed), len(posterior.prior.shape)
@@ -54,7 +54,7 @@ class Team:
         return self.particles.beta[:: self.chains]
 
     def burn_in(self, sweeps: int) -> Floats:
-        """Tune the moves, which stay as they are afterwards, so that the chains are Markov. Answers a rough mean map."""
+        """Tune the moves, which then stay as they are, so that the chains are Markov. Answers a rough mean map."""
         particles, cold = self.particles, slice(-self.chains, None)
         means, log_maps = [], [particles.log_maps(cold).mean(axis=0)]
         for done in range(1, sweeps + 1):

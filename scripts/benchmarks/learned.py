@@ -16,7 +16,6 @@ from nextopen.agents.learned.backtest import Backtest
 from nextopen.agents.learned.grid import cell_of, equal_count_edges
 from nextopen.agents.learned.objective import terminal_wealth
 from nextopen.agents.learned.training import Training
-from nextopen.fitting import fit
 from nextopen.market.view import MarketView
 
 ASSETS, DAYS, SIDE, COST = 500, 2520, 16, 0.001
@@ -62,7 +61,7 @@ def run(folder: Path) -> Iterator[Figure]:
     yield Figure("One on its own, on one core", best_of(10, lambda: training.score(backtest, maps[:1])), unit, NUMPY)
 
     for spec, budget in (("dwp-grid", 100), ("dwp-bayes", 300)):
-        yield Figure(f"Fit {spec}", best_of(3, lambda spec=spec: fit(market, spec)), unit, NUMPY, budget)
+        yield Figure(f"Fit {spec}", best_of(3, lambda spec=spec: nextopen.fit(market, spec)), unit, NUMPY, budget)
     data = nextopen.write_dataset(dataset, folder / "learned")
     spec = "gp:features=cap+roa,tolerance=1e-12"  # never met, so this is the longest that a default fit can take
     process = timed_process([*NEXTOPEN, "fit", data, "--agent", spec, "--no-plot"], cwd=folder)
