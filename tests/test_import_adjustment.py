@@ -175,7 +175,7 @@ def misdated(true):
     ("spoil", "message"),
     [
         (lambda true: true[["open", "close"]], "as in a 7-for-1 split, but no split is listed"),
-        (lambda true: true.assign(split=true.index), "splits holds dates"),
+        (lambda true: true.assign(split=true.index), "row 2: split .* is not a ratio"),
         (lambda true: true.assign(split=1e-320), "beyond belief"),
         (misdated, "X has a split of . on .* but its price jumps on"),
         (lambda true: true.assign(split=true.split.replace({2: 20, 7: 70})), "X has a split of .0 on .* price moves"),

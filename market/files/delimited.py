@@ -121,8 +121,9 @@ def _parse(
 ) -> Sheet:
     roles = [options.role(header) for header in head.headers]
     sample = [*head.sample, *[""] * len(roles)][: len(roles)]
-    numbers = (cell for cell in sample if is_number(cell) and not is_date(cell))
-    marks = [options.decimal] if options.decimal else decimal_marks(numbers)
+    marks = [options.decimal] if options.decimal else ["point"]
+    if not options.decimal and (sheet.semicolons or "," in "".join(sample)):
+        marks = decimal_marks(cell for cell in sample if is_number(cell) and not is_date(cell))
     is_bars = {"date", "symbol", "close"} <= set(roles)
     kept = [place for place, role in enumerate(roles) if not (is_bars and role in skip)]
     # Numbers and ISO dates are converted as they are read. If any cell resists, all are read as text.

@@ -145,8 +145,12 @@ def _first_cells(column: Column) -> list[str]:
     return [name for name in (column if isinstance(column, Text) else to_text(column[:20])).names[:20] if name.strip()]
 
 
+def _is_dates(column: Column) -> bool:
+    return not isinstance(column, Text) and column.dtype.kind == "M"
+
+
 def _holds_dates(column: Column) -> bool:
-    return any(map(is_date, _first_cells(column)[:1]))
+    return _is_dates(column) or any(map(is_date, _first_cells(column)[:1]))
 
 
 def _holds_words(column: Column) -> bool:
@@ -221,7 +225,7 @@ def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[s
     others = []
     for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
         if place not in used and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore":
-            if _holds_words(column) or (not isinstance(column, Text) and column.dtype.kind == "M"):
+            if _holds_words(column) or _is_dates(column):
                 others.append(header)
             elif numeric.setdefault(f"={header}", place) != place:
                 raise sheet.error(f"two columns are called {header!r}")
