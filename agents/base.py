@@ -6,10 +6,11 @@ import copy
 import inspect
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias, dataclass_transform
 
 import numpy as np
 import pydantic
@@ -67,6 +68,15 @@ class Agent:
                     f"to give the rule a default, write `{rule} = ...` without an annotation"
                 )
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """What an agent's own `__init__` is given belongs in its spec too, or two such runs would look the same."""
+        agent = super().__new__(cls)
+        if cls.__init__ is not Agent.__init__ and (arguments or keywords):
+            given = dict(zip(list(inspect.signature(cls.__init__).parameters)[1:], arguments, strict=False)) | keywords
+            if own := sorted(given.keys() - parameter_model(cls).model_fields.keys()):
+                vars(agent)["_spelled"] = {name: text_of(given[name]) for name in own}
+        return agent
+
     def __init__(self, **parameters: Any) -> None:
         try:
             validated = parameter_model(type(self))(**parameters)
@@ -93,18 +103,45 @@ class Agent:
 
     def save_state(self) -> dict[str, Any]:
         """What a paper account must remember. Override it, with `load_state`, for anything but plain data."""
-        given = parameter_model(type(self)).model_fields
-        return {name: value for name, value in vars(self).items() if not (name in given and _is_definition(value))}
+        slots = [name for name, _ in inspect.getmembers_static(type(self), inspect.ismemberdescriptor)]
+        state = vars(self) | {name: getattr(self, name) for name in slots if hasattr(self, name)}
+        # Parameters come back from the account's recipe, so only what trading may have changed in them is saved.
+        as_built = state.pop("_as_built", {})
+        for name, value in parameters_of(self).items():
+            if _is_definition(value) or (name in as_built and as_built[name] is value):
+                state.pop(name, None)
+            if isinstance(value, Enum):
+                state[name] = value.name
+        if inner := _wrapped(self):
+            state["_wrapped"] = [agent.save_state() for agent in inner]
+        return state
 
     def load_state(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        parameters = parameters_of(self)
+        for agent, inner in zip(_wrapped(self), state.pop("_wrapped", []), strict=True):
+            agent.load_state(inner)
+        for name in vars(self).keys() - state.keys() - parameters.keys() - {"_as_built"}:
+            del vars(self)[name]  # `__init__` set it, and the agent has deleted it since
+        for name, value in state.items():
+            built = parameters.get(name)
+            object.__setattr__(self, name, type(built)[value] if isinstance(built, Enum) else value)
+
+
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple | dict):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(item)]
+    return [value]
 
 
 def _is_definition(value: Any) -> bool:
-    """Whether a parameter is something that an account's recipe rebuilds, and that trading cannot have changed."""
-    if isinstance(value, list | tuple | dict):
-        return any(map(_is_definition, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Agent | Path | Enum) or callable(value)
+    return any(isinstance(leaf, Agent | Path | Enum) or callable(leaf) for leaf in _leaves(value))
+
+
+def _wrapped(agent: Agent) -> list[Agent]:
+    """The agents among its parameters that it may call itself. Its shadows run as copies, with states of their own."""
+    inner = [leaf for leaf in _leaves(parameters_of(agent)) if isinstance(leaf, Agent)]
+    shadows = agent.shadows() if inner else None
+    return [child for child in inner if not (shadows and any(child is other for other in shadows.agents.values()))]
 
 
 def parameter_model(agent_class: type[Agent]) -> type[pydantic.BaseModel]:
@@ -155,7 +192,9 @@ def spec_of(agent: Agent) -> str:
     changed = [
         f"{name}={text}"
         for name, text in sorted(texts.items(), key=lambda item: (item[0] in RULES, item[0]))
-        if fields[name].is_required() or text != text_of(fields[name].get_default(call_default_factory=True))
+        if name not in fields
+        or fields[name].is_required()
+        or text != text_of(fields[name].get_default(call_default_factory=True))
     ]
     return agent._name + (":" + ",".join(changed) if changed else "")
 
@@ -178,14 +217,21 @@ def text_of(value: Any) -> str:
 
 
 def fresh_copy(agent: Agent) -> Agent:
-    """A copy that shares nothing with the original, not even a list that stands on its class."""
+    """A copy that shares nothing with the original, not even a list or a generator that stands on its class."""
     try:
         fresh = copy.deepcopy(agent)
         for name, value in parameters_of(agent).items():
             vars(fresh).setdefault(name, copy.deepcopy(value))  # an __init__ may have skipped the base class's
         for name, value in inspect.getmembers_static(type(agent)):
-            if isinstance(value, list | dict | set | np.ndarray) and not name.startswith("__"):
-                vars(fresh).setdefault(name, copy.deepcopy(value))
+            is_code = callable(value) or hasattr(value, "__get__") or inspect.ismodule(value)
+            if not (is_code or name.startswith(("__", "_abc_")) or name in vars(fresh)):
+                with suppress(TypeError):  # such as a lock, which is meant to be shared
+                    if (own := copy.deepcopy(value)) is not value:
+                        vars(fresh)[name] = own
+        simple = (bool, int, float, str, type(None))
+        vars(fresh)["_as_built"] = {
+            name: value for name, value in parameters_of(fresh).items() if type(value) in simple
+        }
     except TypeError as error:
         raise AgentError(f"{agent!r} cannot be copied for the run ({error}): open such things in on_start") from None
     return fresh

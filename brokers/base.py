@@ -73,7 +73,7 @@ class Ledger:
         """A trade was missed, or something was assumed."""
 
     def profit(self, asset: int, amount: float) -> None:
-        """All that an asset earned, once it has ended."""
+        """What an asset earned while it was listed, once it no longer is."""
 
 
 class Broker(ABC):

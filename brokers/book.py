@@ -9,11 +9,11 @@ from fractions import Fraction
 import numpy as np
 
 from nextopen.brokers.base import Ledger
-from nextopen.brokers.execution import EVER_HELD, FIXED, FLOW, PRICE, SHARES, TARGET
+from nextopen.brokers.execution import FIXED, FLOW, PRICE, SHARES, TARGET
 from nextopen.market.dataset import Ints
 from nextopen.market.events import Action, Delisting, Dividend, Merger, Spinoff, Split
 
-_EMPTY_COLUMN = np.array([[0.0], [0.0], [0.0], [np.nan], [0.0], [0.0], [0.0]])
+_EMPTY_COLUMN = np.array([[0.0], [0.0], [0.0], [np.nan], [0.0], [0.0]])
 
 
 class Book:
@@ -37,7 +37,7 @@ class Book:
         for column in np.flatnonzero(~stays).tolist():
             if self.sheet[SHARES, column]:  # a live dataset has lost it
                 self.apply(Delisting(int(self.assets[column]), None))
-            if self.sheet[FLOW, column] or self.sheet[EVER_HELD, column]:
+            if self.sheet[FLOW, column]:
                 self.ledger.profit(int(self.assets[column]), float(self.sheet[FLOW, column]))
         assets.flags.writeable = False  # as a roster's are, so that the kernels are compiled once
         self.assets, self.sheet = assets, sheet

@@ -17,7 +17,6 @@ FLOW = 2  # cash taken out of the asset, less cash put in
 TARGET = 3  # the order, as a weight; NaN for none
 FIXED = 4  # the order in shares, if it was sized at the close
 REASON = 5  # an index into FILL_REASONS
-EVER_HELD = 6  # 1 once it has been held at a close, so that a profit of exactly 0 is still reported
 REBALANCE, RETRY, INDEX_EXIT = 0.0, 1.0, 2.0
 
 ROUNDING = 1e-12  # a share of equity that is floating-point noise, not money
@@ -204,8 +203,6 @@ def mark(sheet: Floats, closes: Floats) -> tuple[float, float, float]:
     for i in range(len(closes)):
         sheet[PRICE, i] = closes[i]
         value = sheet[SHARES, i] * closes[i]
-        if sheet[SHARES, i] != 0:
-            sheet[EVER_HELD, i] = 1.0
         net += value
         gross += abs(value)
         largest = max(largest, abs(value))

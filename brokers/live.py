@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nextopen.brokers.base import Ledger, Terms
-from nextopen.brokers.execution import EVER_HELD, FLOW, PRICE, SHARES, TARGET
+from nextopen.brokers.execution import PRICE, SHARES, TARGET
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.market.events import Action, Merger, Morning, Opening, Spinoff
 
@@ -17,7 +17,7 @@ from nextopen.market.events import Action, Merger, Morning, Opening, Spinoff
 class LateAction:
     action: Action
     shares: float | None = None  # held at its ex-date; a shadow account has no books to tell, and uses today's
-    earned: dict[int, float] = field(default_factory=dict)  # so far, by the assets in it that have ended
+    last_prices: dict[int, float] = field(default_factory=dict)  # of its assets: for one that has ended, its terms
     assumed_payout: float | None = None  # what a delisting that was assumed in the meantime paid
 
 
@@ -48,7 +48,7 @@ class LiveBroker(SimulatedBroker):
         returning = np.setdiff1d([action.asset, *other], book.assets)
         self._align(np.union1d(book.assets, returning))  # the morning's own roster drops them again
         for asset in returning.tolist():
-            book.sheet[[FLOW, EVER_HELD], book.column(asset)] = late.earned.get(asset, 0.0), 1.0
+            book.sheet[PRICE, book.column(asset)] = late.last_prices.get(asset, 0.0)
         if late.assumed_payout is not None:
             book.take_back_delisting(action.asset, shares, late.assumed_payout)
         book.apply(action, shares)

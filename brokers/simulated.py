@@ -11,7 +11,7 @@ import numpy as np
 from nextopen.brokers import execution
 from nextopen.brokers.base import ONE_CENT, Broker, Ledger, Statement, Terms
 from nextopen.brokers.book import Book
-from nextopen.brokers.execution import EVER_HELD, FIXED, FLOW, INDEX_EXIT, PRICE, REASON, RETRY, SHARES, TARGET
+from nextopen.brokers.execution import FIXED, FLOW, INDEX_EXIT, PRICE, REASON, RETRY, SHARES, TARGET
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.events import Action, Bars, Delisting, Merger, Morning, Opening, Roster, Spinoff
 
@@ -116,7 +116,7 @@ class SimulatedBroker(Broker):
 
     def profits(self) -> list[tuple[int, float]]:
         sheet = self.book.sheet
-        touched = (sheet[FLOW] != 0) | (sheet[EVER_HELD] != 0)
+        touched = (sheet[FLOW] != 0) | (sheet[SHARES] != 0)
         amounts = (sheet[FLOW] + sheet[SHARES] * sheet[PRICE])[touched]
         financing = [(-1, self._financing)] if self._accrues else []
         return [*financing, *zip(self.book.assets[touched].tolist(), amounts.tolist(), strict=True)]

@@ -6,10 +6,12 @@ import math
 from collections import defaultdict
 from fractions import Fraction
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from nextopen.market.assets import Assets, Listing
+from nextopen.market.checks import where_text
 from nextopen.market.dataset import ACTION_KINDS, ActionTable, parse_ratio
 from nextopen.market.events import Action, Delisting, Dividend, Merger, Rename, Spinoff, Split
 from nextopen.market.identity import Identity
@@ -46,7 +48,8 @@ class Actions:
         rows = np.flatnonzero(table.date <= identity.dates[-1])  # later ones are announcements
         ratios = [parse_ratio(text) or Fraction(0) for text in table.ratio.names]
         rank_of = {kind: rank for rank, kind in enumerate(ACTION_KINDS)}
-        entries: dict[tuple, tuple[Action, int]] = {}
+        new_symbols = set(table.other.take(where_text(table.kind, lambda kind: kind == "rename")).tolist())
+        entries: dict[tuple, tuple[tuple[int, int, int], Action, int]] = {}  # (when, action, row)
         for row, listings, day, date, kind, ratio, amount, pay_day in zip(
             rows.tolist(),
             assets.candidates(table.symbol, table.id, rows),
@@ -58,7 +61,7 @@ class Actions:
             table.pay_date[rows].view(np.int64).tolist(),
             strict=True,
         ):
-            if not listings:
+            if not listings and not (kind == "rename" and table.symbol[row] in new_symbols):
                 raise table.origin.error(row, f"a {kind} for {table.symbol[row]!r}, an unknown symbol with no bars")
             asset, other = identity.parties.get(row) or (_owner(listings, day, assets, table, row), -1)
             action: Action
@@ -77,23 +80,28 @@ class Actions:
                 action = Merger(asset, 0.0 if math.isnan(amount) else amount, ratio, other)
             else:
                 action = Delisting(asset, None if math.isnan(amount) else amount)
-            # An asset ends once, after the day's other actions, whichever of the dates that map to this day it has.
-            is_end = kind in ("merger", "delist")
-            key = (day, math.inf, 0, asset) if is_end else (day, date, rank_of[kind], asset, *same)
-            earlier, earlier_row = entries.setdefault(key, (action, row))
+            # An asset ends once, whichever of the dates that lead to this day it does so on.
+            is_end, rank = kind in ("merger", "delist"), min(rank_of[kind], rank_of["merger"])
+            key = (asset,) if is_end else (date, rank, asset, *same)
+            _, earlier, earlier_row = entries.setdefault(key, ((day, date, rank), action, row))
             if earlier is not action and earlier != action:
                 cause = f"this {kind} of {table.symbol[row]} conflicts with {table.origin.other_row(earlier_row)}"
                 raise table.origin.error(row, cause)
 
-        endings: dict[int, list[Action]] = defaultdict(list)
-        for key in sorted(entries):
-            action = entries[key][0]
-            (endings if key[1] == math.inf else self.on)[key[0]].append(action)
+        buyers = {key[0]: entry for key, entry in entries.items() if isinstance(entry[1], Merger)}
+        children = {(when, action.other) for when, action, _ in entries.values() if isinstance(action, Spinoff)}
+
+        def order(key: tuple) -> tuple:
+            when, action, _ = entries[key]
+            if len(key) == 1:
+                return when, -_chain_length(action.asset, buyers, table), key
+            # Shares received in a spin-off were not held at the previous close, so the child's own goes first.
+            return when, -(isinstance(action, Spinoff) and (when, action.asset) in children), key
+
+        for (day, date, _), action, _ in (entries[key] for key in sorted(entries, key=order)):
+            self.on[day].append(action)
             if isinstance(action, Split):
-                self.splits[action.asset].append((key[1], float(action.ratio)))
-        row_of = {action.asset: row for key, (action, row) in entries.items() if key[1] == math.inf}
-        for day, ending in endings.items():
-            self.on[day] += _targets_before_buyers(ending, table, row_of)
+                self.splits[action.asset].append((date, float(action.ratio)))
 
 
 def _owner(listings: list[Listing], day: int, assets: Assets, table: ActionTable, row: int) -> int:
@@ -117,16 +125,12 @@ def _owner(listings: list[Listing], day: int, assets: Assets, table: ActionTable
     return -1
 
 
-def _targets_before_buyers(endings: list[Action], table: ActionTable, row_of: dict[int, int]) -> list[Action]:
+def _chain_length(asset: int, mergers: dict[int, Any], table: ActionTable) -> int:
     """If A merges into B on the day that B ends too, A's holders must get their B shares first."""
-    buyer = {action.asset: action.other for action in endings if isinstance(action, Merger)}
-
-    def chain_length(action: Action) -> int:
-        asset = action.asset
-        for length in range(len(buyer) + 1):
-            if asset not in buyer:
-                return length
-            asset = buyer[asset]
-        raise table.origin.error(row_of[action.asset], "these mergers go round in a circle")
-
-    return sorted(endings, key=chain_length, reverse=True)
+    seen = set()
+    while asset in mergers:
+        if asset in seen:
+            raise table.origin.error(mergers[asset][2], "these mergers go round in a circle")
+        seen.add(asset)
+        asset = mergers[asset][1].other
+    return len(seen)

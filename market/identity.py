@@ -8,7 +8,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def identify(dataset: Dataset, stale_days: int) -> Identity:
     listings, symbols_with_bars = [], {stretch.symbol for stretch in stretches}
     for position, asset in enumerate(found):
         if not asset.stretches and (abandoned[position] or asset.names[0][1] not in symbols_with_bars):
-            cause = f"`other` is {asset.names[0][1]!r}, an unknown symbol with no bar within {stale_days} trading days"
+            cause = f"`other` is {asset.names[0][1]!r}, an unknown symbol with no bar on or soon after this date"
             raise tracer.actions.origin.error(asset.created_by, cause)
         last_stop = min(int(ended[position] + abandoned[position]), asset.lost_symbol)
         stops = [start for start, _ in asset.names[1:]] + [last_stop]
@@ -165,7 +165,11 @@ class _Tracer:
             self.today = heapq.heappop(self.agenda)
             today = rows_on.pop(self.today, defaultdict(list))
             self.former = {}
-            self._rename(self._renames_in_bars() if has_ids else self._renames_in_actions(today))
+            renames = self._renames_in_actions(today)
+            if has_ids:  # the bars tell, except during a halt
+                renames = {asset: new for asset, new in renames.items() if not self._traded(asset, self.today)}
+                renames |= self._renames_in_bars()
+            self._rename(renames)
             subjects = {row: self._subject(row) for kind in ("spinoff", "merger", "delist") for row in today[kind]}
             for row, asset in subjects.items():
                 if asset and table.kind[row] != "spinoff":
@@ -209,22 +213,29 @@ class _Tracer:
         return {asset: symbol for asset, symbol in owners if asset and asset.names[-1][1] != symbol}
 
     def _renames_in_actions(self, today: dict[str, list[int]]) -> dict[_Asset, str]:
+        """Where each asset ends up. With monthly bars, one can be renamed twice between two of them."""
         table, renames = self.actions, dict[_Asset, str]()
         leaving = {table.symbol[row] for kind in ("rename", "merger", "delist") for row in today[kind]}
-        for row in today["rename"]:
-            old, new = table.symbol[row], table.other[row]
-            if old == new or not (asset := self._living(self.by_symbol.get(old))) or renames.get(asset) == new:
-                continue
-            rival = self._living(self.by_symbol.get(new))
-            if asset in renames or new in renames.values():
-                raise table.origin.error(row, f"renaming {old} to {new} conflicts with another rename that day")
-            if rival and new not in leaving and self._traded_yesterday(rival):
-                raise table.origin.error(row, f"{old} cannot be renamed to {new}, which was trading the day before")
-            renames[asset] = new
+        for _, rows in groupby(sorted(today["rename"], key=table.date.item), table.date.item):
+            earlier, renamed = {symbol: asset for asset, symbol in renames.items()}, dict[_Asset, str]()
+            for row in rows:
+                old, new = table.symbol[row], table.other[row]
+                asset = earlier.get(old) or self._living(self.by_symbol.get(old))
+                if asset and asset.id and table.id is not None and table.id[row] not in ("", asset.id):
+                    continue  # about another asset of that name, whose bars will tell
+                if old == new or not asset or renames.get(asset, old) != old or renamed.get(asset) == new:
+                    continue
+                rival = self._living(self.by_symbol.get(new))
+                if asset in renamed or new in renamed.values():
+                    raise table.origin.error(row, f"renaming {old} to {new} conflicts with another rename that day")
+                if rival and not rival.id and new not in leaving and self._traded(rival, self.today - 1):
+                    raise table.origin.error(row, f"{old} cannot be renamed to {new}, which was trading the day before")
+                renamed[asset] = new
+            renames |= renamed
         return renames
 
-    def _traded_yesterday(self, asset: _Asset) -> bool:
-        return any(self.today - 1 in self.days[stretch.begin : stretch.end] for stretch in asset.stretches[-1:])
+    def _traded(self, asset: _Asset, day: int) -> bool:
+        return any(day in self.days[stretch.begin : stretch.end] for stretch in asset.stretches[-1:])
 
     def _rename(self, renames: dict[_Asset, str]) -> None:
         """All at once, so that two assets can swap symbols."""

@@ -51,12 +51,13 @@ def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratio
 
 
 @njit(cache=True)
-def index_returns(returns: Floats, sizes: Floats, base: Ints, evenings: Ints, days: int) -> Floats:
+def index_returns(returns: Floats, sizes: Floats, base: Ints, ended: Ints, evenings: Ints, days: int) -> Floats:
     """Each day's return of the previous evening's universe, weighted by `sizes`, or equally if that is empty."""
     gain, total = np.zeros(days), np.zeros(days)
     for row in range(len(evenings)):
-        offset = base[evenings[row, 0]]
-        for day in range(evenings[row, 1] + 1, min(evenings[row, 2] + 1, days)):
+        offset, out = base[evenings[row, 0]], evenings[row, 2] + 1
+        # One that leaves the index on the day it ends cannot be sold first, so its last return counts.
+        for day in range(evenings[row, 1] + 1, min(out + (ended[evenings[row, 0]] == out), days)):
             size = sizes[offset + day - 1] if len(sizes) else 1.0
             if not np.isnan(size):
                 total[day] += size

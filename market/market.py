@@ -130,7 +130,8 @@ class Market:
                 spells = membership.named(self.assets, (name,))
                 evenings = membership.evenings(spells, series.first_close, self.assets.ended, len(self))
             sizes: Floats = self.characteristics["cap"] if name == "market" else np.empty(0)
-            self._benchmarks[name] = index_returns(series.returns, sizes, series.base, evenings, len(self)).tolist()
+            returns = index_returns(series.returns, sizes, series.base, series.ended, evenings, len(self))
+            self._benchmarks[name] = returns.tolist()
         return self._benchmarks[name]
 
     @cached_property

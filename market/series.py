@@ -31,9 +31,13 @@ class Series:
         self.base = self.bounds[:-1] - self.first
         if self.bounds[-1] > MAX_BARS:
             raise DataError(f"{bars.origin.file}: the limit is {MAX_BARS:,} asset-days, gaps included")
-        self.closes_only = bars.open is None or bool(np.isnan(bars.open).all())
+        # Until the data has shown an open, it counts as having closes only.
+        self.opens_from = len(identity.dates)
+        if bars.open is not None and (opened := ~np.isnan(bars.open)[identity.rows]).any():
+            self.opens_from = int(identity.days.min(where=opened, initial=self.opens_from))
+        self.closes_only = self.opens_from == len(identity.dates)
         self._actions, self._fill_at_next_close = actions, fill_at_next_close
-        self._columns = {"close": bars.close, "volume": bars.volume} | ({} if self.closes_only else {"open": bars.open})
+        self._columns = {"close": bars.close, "volume": bars.volume, "open": bars.open}
 
         self._rows = np.full(self.bounds[-1], -1, np.int32)  # each slot's row in `bars`
         for asset, begin, end in identity.stretches:
@@ -79,19 +83,30 @@ class Series:
         return self._lay_out("volume")
 
     @cached_property
+    def quoted_open(self) -> Floats:
+        return self._lay_out("open")
+
+    @cached_property
     def open(self) -> Floats:
         """The price at which the broker can trade; NaN where it cannot."""
-        if not self.closes_only:
-            return self._lay_out("open")
-        if self._fill_at_next_close:
-            return self.close
-        opens = np.roll(self.last, 1)
-        for slot, actions in self._by_slot.items():
-            opens[slot] = _price_after(actions, opens[slot])
-        opens[self.bounds[:-1]] = self.last[self.bounds[:-1]]  # a first day has only its close
-        opens[self.no_close] = np.nan
-        opens[opens <= 0] = np.nan
+        if self.opens_from == 0:
+            return self.quoted_open
+        opens = self.close.copy() if self._fill_at_next_close else self._previous_close()
+        for asset in np.flatnonzero(self.stop > self.opens_from).tolist():
+            quoted = slice(self.base[asset] + max(self.first[asset], self.opens_from), self.bounds[asset + 1])
+            opens[quoted] = self.quoted_open[quoted]
         return opens
+
+    def _previous_close(self) -> Floats:
+        prices = np.roll(self.last, 1)
+        for slot, actions in self._by_slot.items():
+            prices[slot] = _price_after(actions, prices[slot])
+        after_halt = self.no_close + 1  # a stale price is no price to trade at
+        prices[after_halt[after_halt < len(prices)]] = np.nan
+        prices[self.bounds[:-1]] = self.last[self.bounds[:-1]]  # a first day has only its close
+        prices[self.no_close] = np.nan
+        prices[prices <= 0] = np.nan
+        return prices
 
     @cached_property
     def _by_slot(self) -> dict[int, list[Action]]:
@@ -105,7 +120,7 @@ class Series:
     def last(self) -> Floats:
         """The close or, without one, the last price adjusted for actions since. On its last day, what it became."""
         last = self._lay_out("close")
-        opens = last if self.closes_only else self.open
+        opens = self.quoted_open
         last[self.no_close] = opens[self.no_close]
         assets, days = self.locate(self._no_bar)
         gaps = defaultdict(list)
@@ -113,7 +128,7 @@ class Series:
             gaps[day].append(asset)
         exchanges = {day for day, on in self._actions.on.items() if any(isinstance(a, Spinoff | Merger) for a in on)}
         for day in sorted({*gaps, *exchanges}):
-            prices = self._morning_prices(day, last, opens)
+            prices = self._morning_prices(day, last, last if day < self.opens_from else opens)
             for asset in gaps[day]:
                 slot = self.base[asset] + day
                 last[slot] = prices.get(asset, last[slot - 1] if day > self.first[asset] else 0.0)
@@ -149,8 +164,10 @@ class Series:
             elif isinstance(action, Split):
                 shares *= action.ratio
             elif isinstance(action, Spinoff | Merger) and action.other >= 0:
-                other_slot = slot - self.base[action.asset] + self.base[action.other]
-                extra += shares * action.ratio * prices[other_slot]
+                day = slot - self.base[action.asset]
+                that_day = self._actions.on[day]
+                since = [later for later in that_day[that_day.index(action) + 1 :] if later.asset == action.other]
+                extra += shares * action.ratio * self._worth(self.base[action.other] + day, since, prices)
                 if isinstance(action, Merger):
                     return extra + shares * action.amount
         return extra + shares * prices[slot]

@@ -89,28 +89,30 @@ def new_run(name: str, mode: str, trader: Trader, market: Market, first: int) ->
     """The row of `runs` before the first day."""
     if not name.strip() or not name.isprintable():
         raise NextopenError(f"a run's name must be printable text, not {name!r}")
+    parameters = vars(trader.agent).get("_spelled", {}) | parameters_of(trader.agent)
     return {
         "run": name,
         "agent": trader.spec,
         "mode": mode,
         "first_day": str(market.dates[first]),
         "caveats": "[]",
-        "parameters": json.dumps({key: _plain(value) for key, value in parameters_of(trader.agent).items()}),
+        "parameters": json.dumps({key: _plain(value) for key, value in parameters.items()}),
         "settings": trader.settings.model_dump_json(),
         "seed": trader.settings.seed,
         "dataset": market.about.name,
         "fingerprint": market.fingerprint,
         "version": __version__,
         "created_at": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-    } | standing(trader, market)
+    } | standing(trader, market, first)
 
 
-def standing(trader: Trader, market: Market) -> dict[str, Any]:
+def standing(trader: Trader, market: Market, first: int) -> dict[str, Any]:
     """The columns of `runs` that change as it goes."""
     labels = {label for member in trader.family for label in member.labels}
     if market.about.synthetic:
         labels.add("synthetic")
-    if market.series.closes_only and market.rules.closes_only_fill == "previous-close":
+    began_without_opens = market.series.opens_from > min(first + 1, len(market) - 1)
+    if began_without_opens and market.rules.closes_only_fill == "previous-close":
         labels.add("closes-only")
     return {
         "status": trader.status,

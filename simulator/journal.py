@@ -27,7 +27,7 @@ class Journal(Ledger):
     def _reset(self) -> None:
         self.blocks: dict[str, list[tuple[int, Floats]]] = {table: [] for table in BULK}
         self.rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in COLUMNS if table not in BULK}
-        self.profits: list[tuple[int, float]] = []
+        self.profits: list[tuple[int, float, float]] = []
         self.bulk_rows = 0
 
     def equity(self, statement: Statement, benchmark: float) -> None:
@@ -78,7 +78,7 @@ class FullJournal(Journal):
         self.rows["share_flows"].append((self.day, asset, kind, quantity))
 
     def profit(self, asset: int, amount: float) -> None:
-        self.profits.append((asset, amount))
+        self.profits.append((asset, amount, 0.0))
 
     def signals(self, asset: int, values: Mapping[str, float | str]) -> None:
         self.rows["signals"] += [
@@ -100,5 +100,5 @@ class FullJournal(Journal):
     def drain(self, market: Market, broker: Broker) -> Batch:
         # Every batch ends with the holdings and profits so far, so even a killed run's rows add up.
         self.positions(broker)
-        self.profits += broker.profits()
+        self.profits += [(asset, 0.0, amount) for asset, amount in broker.profits()]
         return super().drain(market, broker)

@@ -141,7 +141,7 @@ class Replay:
         for position, trader in enumerate(self._traders):
             if trader.journal.rows["equity"]:
                 batch = batches[position] = trader.journal.drain(self.market, trader.broker)
-                batch.run = standing(trader, self.market)
+                batch.run = standing(trader, self.market, self.days.start)
                 if trader.status != "running":
                     batch.run["caveats"] = caveats_of(trader, self.market, self.days.start)
         if batches:

@@ -96,6 +96,7 @@ def summarise(store: DatabaseStore | MemoryStore) -> list[dict[str, Any]]:
 def remarks(runs: Sequence[dict[str, Any]], rows: Sequence[dict[str, Any]]) -> list[str]:
     """What a reader should know before believing the table."""
     about: dict[str, list[str]] = {}  # remark: the runs that it is about
+    large: list[str] = []
 
     def remark(text: str, run: dict[str, Any]) -> None:
         about.setdefault(text, []).append(run["run"])
@@ -118,6 +119,9 @@ def remarks(runs: Sequence[dict[str, Any]], rows: Sequence[dict[str, Any]]) -> l
         if row["before_costs"] - row["yearly_return"] > max(abs(row["before_costs"]) / 2, 0.01):
             remark("Costs take most of the return. The rules long_only, speed, band and rebalance trade less.", run)
         if row["over_volume"] > 0:
-            share = f"{row['over_volume']:.1%}" if row["over_volume"] >= 0.001 else "Under 0.1%"
-            remark(f"{share} of trading was in orders above 10% of daily volume, where costs would be higher.", run)
-    return [text if len(names) == len(runs) else f"{', '.join(names)}: {text}" for text, names in about.items()]
+            share = f"{row['over_volume']:.1%}" if row["over_volume"] >= 0.001 else "under 0.1%"
+            large.append(f"{share} of trading" + (f" in {run['run']}" if len(runs) > 1 else ""))
+    said = [text if len(names) == len(runs) else f"{', '.join(names)}: {text}" for text, names in about.items()]
+    if large:
+        said.append(f"Orders above 10% of daily volume would cost more than this assumes: {', '.join(large)}.")
+    return said

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from nextopen.agents.base import Agent, fresh_copy, spec_of
+from nextopen.agents.loading import blamed_on
 from nextopen.agents.rules import Rules
 from nextopen.agents.targets import as_weights
 from nextopen.brokers.base import Broker, Statement
@@ -80,7 +81,9 @@ class Trader:
         self._warmup: int | None = None
 
         self.children: dict[str, Trader] = {}
-        if shadows := self.agent.shadows():
+        with blamed_on(self.spec):
+            shadows = self.agent.shadows()
+        if shadows:
             terms = settings if shadows.pay_costs else settings.model_copy(update=_FREE_OF_COSTS)
             for name, child in shadows.agents.items():
                 self.children[name] = Trader(child, terms, _Silent(journal), broker_class)

@@ -101,6 +101,8 @@ class _Encoder:
             return ["Random", value.getstate()]
         if "numpy.random" in sys.modules and kind is np.random.Generator:
             return ["Generator", value.bit_generator.state]
+        if "numpy.random" in sys.modules and kind is np.random.RandomState:
+            return ["RandomState", value.get_state(legacy=True)]
         if kind.__module__.startswith("pandas") and (parts := _split_pandas(value)):
             return parts
         raise AgentError(
@@ -181,9 +183,8 @@ def _moment(kind: Any) -> Callable[[str, str | None], Any]:
     return build
 
 
-def _python_generator(state: Any) -> random.Random:
-    generator = random.Random()
-    generator.setstate(state)
+def _older_generator(generator: Any, state: Any) -> Any:
+    (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
     return generator
 
 
@@ -197,7 +198,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "defaultdict": lambda factory, items: defaultdict(_FACTORIES[factory], items),
     "objects": lambda shape, items: np.fromiter(items, object, len(items)).reshape(shape),
     "bytes": bytes.fromhex,
-    "Random": _python_generator,
+    "Random": lambda state: _older_generator(random.Random(), state),
+    "RandomState": lambda state: _older_generator(np.random.RandomState(), state),
     "Generator": _numpy_generator,
     **{kind.__name__: _moment(kind) for kind in (datetime.date, datetime.datetime, datetime.time)},
     **{kind.__name__: kind for kind in (deque, Decimal, Fraction, complex, Path, datetime.timedelta, range)},

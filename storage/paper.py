@@ -32,8 +32,8 @@ def share_changes_since(connection: Connection, run_id: int, action: SeenAction)
     query = f"""SELECT
         (SELECT total(quantity) FROM fills_rows WHERE {own} AND day IN (SELECT day FROM days WHERE day >= :day))
       + (SELECT total(quantity) FROM share_flows_rows WHERE {own} AND day >= :day AND (day > :day OR kind != 'split'))
-      - (SELECT total(added_shares) FROM action_rows
-         WHERE run_id = :run AND asset = :asset AND day <= :day AND booked_on > :day)"""
+      - (SELECT total(shares) FROM late_share_rows
+         WHERE run_id = :run AND asset = :asset AND owned_from <= :day AND booked_on > :day)"""
     return float(connection.exec_driver_sql(query, {"run": run_id, **action._asdict()}).scalar_one())
 
 
@@ -43,9 +43,10 @@ def assumed_payout_since(connection: Connection, run_id: int, action: SeenAction
     return connection.exec_driver_sql(query, {"run": run_id, **action._asdict()}).scalar()
 
 
-def earned(connection: Connection, run_id: int, asset: str) -> float:
-    query = "SELECT total(pnl) FROM pnl_rows JOIN listings ON id = first_listing WHERE run_id = ? AND asset = ?"
-    return float(connection.exec_driver_sql(query, (run_id, asset)).scalar_one())
+def forget_action(connection: Connection, run_id: int, action: SeenAction) -> None:
+    table = schema.booked_actions
+    same = [table.c[name] == value for name, value in action._asdict().items()]
+    connection.execute(table.delete().where(table.c.run_id == run_id, *same))
 
 
 def load_calendars(connection: Connection) -> None:

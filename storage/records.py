@@ -45,7 +45,7 @@ class Batch:
     last_day: int
     blocks: dict[str, list[tuple[int, Floats]]]  # for BULK: (day, rows that begin with the asset)
     rows: dict[str, list[tuple[Any, ...]]]  # for the others: (day, asset if there is one, the columns)
-    profits: list[tuple[int, float]]  # (asset, all it has earned so far)
+    profits: list[tuple[int, float, float]]  # (asset, earned and now settled, earned so far and still running)
     run: dict[str, Any] = field(default_factory=dict)  # columns of `runs` to bring up to date
 
     def bulk(self, table: str) -> tuple[Ints, Ints, Floats]:

@@ -71,9 +71,11 @@ dated = {view: _dated_table(view) for view in COLUMNS}
 pnl = Table(
     "pnl_rows",
     metadata,
-    *_key("run_id", "first_listing"),
-    Column("listing", Integer),
-    Column("pnl", Float),
+    *_key("run_id"),
+    Column("asset", Text, primary_key=True),  # '' for financing
+    Column("symbol", Text),
+    Column("settled", Float),  # added to each time the asset ends: a live feed can bring one back
+    Column("running", Float),  # since then; replaced by each batch
     sqlite_with_rowid=False,
 )
 
@@ -91,8 +93,15 @@ booked_actions = Table(
     Column("run_id", Integer, index=True),
     *_texts("asset", "kind", "terms"),
     Column("day", Integer),
-    Column("booked_on", Integer),
-    Column("added_shares", Float),  # by a late split
+)
+
+late_shares = Table(
+    "late_share_rows",  # shares that a late action gave: in `share_flows` on one day, but owned since an earlier one
+    metadata,
+    Column("run_id", Integer, index=True),
+    Column("asset", Text),
+    *(Column(name, Integer) for name in ("owned_from", "booked_on")),
+    Column("shares", Float),
 )
 
 calendars = Table(
@@ -162,10 +171,7 @@ def _dated_view(view: str) -> str:
 
 views = {view: _dated_view(view) for view in COLUMNS} | {
     "symbols": 'SELECT asset, symbol, start, "end" FROM listings',
-    # Under an id, an asset can end and list again; max() picks the row that gives its latest symbol.
-    "pnl": f"""SELECT run, symbol, pnl, asset FROM (
-    SELECT r.run, l.symbol, sum(t.pnl) AS pnl, l.asset, max(l.start)
-    FROM pnl_rows t {_RUN} LEFT JOIN listings l ON l.id = t.listing GROUP BY r.run, l.asset)""",
+    "pnl": f"SELECT r.run, t.symbol, t.settled + t.running AS pnl, nullif(t.asset, '') AS asset FROM pnl_rows t {_RUN}",
     "sweep_points": f"""SELECT s.sweep, t.point, r.run, r.status, t.parameters
 FROM point_rows t {_RUN} JOIN sweeps s ON s.id = t.sweep_id""",
     "decisions": f"SELECT r.run, d.date, t.decided_at, t.late FROM decision_rows t {_RUN} {_DAY}",

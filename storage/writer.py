@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from functools import lru_cache
 from itertools import pairwise
@@ -49,11 +50,7 @@ class BatchWriter:
             if any(len(rows) for _, rows in batch.blocks[table]):
                 bulk_days, listings, values = batch.bulk(table)
                 _insert_bulk(driver, table, run_id, day_numbers[bulk_days], self._ids(driver, batch, listings), values)
-        if batch.profits:
-            assets, amounts = zip(*batch.profits, strict=True)
-            first, last = (self._ids(driver, batch, batch.listings(assets, day)) for day in (0, batch.last_day))
-            insert = f"INSERT OR REPLACE INTO pnl_rows VALUES ({run_id:d}, ?, ?, ?)"
-            driver.executemany(insert, zip(first.tolist(), last.tolist(), amounts, strict=True))
+        _write_profits(driver, run_id, batch)
 
     def _ids(self, driver: sqlite3.Connection, batch: Batch, listings: Ints) -> Ints:
         if listings.max(initial=-1) < 0:
@@ -75,12 +72,17 @@ class _Directory:
 
     def ids_until(self, day: int) -> Ints:
         if day > self.written_until:
-            begun = (self.written_until < self.starts) & (self.starts <= day)
-            for number in np.flatnonzero(begun).tolist():
-                self.ids[number] = self._find_or_add(number)
-            ended = np.flatnonzero((self.written_until < self.stops) & (self.stops <= day))
-            ends = zip(self.dates[self.stops[ended]].astype(str).tolist(), self.ids[ended].tolist(), strict=True)
-            self.driver.executemany('UPDATE listings SET "end" = ? WHERE id = ? AND "end" IS NULL', ends)
+            begins, ends = ((self.written_until < days) & (days <= day) for days in (self.starts, self.stops))
+            for number in np.flatnonzero(begins | ends).tolist():  # in order, so a spell ends before its next begins
+                if begins[number]:
+                    self.ids[number] = self._find_or_add(number)
+                if ends[number]:
+                    ending = str(self.dates[self.stops[number]]), int(self.ids[number])
+                    self.driver.execute('UPDATE listings SET "end" = ? WHERE id = ?', ending)
+            # An end from other data, since mended, that this run has outlived.
+            living = json.dumps(self.ids[:-1][(self.starts <= day) & (day < self.stops)].tolist())
+            outlived = '"end" <= ? AND id IN (SELECT value FROM json_each(?))'
+            self.driver.execute(f'UPDATE listings SET "end" = NULL WHERE {outlived}', (str(self.dates[day]), living))
             self.written_until = day
         return self.ids
 
@@ -91,9 +93,23 @@ class _Directory:
         # Any overlapping spell is the same one: a vendor may add or drop early history.
         overlapping = "asset = ? AND +symbol = ? AND ? < coalesce(\"end\", '9999') AND start < ?"
         found = self.driver.execute(f"SELECT id FROM listings WHERE {overlapping}", (*named, stop)).fetchone()
-        if found and found[0] not in self.ids[max(number - 8, 0) : number]:
+        if found:
             return int(found[0])
         return self.driver.execute("INSERT INTO listings (asset, symbol, start) VALUES (?, ?, ?)", named).lastrowid or 0
+
+
+def _write_profits(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None:
+    driver.execute("UPDATE pnl_rows SET running = 0 WHERE run_id = ? AND running != 0", (run_id,))
+    listings = batch.listings([asset for asset, _, _ in batch.profits], batch.last_day).tolist()
+    keys, symbols = batch.assets.keys, batch.assets.listing_symbols
+    driver.executemany(
+        """INSERT INTO pnl_rows VALUES (?, ?, ?, ?, ?) ON CONFLICT (run_id, asset) DO UPDATE
+           SET symbol = excluded.symbol, settled = settled + excluded.settled, running = running + excluded.running""",
+        (
+            (run_id, *(("", None) if asset < 0 else (keys[asset], symbols[listing])), settled, running)
+            for listing, (asset, settled, running) in zip(listings, batch.profits, strict=True)
+        ),
+    )
 
 
 def _insert_bulk(driver: sqlite3.Connection, table: str, run_id: int, days: Ints, ids: Ints, values: Floats) -> None:

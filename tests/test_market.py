@@ -172,3 +172,67 @@ def test_a_dividend_under_a_symbol_given_up_earlier_is_refused_rather_than_lost(
     actions = [(1, "A", "rename", {"other": "B"}), (2, "A", "dividend", {"amount": 1})]
     with pytest.raises(nextopen.DataError, match="row 3: no asset is called A"):
         nextopen.load_market(market({"A": [5], "B": [None, 5, 5]}, actions))
+
+
+def monthly(data):
+    """Only every twentieth day's bars."""
+    return replace(data, bars=take(data.bars, np.busday_count(date(0), data.bars.date) % 20 == 0))
+
+
+def test_actions_between_two_bars_apply_in_the_order_of_their_dates():
+    actions = [(25, "A", "merger", {"ratio": "1", "other": "B"}), (30, "B", "split", {"ratio": "2"})]
+    results = play(monthly(market({"A": [10] * 25, "B": [10] * 30 + [5] * 11}, actions)), {0: {"A": 1}}, cost_bps=0)
+    assert results.equity["equity"].tolist() == results.equity["benchmark"].tolist() == [1e6] * 3
+
+
+def test_two_renames_between_two_bars():
+    actions = [(30, "X", "rename", {"other": "C"}), (25, "A", "rename", {"other": "X"})]
+    results = play(monthly(market({"A": [10] * 25, "C": [None] * 30 + [20] * 11}, actions)), {0: {"A": 1}}, cost_bps=0)
+    assert results.equity["equity"].iloc[-1] == 2e6
+
+
+def test_opens_that_begin_later_do_not_change_the_days_before():
+    data = market({"A": [(np.nan, 10), (np.nan, 12), (15, 20)], "B": [(np.nan, 1)] * 3})
+    results = play(data, {0: {"A": 0.5}, 1: {"B": 0.5}})
+    assert rows(results.fills, "day", "symbol", "price") == [(1, "A", 10), (2, "A", 15)]
+    assert (results.runs["labels"][0], play(data, {}, start=date(1)).runs["labels"][0]) == ("closes-only", "")
+
+
+def test_an_id_that_lists_again_has_two_spells_and_one_profit():
+    data = market({"A": [10, (10, 11), None, None, 20, (20, 22)], "B": [1] * 6})
+    data = replace(data, bars=replace(data.bars, id=data.bars.symbol))
+    results = play(data, {0: {"A": 1}, 4: {"A": 1}}, cash=1000, cost_bps=0, stale_days=2)
+    assert rows(results.pnl, "asset", "pnl") == [("A", 210)]
+    assert sorted(results.symbols["asset"]) == ["A", "A", "B"]
+
+
+def test_the_benchmark_does_not_dodge_a_wipe_out_on_the_day_of_an_index_exit():
+    data = market({"A": [1, 1], "B": [1] * 3}, [(2, "A", "delist", {"amount": 0})], [("A", 0, 2), ("B", 0, None)])
+    equity = nextopen.replay(data, "equal", cost_bps=0).equity
+    assert equity["benchmark"].tolist() == equity["equity"].tolist() == [1e6, 1e6, 5e5]
+
+
+def test_with_ids_a_rename_during_a_halt_still_counts():
+    actions = [(2, "A", "rename", {"other": "B"}), (3, "B", "dividend", {"amount": 1})]
+    data = market({"A": [10, 10], "B": [None] * 4 + [9], "C": [1] * 5}, actions)
+    data = replace(data, bars=replace(data.bars, id=Text.of("11122222")))
+    assert play(data, {0: {"A": 1}}, cost_bps=0).wealth["run"].tolist() == [1e6] * 5
+
+
+@pytest.mark.parametrize(("parent", "child"), ["AB", "BA"])
+def test_shares_from_a_spin_off_miss_the_childs_own_of_that_day(parent, child):
+    actions = [(2, parent, "spinoff", {"ratio": 1, "other": child}), (2, child, "spinoff", {"ratio": 1, "other": "C"})]
+    data = market({parent: [10, 10, 8], child: [3, 3, 2], "C": [None, None, 1]}, actions)
+    assert play(data, {0: {parent: 1}}, cost_bps=0).wealth["run"].tolist() == [1e6] * 3
+
+
+def test_without_opens_an_order_does_not_fill_at_the_close_before_a_halt():
+    data = market({"A": [50, None, 10, 10], "B": [1] * 4}, opens=False)
+    assert rows(play(data, {1: {"A": 1}}).fills, "day", "price") == [(3, 10)]
+
+
+def test_symbols_forgets_an_end_that_mended_data_has_outlived(tmp_path):
+    play(market({"A": [1, 1], "B": [1] * 4}, [(2, "A", "delist", {})]), {0: {"A": 1}}, db=tmp_path / "runs.db")
+    assert (
+        play(market({"A": [1] * 4, "B": [1] * 4}), {0: {"A": 1}}, db=tmp_path / "runs.db").symbols["end"].isna().all()
+    )

@@ -48,8 +48,8 @@ SPECS = {
     "max-psr": "max-psr:window=30,max_gross=3,rebalance=weekly",
     "thompson": "thompson:agents=equal+hold+(ucb1:window=30,max_gross=2),after_costs=true",
     "dwp-grid": f"dwp-grid:{LEARNING}",
-    "dwp-bayes": f"dwp-bayes:{LEARNING}",
-    "gp": f"gp:{LEARNING},cells=6,chains=16,draws=20",
+    "dwp-bayes": f"dwp-bayes:{LEARNING},burn_in=200,draws=500",
+    "gp": f"gp:{LEARNING},cells=4,chains=4,burn_in=0,draws=10",
 }
 BOOKS = ("equity", "fills", "cash_flows", "share_flows", "positions", "pnl", "signals", "fits")
 
@@ -204,3 +204,54 @@ def test_orders_are_the_fills_if_nothing_moves_overnight(here):
     paper.run()
     assert paper.status()["holdings"]["a"] == {"=A": 49, "B": 99}
     assert "9,990.15" in nextopen_command("paper", "status").stdout
+
+
+def test_state_on_the_class_or_in_slots_is_neither_shared_nor_reset(data):
+    source = """
+from collections import deque
+import logging
+import numpy as np
+from nextopen import Agent
+class Odd(Agent):
+    __slots__ = ("count",)
+    seen, dice, log = deque(maxlen=9), np.random.default_rng(0), logging.getLogger("odd")
+    def on_start(self, day): self.count = 0
+    def on_close(self, day):
+        self.seen.append(self.dice.random())
+        self.count += 1
+        return {day.symbols[0]: sum(self.seen) / self.count}
+"""
+    Path("odd.py").write_text(source)
+    paper.start("paper", data, "odd.py:Odd", start="2000-01-03")
+    paper.run()
+    nextopen.replay(data, "odd.py:Odd", name="replay", targets=True, db="nextopen.db")
+    assert_same_books("nextopen.db", "paper", "replay")
+
+
+def test_a_wrapped_agent_an_enum_and_a_deleted_attribute_are_remembered_and_a_new_default_applies(data):
+    source = """
+from enum import Enum
+from nextopen import Agent
+Mood = Enum("Mood", "CALM BOLD")
+class Ramp(Agent):
+    days = 0
+    def on_close(self, day):
+        self.days += 1
+        return self.days
+class Outer(Agent):
+    inner: Agent = Ramp()
+    mood: Mood = Mood.CALM
+    scale: int = 1
+    def __init__(self, **given):
+        super().__init__(**given)
+        self.fresh = True
+    def on_close(self, day):
+        day.log("seen", f"{self.inner.on_close(day) * self.scale} {self.mood.name} {vars(self).pop('fresh', False)}")
+        self.mood = Mood.BOLD
+"""
+    Path("outer.py").write_text(source)
+    paper.start("a", data, "outer.py:Outer", start="2000-01-03")
+    paper.run(until="2000-01-04")
+    Path("outer.py").write_text(source.replace("int = 1", "int = 10"))
+    paper.run(until="2000-01-05")
+    assert nextopen.load().signals["value"].tolist() == ["1 CALM True", "2 BOLD False", "30 BOLD False"]

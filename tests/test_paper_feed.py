@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fakes import FakeServices, evening
-from markets import date, market, rows
+from markets import date, market, rows, take
 
 import nextopen
 from nextopen import paper
@@ -156,14 +156,14 @@ def test_a_late_dividend_is_paid_once_on_the_shares_held_at_its_ex_date():
 def test_an_unreported_split_is_noticed_and_made_good_when_it_arrives(together):
     prices = [100, 100, 50, 49, 49, 49]
     actions = [(2, "A", "split", {"ratio": "2"}), (3, "A", "dividend", {"amount": 1})]
-    publish({"A": prices[:4]})
+    publish({"A": prices[:4]}, [] if together else actions[1:])
     open_account()
     paper.run()
     assert notices("possible split") == [(2, "A")]
-    for days, known in ((5, actions if together else actions[:1]), (6, actions)):
-        publish({"A": prices[:days]}, known)
+    for days in (5, 6):
+        publish({"A": prices[:days]}, actions)
         paper.run()
-    assert wealth()[2:] == [5000, 4900, 10_000 if together else 9800, 10_000]
+    assert wealth()[2:] == [5000, 4900 if together else 5000, 10_000, 10_000]
 
 
 @pytest.mark.parametrize("silent_days", [1, 4])
@@ -276,3 +276,95 @@ def test_a_fetched_dataset_is_refreshed_and_an_outage_delists_nothing():
         assert run_on("2024-03-05").days_booked == run_on("2024-03-06").days_booked == 1
     assert wealth() == [10_000, 10_000, 10_200, 10_400]
     assert len(notices("restated")) == 1
+
+
+def test_a_restated_dividend_does_not_swallow_the_next_one():
+    publish({"A": [100] * 3}, [(2, "A", "dividend", {"amount": 0.5})])
+    open_account()
+    paper.run()
+    for days in (4, 5, 6):
+        publish({"A": [100] * days}, [(2, "A", "dividend", {"amount": 0.51}), (5, "A", "dividend", {"amount": 2})])
+        paper.run()
+    assert rows(nextopen.load().cash_flows, "day", "amount")[1:] == [(2, 50), (5, 200)]
+
+
+def test_terms_that_come_later_replace_a_delisting_that_had_none():
+    publish({"A": [100, 100]}, [(2, "A", "delist", {})], days=4)
+    open_account()
+    paper.run()
+    for days in (5, 6):
+        publish({"A": [100, 100]}, [(2, "A", "merger", {"amount": 150})], days=days)
+        paper.run()
+    assert wealth()[3:] == [10_000, 15_000, 15_000]
+
+
+def test_shares_from_a_split_learnt_after_a_merger_get_its_terms():
+    actions = [(3, "A", "merger", {"amount": 50}), (2, "A", "split", {"ratio": "2"})]
+    publish({"A": [100, 100, 50]}, actions[:1], days=5)
+    open_account()
+    paper.run()
+    publish({"A": [100, 100, 50]}, actions, days=6)
+    paper.run()
+    assert wealth()[4:] == [5000, 10_000]
+
+
+def test_profit_survives_an_asset_that_leaves_the_data_and_returns():
+    prices = [100, (100, 110), 110, 110, 110, 110, (110, 121)]
+    publish({"A": prices[:3]})
+    open_account((0, "A", 1), (1, "W", 0), (5, "A", 1))
+    paper.run()
+    targets = Path("targets.csv").read_text()
+    Path("targets.csv").write_text(f"date,symbol,weight\n{date(0)},W,0\n")
+    publish({"W": [10] * 4})
+    paper.run()
+    Path("targets.csv").write_text(targets)
+    publish({"A": prices})
+    paper.run()
+    assert (wealth()[-1], rows(nextopen.load().pnl, "symbol", "pnl")) == (12_100, [("A", 2100)])
+
+
+def test_late_merger_shares_get_what_the_buyer_has_done_since():
+    prices = {"A": [100, 100], "B": [100, 100, 100, 50, 49, 49, 49]}
+    actions = [(3, "B", "split", {"ratio": "2"}), (4, "B", "dividend", {"amount": 1})]
+    publish(prices, actions, days=5)
+    open_account()
+    paper.run()
+    publish(prices, [*actions, (2, "A", "merger", {"ratio": "1", "other": "B"})])
+    paper.run()
+    assert (wealth()[-1], paper.status()["holdings"]["a"], paper.status()["cash"]["a"]) == (10_000, {"B": 200}, 200)
+
+
+def test_a_split_that_turns_out_to_be_a_spin_off_is_not_booked_as_both():
+    prices = {"A": [100, 100, 80, 80], "C": [None, None, 20, 20]}
+    publish(prices, [(2, "A", "split", {"ratio": "1.25"})], days=3)
+    open_account()
+    paper.run()
+    publish(prices, [(2, "A", "spinoff", {"ratio": "1", "other": "C"})])
+    paper.run()
+    assert (wealth(), notices("restated")) == ([10_000] * 4, [(3, "A")])
+
+
+def test_two_days_of_stray_rows_are_both_a_closure():
+    nextopen.write_dataset(market({"A": [100] * 7} | {s: [10, 10, None, None, 10, 10, 10] for s in "XYZ"}), "data")
+    open_account()
+    assert paper.run()[0].days_booked == 4
+
+
+def test_a_feed_that_keeps_only_recent_days():
+    data = market({"A": [100] * 20} | {"W": [10] * 20}, [(day, "A", "dividend", {"amount": 1}) for day in (2, 9, 16)])
+    for day in range(20):
+        recent = (data.bars.date <= np.datetime64(date(day))) & (data.bars.date >= np.datetime64(date(day - 7)))
+        nextopen.write_dataset(replace(data, bars=take(data.bars, recent)), "data")
+        paper.run() if day else open_account()
+    assert (wealth()[-1], notices("restated"), len(nextopen.load().symbols)) == (10_300, [], 2)
+
+
+def test_shares_bought_under_a_new_symbol_join_the_old_holding_when_the_rename_is_learnt():
+    prices = {"A": [100, 100], "B": [None, None, 100, 100, 100]}
+    publish(prices, days=4)
+    open_account((0, "A", 0.5), (2, "B", 0.5))
+    paper.run()
+    publish(prices, [(2, "A", "rename", {"other": "B"})])
+    paper.run()
+    assert (wealth()[-1], notices("assumed delisting")) == (10_000, [])
+    assert rows(nextopen.load().fills, "day", "quantity")[-1] == (4, -100)  # A's sale had been waiting for an open

@@ -198,3 +198,18 @@ def test_bad_arguments_are_refused_before_anything_is_written(tmp_path, argument
     with pytest.raises(nextopen.NextopenError, match=message):
         nextopen.replay(FLAT, "equal", db=tmp_path / "runs.db", **arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_agent_with_its_own_constructor_is_named_after_its_arguments():
+    class Own(Agent):
+        def __init__(self, weight=0.5):
+            self.share = weight
+
+        def on_close(self, day):
+            return {"A": self.share}
+
+    assert nextopen.replay(FLAT, [Own(), Own(0.3), Own(weight=0.9)]).names == [
+        "Own",
+        "Own:weight=0.3",
+        "Own:weight=0.9",
+    ]

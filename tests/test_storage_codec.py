@@ -55,6 +55,7 @@ def test_frames(frame):
 
 def test_generators_go_on_where_they_were():
     generators = [np.random.default_rng(1), np.random.Generator(np.random.MT19937(1)), random.Random(1)]
+    generators.append(np.random.RandomState(1))
     assert [copy.random() for copy in decode(encode(generators))] == [generator.random() for generator in generators]
 
 

@@ -15,7 +15,7 @@ START = "2002-01-02"  # the two years before are what the learned agents train o
 AGENTS = (
     "equal", "hold", "market", "dwp:p=-0.5", "entropy", "min-variance",
     "ucb1", "ucb1:long_only=true,speed=0.02", "pw-ucb1", "max-psr", "thompson",
-    "dwp-grid", "dwp-bayes", "gp:features=cap+roa,cells=6,chains=16,draws=100",
+    "dwp-grid", "dwp-bayes", "gp:features=cap+roa,cells=5,chains=16,tolerance=0.2",
 )  # fmt: skip
 
 

@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections.abc import Collection
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,18 @@ from sqlalchemy import Connection, select
 from nextopen import __version__
 from nextopen.agents.loading import blamed_on
 from nextopen.agents.recipes import files_of, from_recipe
-from nextopen.brokers.live import LiveBroker
+from nextopen.brokers.live import LateAction, LiveBroker
 from nextopen.engine import trade_day
 from nextopen.inputs import caveats_of, new_run, standing
 from nextopen.journal import FullJournal
 from nextopen.market.errors import AgentError, DataError, StorageError
+from nextopen.market.events import Merger
 from nextopen.market.market import Market
 from nextopen.paper import matching
 from nextopen.paper.clock import Clock, is_late, stamp
 from nextopen.paper.feed import Wait
-from nextopen.paper.revisions import Revisions, history_of
+from nextopen.paper.history import history_of
+from nextopen.paper.revisions import Revisions
 from nextopen.settings import Settings
 from nextopen.storage import codec, schema
 from nextopen.storage.database import Database
@@ -41,11 +44,10 @@ class Account:
         agent = from_recipe(json.loads(row["recipe"]))
         self.code = {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files_of(agent)}
         self.journal = FullJournal(keep_targets=True)
-        with blamed_on(row["run"]):
-            self.trader = Trader(agent, Settings(**json.loads(row["settings"])), self.journal, LiveBroker)
+        self.trader = Trader(agent, Settings(**json.loads(row["settings"])), self.journal, LiveBroker)
         self.brokers = [member.broker for member in self.trader.family if isinstance(member.broker, LiveBroker)]
         self.first = int(np.searchsorted(market.dates, np.datetime64(row["first_day"])))
-        self.matching = matching.Matching(market.assets, {}, {}, {})
+        self.matching = matching.Matching(market.assets, {}, {}, {}, {})
         self.revisions = Revisions(history_of(market, market.assets), self.first, self.journal)
 
     def resume(self, state: dict[str, Any], last: int, accepted: Collection[str]) -> None:
@@ -64,6 +66,10 @@ class Account:
             )
         journal.day = last + 1  # what follows is learnt on that day
         revisions = self.revisions = Revisions(history_of(market, found.assets), self.first, journal)
+        for twin, asset in found.joined.items():
+            joining = LateAction(Merger(twin, 0.0, Fraction(1), asset))
+            revisions.late.append(joining)
+            revisions.late_for_shadows.append(joining)
         revisions.compare_prices(state["revisions"], found.numbers, last)
         if revisions.actions_changed(state["revisions"], last):
             with self.database.transaction() as connection:
@@ -115,7 +121,8 @@ class Account:
             raise AgentError(trader.message) from trader.error
 
         batch = replace(journal.drain(market, trader.broker), assets=self.matching.assets)
-        batch.run = standing(trader, market) | {"status": "insolvent" if trader.status == "insolvent" else "active"}
+        batch.run = standing(trader, market, self.first)
+        batch.run["status"] = "insolvent" if trader.status == "insolvent" else "active"
         try:
             with blamed_on("save_state"):
                 saved = trader.save_state()
@@ -138,9 +145,7 @@ class Account:
         late = is_late(about, self.market.calendar_dates[day], now)
         decision = {"run_id": run_id, "day": self.market.day_numbers[day], "decided_at": stamp(now), "late": late}
         connection.execute(schema.decisions.insert(), decision)
-        if rows := self.revisions.rows:
-            connection.execute(schema.booked_actions.insert(), [row | {"run_id": run_id} for row in rows])
-            rows.clear()
+        self.revisions.write(connection, run_id)
         calendar = json.dumps({"calendar": about.calendar, "closures": about.closures})
         saved = {"state": state, "code": json.dumps(self.code), "version": __version__, "calendar": calendar}
         connection.execute(schema.accounts.update().where(schema.accounts.c.run_id == run_id), saved)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nextopen.inputs import EMBEDDED, dataset_for
-from nextopen.market.calendar import next_session, sessions
+from nextopen.market.calendar import LONGEST_CLOSURE, next_session, sessions
 from nextopen.market.dataset import Dataset
 from nextopen.market.errors import NextopenError
 from nextopen.market.market import Market, MarketRules
@@ -89,8 +89,9 @@ class Feed:
             raise Wait(f"the data was last written at {written:%Y-%m-%d %H:%M} UTC, before the close of {date}")
         missing, expected = _missing(market, day, day - 1)
         if _mostly(missing, expected):
-            later = range(day + 1, min(day + 1 + FULL_DAYS_AFTER, len(market)))
-            if len(later) == FULL_DAYS_AFTER and not any(_mostly(*_missing(market, d, day - 1)) for d in later):
+            later = range(day + 1, min(day + LONGEST_CLOSURE.days, len(market)))
+            full = [not _mostly(*_missing(market, other, day - 1)) for other in later]
+            if sum(full) >= FULL_DAYS_AFTER:
                 raise Closed(str(date))
             raise Wait(
                 f"{date} is mostly empty: {missing} of {expected} assets have no close. If that is right, "

@@ -18,6 +18,7 @@ class Matching:
     numbers: dict[int, int]  # from the asset numbers in the saved state
     aliases: dict[str, str]  # the dataset's id: the account's, where a backfill has changed it
     vanished: dict[int, str]  # assets with no trace left in the data, and their symbols
+    joined: dict[int, int]  # assets that a rename, learnt late, has shown to be another that we know
 
 
 def describe(assets: Assets, known: Ints, day: int, aliases: dict[str, str]) -> dict[str, Any]:
@@ -32,11 +33,12 @@ def describe(assets: Assets, known: Ints, day: int, aliases: dict[str, str]) -> 
 
 def match(saved: dict[str, Any], market: Market, day: int) -> Matching:
     """By id or, as an id names the first bar, which a vendor may add or drop, by the symbol on the last day booked."""
-    assets, aliases = market.assets, dict(saved["aliases"])
+    assets = market.assets
+    aliases = {key: own for key, own in saved["aliases"].items() if key in assets.by_key}
     by_key = {aliases.get(key, key): asset for asset, key in enumerate(assets.keys) if assets.first[asset] <= day}
     entries = list(zip(saved["numbers"].tolist(), saved["keys"], saved["symbols"], strict=True))
     numbers = {old: by_key[key] for old, key, _ in entries if key in by_key}
-    taken, lost, vanished = set(numbers.values()), list[tuple[str, str]](), {}
+    taken, lost, vanished, joined = set(numbers.values()), list[tuple[str, str]](), {}, {}
     for old, key, symbol in entries:
         if old in numbers:
             continue
@@ -47,7 +49,9 @@ def match(saved: dict[str, Any], market: Market, day: int) -> Matching:
             continue
         numbers[old] = len(assets) + len(lost)
         lost.append((key, symbol))
-        if not owners:  # otherwise a rename, learnt late, has shown it to be an asset that we know
+        if owners:
+            joined[numbers[old]] = owners[0]
+        else:
             vanished[numbers[old]] = symbol
     if aliases or lost:
         today = np.full(len(lost), day)
@@ -60,4 +64,4 @@ def match(saved: dict[str, Any], market: Market, day: int) -> Matching:
             listings=assets.listings
             + [Listing(len(assets) + k, symbol, day, day + 1) for k, (_, symbol) in enumerate(lost)],
         )
-    return Matching(assets, numbers, aliases, vanished)
+    return Matching(assets, numbers, aliases, vanished, joined)
