@@ -142,7 +142,8 @@ def _against_market(market: Market, days: range, agents: list[Agent], settings: 
     """The log of each agent's wealth over the market portfolio's, from real replays."""
     named = {str(place): agent for place, agent in enumerate([MarketWeighted(), *agents])}
     first, last = market.dates[[days[0], days[-1]]]
-    results = Replay(market, named, start=first, end=last, **settings | {"keep": "equity"}).run()
+    settings = settings | {"keep": "equity"}
+    results = Replay(market, named, start=first, end=last, **settings).run()
     for run in results.store.runs:
         if run["status"] != "finished":
             raise AgentError(run["message"] or f"{run['agent']} ended as {run['status']} on {run['last_day']}")

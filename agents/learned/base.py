@@ -13,7 +13,7 @@ from pydantic import Field, PositiveInt
 
 from nextopen.agents.base import RULES, Agent, parameter_model, parameters_of, text_of
 from nextopen.agents.generated import power_weights
-from nextopen.agents.learned.features import Features
+from nextopen.agents.learned.features import Features, is_complete
 from nextopen.agents.learned.grid import cell_of, map_weights
 from nextopen.agents.limits import cap_weights
 from nextopen.market.dataset import Floats
@@ -130,7 +130,7 @@ class Learned(Agent):
 
     def _weights(self, policy: dict[str, Any], day: Day) -> Floats:
         values = Features(policy["features"], policy["momentum_days"], policy["volatility_days"]).today(day)
-        known = ~np.isnan(values).any(axis=1)
+        known = is_complete(values)
         self._notice_lacking(tuple(compress(day.symbols, (~known).tolist())), policy["features"], values, day)
         weights = np.zeros(len(known))
         if not known.any():

@@ -53,6 +53,11 @@ class Features:
         return _log_market_weight(values, members) if name == "cap" else values
 
 
+def is_complete(values: Floats) -> Bools:
+    """Whether each asset has every feature."""
+    return np.asarray(~np.isnan(values).any(axis=-1))
+
+
 def _log_market_weight(caps: Floats, members: Bools) -> Floats:
     caps = np.where(members & (caps > 0), caps, np.nan)
     return np.log(caps / np.nansum(caps, axis=1, keepdims=True))

@@ -129,7 +129,7 @@ class Fit(_Data):
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise AgentError(f"{origin} is not a fit that `nextopen fit` wrote")
         if data.get("version") != VERSION:
-            raise AgentError(f"{origin} has format version {data.get('version')}; this Nextopen reads {VERSION}")
+            raise AgentError(f"{origin} has format version {data.get('version')!r}; this Nextopen reads {VERSION}")
         try:
             return cls.model_validate(data)
         except pydantic.ValidationError as error:

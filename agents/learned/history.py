@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextopen.agents.learned.features import Features
+from nextopen.agents.learned.features import Features, is_complete
 from nextopen.market.dataset import Dates, Floats, Ints
 from nextopen.market.errors import AgentError
 from nextopen.market.view import MarketView
@@ -86,7 +86,7 @@ def _read_block(
     # Today's row is read too, since the view ends there, but no decision of today's can be judged yet.
     with_today = np.vstack([members, np.zeros(len(assets), bool)])
     values = features.recent(view, assets, with_today)[:-1]
-    chosen = ~np.isnan(values).any(axis=-1)
+    chosen = is_complete(values)
     caps = Features(["cap"]).recent(view, assets, with_today)[1:-1, :, 0][chosen[1:]] if with_caps else np.empty(0)
     number = np.where(chosen, np.cumsum(chosen).reshape(chosen.shape) - 1 + choices - chosen[0].sum(), -1)
 

@@ -38,6 +38,8 @@ class Posterior:
 class Particles:
     """Points of the prior, each with its own inverse temperature β, and what has been worked out from them."""
 
+    log_tilt: Floats
+
     def __init__(self, posterior: Posterior, count: int, rng: np.random.Generator) -> None:
         self.posterior, self.prior, self.rng = posterior, posterior.prior, rng
         self.points = rng.standard_normal((count, self.prior.size))

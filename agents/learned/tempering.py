@@ -129,7 +129,8 @@ class Team:
 
     def _cool(self) -> list[tuple[float, Floats]]:
         """Raise β from 0 to 1. Answers each stage's β and its tuned angles."""
-        particles, beta, stages = self.particles, 0.0, []
+        particles, beta = self.particles, 0.0
+        stages: list[tuple[float, Floats]] = []
         while beta < 1:
             log_likelihood = particles.posterior.log_likelihood(particles.values)
             step = _affordable_step(log_likelihood, 1 - beta) if len(stages) < MAX_COOLING_STAGES else 1 - beta

@@ -45,8 +45,10 @@ class Training:
     @classmethod
     def of(cls, agent: Learned, view: MarketView, cost: float, days: int | None = None) -> Training:
         features, needed = agent.features_to_learn(), agent.min_history
-        if days is None and (days := days_within(view, agent.years)) < view.history:
-            needed = max(min(needed, days), 2)  # `years` asks for less than `min_history`
+        if days is None:
+            days = days_within(view, agent.years)
+            if days < view.history:  # there is more, but `years` may ask for less than `min_history`
+                needed = max(min(needed, days), 2)
         history = read_history(view, features, days, with_caps=agent.benchmark == "market")
         if history.days < needed:
             raise ShortHistory(" and ".join(features.names), history.days, needed)
