@@ -99,10 +99,9 @@ class SimulatedBroker(Broker):
             if self._size_at_close:
                 self._fix_shares()
         elif changed:
-            inside = np.zeros(sheet.shape[1], bool)
-            inside[self._universe_columns()] = True
-            sheet[TARGET, inside & (sheet[REASON] == INDEX_EXIT)] = np.nan  # back in before it could be sold
-            self._sell_outright(~inside)
+            outside = np.ones(sheet.shape[1], bool)
+            outside[self._universe_columns()] = False
+            self._sell_outright(outside)
 
     def weights(self, universe: Roster) -> Floats:
         book = self.book

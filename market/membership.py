@@ -30,6 +30,8 @@ def index_spells(dataset: Dataset, assets: Assets, day_of: Callable[[Dates], Int
             listings = assets.by_symbol.get(announced[symbol], [])
         spells += _follow(listings, start, stop, assets)
         owner = current_or_next(listings, min(start, NEVER - 1))
+        if start == NEVER and listings and listings[-1].stop == NEVER and np.isnat(members.end[row]):
+            continue  # by then the symbol may belong to an asset that the data does not have yet
         rows_of[symbol, "" if members.id is None else members.id[row]].append((row, owner.asset if owner else -1))
     for (symbol, key), owned in rows_of.items():
         _refuse_overlaps(members, symbol or key, owned)
