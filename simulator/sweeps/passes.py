@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -47,7 +47,7 @@ class Outcome:
             rows = dict(batch["rows"])
             if isinstance(table := rows["equity"], np.ndarray):
                 rows["equity"] = list(zip(table[:, 0].astype(int).tolist(), *table[:, 1:].T.tolist(), strict=True))
-            yield Batch(dates=market.dates, assets=market.assets, **batch | {"rows": rows})
+            yield replace(Batch(dates=market.dates, assets=market.assets, **batch), rows=rows)
 
 
 class Markets:
