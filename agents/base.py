@@ -184,6 +184,11 @@ def parameters_of(agent: Agent) -> dict[str, Any]:
     return {name: vars(agent).get(name, field.get_default()) for name, field in fields.items()}
 
 
+def warmup_of(agent: Agent) -> int:
+    declared = getattr(agent, "warmup", 0)
+    return int(declared() if callable(declared) else declared)
+
+
 def spec_of(agent: Agent) -> str:
     """The agent's name and the parameters that differ from their defaults, however it was built."""
     fields = parameter_model(type(agent)).model_fields
@@ -228,10 +233,13 @@ def fresh_copy(agent: Agent) -> Agent:
                 with suppress(TypeError):  # such as a lock, which is meant to be shared
                     if (own := copy.deepcopy(value)) is not value:
                         vars(fresh)[name] = own
-        simple = (bool, int, float, str, type(None))
-        vars(fresh)["_as_built"] = {
-            name: value for name, value in parameters_of(fresh).items() if type(value) in simple
-        }
     except TypeError as error:
         raise AgentError(f"{agent!r} cannot be copied for the run ({error}): open such things in on_start") from None
+    return fresh
+
+
+def copy_for_run(agent: Agent) -> Agent:
+    """A fresh copy that can tell, when its state is saved, which of its parameters are still as they were."""
+    fresh, simple = fresh_copy(agent), (bool, int, float, str, type(None))
+    vars(fresh)["_as_built"] = {name: value for name, value in parameters_of(fresh).items() if type(value) in simple}
     return fresh

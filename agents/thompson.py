@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from nextopen.agents.bandits import UCB1, MaxPSR, PwUCB1
-from nextopen.agents.base import Agent, Shadows, spec_of
+from nextopen.agents.base import Agent, Shadows, spec_of, warmup_of
 from nextopen.agents.generated import Equal
 from nextopen.agents.min_variance import MinVariance
 from nextopen.agents.specs import build_agent
@@ -46,8 +46,7 @@ class Thompson(Agent, name="thompson"):
 
     @property
     def warmup(self) -> int:
-        declared = (getattr(agent, "warmup", 0) for agent in self.agents)
-        return max(days() if callable(days) else days for days in declared)
+        return max(map(warmup_of, self.agents))
 
     def shadows(self) -> Shadows:
         return Shadows({spec_of(agent): agent for agent in self.agents}, pay_costs=self.after_costs)

@@ -73,7 +73,7 @@ class Weights(Agent, name="weights"):
     table: Annotated[str | None, Field(description="which table or sheet of the file")] = None
 
     _schedule: Schedule | None = None
-    _done = ""  # the date of the last rows used
+    _done = ""  # rows up to this date are used, or from before the run
 
     def __init__(self, **parameters: Any) -> None:
         super().__init__(**parameters)
@@ -92,6 +92,11 @@ class Weights(Agent, name="weights"):
 
     def on_close(self, day: Day) -> Floats | None:
         schedule = self._schedule = self._schedule or Schedule(self._read(), day._market.assets.by_symbol)
+        if not self._done:  # the first day
+            before = day.earlier(1).date if day.history else day.date - datetime.timedelta(days=1)
+            self._done = before.isoformat()
+            if schedule.dates[0] <= before and day.date not in schedule.dates:
+                day.notice("early weights", f"the weights dated up to {before} are from before the run, and not used")
         latest = bisect_right(schedule.dates, day.date) - 1
         if latest < 0 or (date := schedule.dates[latest]).isoformat() <= self._done:
             return None

@@ -116,8 +116,9 @@ def remarks(runs: Sequence[dict[str, Any]], rows: Sequence[dict[str, Any]]) -> l
             until = "" if row["end"] == run["last_day"] else f" to {row['end']}"
             days = f"from {row['start']}{until}, when all were trading"
             remark(f"Compared {days}; final equity and fees cover the whole run.", run)
-        if row["before_costs"] - row["yearly_return"] > max(abs(row["before_costs"]) / 2, 0.01):
-            remark("Costs take most of the return. The rules long_only, speed, band and rebalance trade less.", run)
+        if row["before_costs"] - row["yearly_return"] > max(row["before_costs"] / 2, -row["before_costs"], 0.01):
+            harm = "take most of the return" if row["before_costs"] > 0 else "take more than the trading itself loses"
+            remark(f"Costs {harm}. The rules long_only, speed, band and rebalance trade less.", run)
         if row["over_volume"] > 0:
             share = f"{row['over_volume']:.1%}" if row["over_volume"] >= 0.001 else "under 0.1%"
             large.append(f"{share} of trading" + (f" in {run['run']}" if len(runs) > 1 else ""))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nextopen.agents.base import Agent, fresh_copy, spec_of
+from nextopen.agents.base import Agent, copy_for_run, spec_of, warmup_of
 from nextopen.agents.loading import blamed_on
 from nextopen.agents.rules import Rules
 from nextopen.agents.targets import as_weights
@@ -63,7 +63,7 @@ class Trader:
     statement: Statement  # at the last close
 
     def __init__(self, agent: Agent, settings: Settings, journal: Journal, broker_class: type[Broker]) -> None:
-        self.spec, self.agent, self.journal = spec_of(agent), fresh_copy(agent), journal
+        self.spec, self.agent, self.journal = spec_of(agent), copy_for_run(agent), journal
         self.settings, self.broker = settings, broker_class(settings, journal)
         self.seed, self.cost = settings.seed, settings.cost
         self.rules = Rules.of(self.agent)
@@ -78,7 +78,6 @@ class Trader:
         self._universe = self.announced
         self._target: Floats | None = None
         self._limits = settings.net_limit * (1 + 1e-9), settings.gross_limit * (1 - 1e-9)
-        self._warmup: int | None = None
 
         self.children: dict[str, Trader] = {}
         with blamed_on(self.spec):
@@ -183,12 +182,9 @@ class Trader:
             child.load_state(state["children"][name], numbers)
 
     def _start(self, day: Day) -> bool:
-        if self._warmup is None:
-            declared = getattr(self.agent, "warmup", 0)
-            self._warmup = int(declared() if callable(declared) else declared)
-        if day.history < self._warmup:
+        if day.history < (warmup := warmup_of(self.agent)):
             if not self.said_warming_up:
-                detail = f"holds cash until there are {self._warmup} daily returns; there are {day.history}"
+                detail = f"holds cash until there are {warmup} daily returns; there are {day.history}"
                 self.journal.notice(-1, "warm-up", detail)
             self.said_warming_up = True
             return False

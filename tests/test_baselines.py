@@ -119,11 +119,11 @@ def test_a_weights_file_is_followed_on_its_days_and_held_between(weights):
     assert results.notices.empty
 
 
-def test_weights_of_a_weekend_or_from_before_the_start_are_used_at_the_next_close(weights):
+def test_weights_of_a_weekend_are_used_at_the_next_close_and_those_from_before_the_start_are_not(weights):
     agent = weights("2023-12-01,NA,1", "2024-01-02,A,1", "2024-01-06,B,1", "2024-01-20,NA,1")
     results = run(flat(), agent, start="2024-01-04")
-    assert targets(results).idxmax(axis=1).tolist() == ["A", "B"]
-    assert days_of(results.targets["date"]) == days_of(results.notices["date"]) == ["01-04", "01-08"]
+    assert targets(results).idxmax(axis=1).tolist() == ["B"]
+    assert (days_of(results.targets["date"]), days_of(results.notices["date"])) == (["01-08"], ["01-04", "01-08"])
 
 
 def test_a_symbol_means_its_owner_on_the_rows_date(weights):
