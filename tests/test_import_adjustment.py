@@ -124,21 +124,19 @@ def test_actions_from_files_of_their_own(tmp_path, prices):
     np.testing.assert_allclose(growth(dataset, "X"), true_growth(true))
 
 
-def test_a_dataset_folder_with_adjusted_prices_does_not_split_twice():
+def test_the_datasets_own_tables_are_believed_unless_an_option_says_otherwise():
     true = company(0)
     actions = true.split[true.split != 1].rename("ratio").to_frame().assign(symbol="X", kind="split")
-    bars = split_adjusted(true)[["open", "close"]].assign(symbol="X")
-    np.testing.assert_allclose(bars_of(read_dataset({"bars": bars, "actions": actions})).close, true.close)
-    insisted = read_dataset({"bars": bars, "actions": actions}, prices="as-traded")
-    np.testing.assert_array_equal(insisted.bars.close, bars.close)
+    tables = {"bars": split_adjusted(true)[["open", "close"]].assign(symbol="X"), "actions": actions}
+    np.testing.assert_array_equal(read_dataset(tables).bars.close, tables["bars"].close)
+    np.testing.assert_allclose(read_dataset(tables, prices="split-adjusted").bars.close, true.close)
 
 
-def test_one_adjusted_symbol_among_others_as_traded_is_refused():
-    companies = {name: company(seed, splits=(2, 3)) for seed, name in enumerate("ABCDE")}
-    everything = pd.concat(companies | {"E": split_adjusted(companies["E"])}, names=["symbol"])
-    actions = everything.split[everything.split != 1].rename("ratio").to_frame().assign(kind="split")
-    with pytest.raises(DataError, match="actions, row 10: the price of E does not show this split"):
-        read_dataset({"bars": everything[["open", "close"]], "actions": actions})
+def test_one_small_split_on_a_level_price_proves_nothing():
+    frame = table("date,open,close,split\n2024-01-02,100,100,1\n2024-01-03,99,99,1.25")
+    with pytest.raises(DataError, match="--read prices=as-traded or prices=split-adjusted"):
+        read_dataset(frame)
+    assert read_dataset(frame.assign(adj_close=[80, 99])).bars.close.tolist() == [100, 99]
 
 
 def test_a_dividend_that_does_not_follow_a_split_is_believed_doubted_or_put_right_by_the_evidence():
@@ -168,7 +166,7 @@ def test_dividends_restated_through_a_large_split_are_put_right():
 
 
 def misdated(true):
-    return true.assign(split=true.split.shift(1, fill_value=1))
+    return true.assign(split=true.split.shift(6, fill_value=1))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from nextopen.market.files.opens import check_runs
 from nextopen.market.files.options import Options
 from nextopen.market.files.prices import Restorer
 from nextopen.market.files.rows import DATES, TEXT, Rows, changes, codes_in, distinct, keys, sort, stack, where
-from nextopen.market.files.splits import look_adjusted
 
 COLUMNS = ("date", "symbol", "id", "open", "high", "low", "close", "volume")
 
@@ -28,7 +27,7 @@ def build_bars(
         if not len(rows):
             raise DataError(f"{rows.origin.file} has a header but no rows")
         if rows.origin.file not in checked or not _is_contract(rows) or options.prices:
-            rows, actions = _as_traded(rows, actions, found["delistings"], options, notes)
+            rows, actions = _as_traded(rows, actions, found, options, notes)
         if "open" in rows and np.isnan(rows["open"][0]) and np.isnan(rows["open"]).all():
             del rows.columns["open"]
         characteristics += tables.characteristics_in_bars(rows)
@@ -50,7 +49,9 @@ def _is_contract(rows: Rows) -> bool:
     return named and {"symbol", "close"} <= set(rows.headers)
 
 
-def _as_traded(rows: Rows, actions: Rows, exits: list[Rows], options: Options, notes: list[str]) -> tuple[Rows, Rows]:
+def _as_traded(
+    rows: Rows, actions: Rows, found: dict[str, list[Rows]], options: Options, notes: list[str]
+) -> tuple[Rows, Rows]:
     file = rows.origin.file
     if "symbol" in rows and "id" in rows and len(rows["id"].names) == len(rows) > len(rows["symbol"].names):
         del rows.columns["id"]
@@ -65,7 +66,7 @@ def _as_traded(rows: Rows, actions: Rows, exits: list[Rows], options: Options, n
     rows["symbol"] = rows["symbol"] if "symbol" in rows else rows["id"]
 
     if not {"close", "adj_close"} & set(rows.columns) or _has_total_returns(rows, notes):
-        bars, implied = _from_returns(rows, exits, options, notes)
+        bars, implied = _from_returns(rows, found["delistings"], options, notes)
         return bars, tables.without_repeats([actions, *implied])
     total_return = "close" not in rows
     if total_return:
@@ -76,12 +77,12 @@ def _as_traded(rows: Rows, actions: Rows, exits: list[Rows], options: Options, n
     rows = rows.take(~np.isnan(rows["close"]) | (~np.isnan(rows["open"]) if "open" in rows else False))
     if np.isnan(rows["close"]).all():
         raise DataError(f"{file}: there are no closing prices")
-    if is_contract and options.prices in (None, "as-traded") and not options.dividends:
-        if options.prices:
-            return rows, actions
-        if not look_adjusted(rows, actions):
+    by_contract = all("kind" in table.headers for table in found["actions"])
+    if is_contract and by_contract and options.prices in (None, "as-traded") and not options.dividends:
+        # A later row must never change an earlier one, so doubts about these splits are left to the audit.
+        if not options.prices:
             check_runs(rows, 20)
-            return rows, actions
+        return rows, actions
     actions = tables.without_repeats(
         [actions, *(distinct(sort(part.take(_held(part, rows))), ("amount",)) for part in own)]
     )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from nextopen.market.dataset import Bools, Floats, Ints, parse_ratio
-from nextopen.market.files.rows import TEXT, Rows, codes_in, keys, sort, where
+from nextopen.market.files.rows import TEXT, Rows, codes_in, keys, where
 
 ADVICE = "mend the row, or settle it with --read prices=as-traded or prices=split-adjusted"
 CLEAR = 0.15  # the logarithm of the smallest split that stands out from a day's move
+LARGE = 0.35  # from 3-for-2 up
 
 
 def bar_of(bars: Rows, actions: Rows, kind: str) -> tuple[Ints, Ints]:
@@ -56,28 +57,29 @@ def times_shown(bars: Rows, at: Ints, split: Floats, fall: Floats, usual: int | 
     """
     size = np.log(split)
     shown, near = _plainly_shown(fall, size)
-    sure = near & (np.abs(size) >= CLEAR)
+    # A rally can hide a small split, so a level price proves only that a large one was adjusted for.
+    sure = near & (np.abs(size) >= np.where(shown == 1, CLEAR, LARGE))
     if "adj_close" in bars:
         step = np.diff(np.log([bars["adj_close"][row] / bars["close"][row] for row in (at - 1, at)]), axis=0)[0]
         stepped = np.abs(step - size) < 0.35 * np.abs(size)
         # An adjusted close that is itself wrong must not overrule the prices.
         stepped &= ~sure | (shown == 1)
-        level = (np.abs(step) < 0.35 * np.abs(size)) & (np.abs(size) < CLEAR)
+        level = (np.abs(step) < 0.35 * np.abs(size)) & (np.abs(size) < LARGE) & ~sure
         shown, sure = np.where(stepped, 1, np.where(level, 0, shown)), sure | stepped | level
     verdicts = shown[sure]
     usual = next((verdict for verdict in (1, 0, -1) if (verdicts == verdict).sum() > 0.75 * len(verdicts)), usual)
     if usual is None:
-        sure |= near & (np.abs(size) >= 0.04)
+        sure |= near & (np.abs(size) >= 0.04) & (shown == 1)
     else:
         # A modest split on a wild day can pass for none, so it takes a large one to go against the rest.
-        follows = (~sure | ((np.abs(size) < 0.35) & (len(verdicts) > 4))) & (np.abs(fall - usual * size) < 0.3)
+        follows = (~sure | ((np.abs(size) < LARGE) & (len(verdicts) > 4))) & (np.abs(fall - usual * size) < 0.3)
         shown, sure = np.where(follows, usual, shown), sure | follows
     for row, ratio, drop, settled, times in zip(at, split, fall, sure, shown, strict=True):
         action = f"{bars.holder[row]} has a split of {ratio:g} on {bars['date'][row]}"
         if not settled:
             raise bars.origin.error(row, f"{action}, but its price moves {np.expm1(-drop):+.0%}: {ADVICE}")
-        if times == 0 and abs(np.log(ratio)) > 0.35:
-            nearby = np.arange(max(row - 5, 1), min(row + 6, len(bars)))
+        if times == 0 and abs(np.log(ratio)) > LARGE:
+            nearby = np.arange(max(row - 20, 1), min(row + 21, len(bars)))
             nearby = nearby[(bars.holder.codes[[nearby - 1, nearby]] == bars.holder.codes[row]).all(axis=0)]
             jumps = nearby[(np.abs(falls(bars, nearby, False) - np.log(ratio)) < 0.1) & ~np.isin(nearby, at)]
             if len(jumps):
@@ -85,37 +87,6 @@ def times_shown(bars: Rows, at: Ints, split: Floats, fall: Floats, usual: int | 
                     row, f"{action}, but its price jumps on {bars['date'][jumps[0]]}: mend the date"
                 )
     return shown
-
-
-def look_adjusted(bars: Rows, actions: Rows) -> bool:
-    """Whether bars that are meant to be as traded run on through their splits. Only rows near a split are looked at."""
-    listed = where(actions["kind"], "split".__eq__) & ~np.isnat(actions["date"])
-    if not listed.any() or not len(bars) or "symbol" not in actions:
-        return False
-    symbols = codes_in(actions["symbol"], bars["symbol"].names)[listed]
-    # Symbols and fortnights are hashed into one small table.
-    near = np.zeros(2**20, np.bool_)
-
-    def slots(codes: Ints, dates: np.ndarray) -> Ints:
-        return ((dates.view(np.int64).astype(np.int32) >> 4) + codes * 4099) & (len(near) - 1)
-
-    for shift in (-7, 0, 7):
-        near[slots(symbols, actions["date"][listed] + shift)] = True
-    window = bars.only("date", "symbol", "open", "close")
-    window = sort(window.take(np.flatnonzero(near[slots(bars["symbol"].codes, bars["date"])])))
-    rows, at = bar_of(window, actions, "split")
-    size, fall = np.log(ratios(actions, rows)), falls(window, at)
-    others = np.concatenate([bar_of(window, actions, kind)[1] for kind in ("spinoff", "merger", "rename")])
-    telling = (np.abs(size) >= CLEAR) & ~np.isin(at, others) & np.isfinite(fall)
-    telling &= window["date"][at] - window["date"][at - 1] <= np.timedelta64(7, "D")
-    flat = telling & (np.maximum(np.abs(fall), np.abs(falls(window, at, False))) < 0.2 * np.abs(size))
-    if flat.sum() > 0.75 * telling.sum():
-        return True
-    # A reverse split may hide behind a spin-off that the table lacks. Nothing hides a forward one.
-    if (odd := flat & (size > 0.6) & (np.abs(fall) < 0.04)).any():
-        cause = f"the price of {window['symbol'][at[odd][0]]} does not show this split, though others show theirs"
-        raise actions.origin.error(rows[odd][0], f"{cause}: mend it, or insist with --read prices=as-traded")
-    return False
 
 
 def check_no_splits(bars: Rows) -> None:
