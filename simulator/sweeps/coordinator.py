@@ -38,7 +38,7 @@ class Entry:
     """A point that is ready to run."""
 
     point: Point
-    agent: Any  # as the pool describes it
+    agent: Agent
     settings: Settings
     market: Market
     run: dict[str, Any]  # its row of `runs`
@@ -78,7 +78,8 @@ class Coordinator:
 
     def _submit(self, entries: list[Entry]) -> None:
         self._under_way[ticket := next(self._tickets)] = entries
-        self._pool.submit(ticket, Order([entry.agent for entry in entries], entries[0].settings, entries[0].point.days))
+        agents = [self._pool.describe(entry.point.number, entry.agent) for entry in entries]
+        self._pool.submit(ticket, Order(agents, entries[0].settings, entries[0].point.days))
 
     def _next_pass(self) -> list[Entry]:
         """Points that cannot even start are stored as failed on the way."""
@@ -112,7 +113,7 @@ class Coordinator:
         with blamed_on(point.template._name):
             agent = point.agent()
             run = self._row(point, agent, settings, market)
-        return Entry(point, self._pool.describe(point.number, agent), settings, market, run)
+        return Entry(point, agent, settings, market, run)
 
     def _row(self, point: Point, agent: Agent, settings: Settings, market: Market) -> dict[str, Any]:
         trader = Trader(agent, settings, Journal(), SimulatedBroker)
