@@ -13,6 +13,7 @@ from nextopen.market.dataset import (
     Bools,
     CharacteristicTable,
     Dataset,
+    Floats,
     MemberTable,
     Origin,
     Text,
@@ -54,6 +55,11 @@ def _unnamed(symbol: Text, ids: Text | None) -> Bools:
     return where_text(symbol, _is_empty) if ids is None else where_text(symbol, _is_empty) & where_text(ids, _is_empty)
 
 
+def _all_positive(values: Floats) -> bool:
+    """A quick way past the usual column, which has no gap and no fault."""
+    return bool(values.min(initial=1) > 0 and values.max(initial=1) < np.inf)
+
+
 def _check_bars(bars: BarTable) -> None:
     origin = bars.origin
     if len(bars.date) > MAX_BARS or len(bars.symbol.names) > MAX_ASSETS:
@@ -63,13 +69,13 @@ def _check_bars(bars: BarTable) -> None:
     if bars.id is not None:
         _refuse(origin, where_text(bars.id, _is_empty), "the id is empty")
     for name in ("open", "high", "low", "close"):
-        if (prices := getattr(bars, name)) is not None:
+        if (prices := getattr(bars, name)) is not None and not _all_positive(prices):
             bad = (prices <= 0) | (prices == np.inf)
             _refuse(origin, bad, f"{name} is {{:g}}, but a price must be finite and above zero", prices)
-    if bars.volume is not None:
+    if bars.volume is not None and not _all_positive(bars.volume):
         bad = (bars.volume < 0) | (bars.volume == np.inf)
         _refuse(origin, bad, "volume is {:g}, but it must be finite and not negative", bars.volume)
-    if np.isnan(bars.close).all():
+    if np.isnan(bars.close[:1]).all() and np.isnan(bars.close).all():
         raise DataError(f"{origin.file}: there are no closing prices")
 
 

@@ -33,8 +33,10 @@ class Series:
             raise DataError(f"{bars.origin.file}: the limit is {MAX_BARS:,} asset-days, gaps included")
         # Until the data has shown an open, it counts as having closes only.
         self.opens_from = len(identity.dates)
-        if bars.open is not None and (opened := ~np.isnan(bars.open)[identity.rows]).any():
-            self.opens_from = int(identity.days.min(where=opened, initial=self.opens_from))
+        if bars.open is not None:
+            unopened = np.isnan(bars.open)
+            opened_days = identity.days[~unopened[identity.rows]] if unopened.any() else identity.days
+            self.opens_from = int(opened_days.min(initial=self.opens_from))
         self.closes_only = self.opens_from == len(identity.dates)
         self._actions, self._fill_at_next_close = actions, fill_at_next_close
         self._columns = {"close": bars.close, "volume": bars.volume, "open": bars.open}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -66,6 +67,8 @@ def _nextopen(
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # runs use one anyway, and idle ones spin
     gc.set_threshold(200_000)  # loading libraries makes many objects and no garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         typer.main.get_command(app)(prog_name="nextopen")
