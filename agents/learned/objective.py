@@ -16,6 +16,7 @@ from nextopen.market.errors import AgentError
 GREEDY_EXCESS = 0.135
 GREEDY_SD = 0.5 / 7  # of the mean
 SHARPE_MEAN, SHARPE_SD = 2.0, 0.25  # the paper's 2 and 0.5, the sd again as a share of the mean
+ROUNDING = 5e-5  # of wealth, in single precision: by less than this, not even the benchmark counts as ahead of itself
 LARGEST = 1e100  # far beyond any target, and small enough for the likelihood's arithmetic
 
 
@@ -46,7 +47,7 @@ class Objective:
         if self.kind == "excess":
             wealth = terminal_wealth(returns)
             excess = wealth - terminal_wealth(self.benchmark)
-            return np.where(abs(excess) < 1e-12 * wealth, 0.0, excess)  # the benchmark itself must not count as ahead
+            return np.where(abs(excess) < ROUNDING * wealth, 0.0, excess)
         returns = returns.astype(float)
         if isinstance(self.kind, str):
             with np.errstate(divide="ignore", invalid="ignore"):
