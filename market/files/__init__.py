@@ -1,6 +1,6 @@
 """Reading and writing users' files.
 
-`sources` opens them as sheets, `layouts` finds what their columns mean, `bars` and `tables` turn the rows into
+`sources` opens them as sheets, `columns` and `layouts` find what they hold, `bars` and `tables` turn the rows into
 prices as traded and the other tables, and `reading` ties these steps together.
 """
 

@@ -7,27 +7,31 @@ import numpy as np
 from nextopen.market.dataset import Origin
 from nextopen.market.errors import DataError
 from nextopen.market.files import crsp, returns, tables
+from nextopen.market.files.names import UNADJUSTED
 from nextopen.market.files.opens import check_runs
 from nextopen.market.files.options import Options
 from nextopen.market.files.prices import Restorer
 from nextopen.market.files.rows import DATES, TEXT, Rows, changes, codes_in, distinct, keys, sort, stack, where
+from nextopen.market.files.splits import CLEAR, bar_of, hides_splits
 
 COLUMNS = ("date", "symbol", "id", "open", "high", "low", "close", "volume")
 
 
 def build_bars(
-    found: dict[str, list[Rows]], options: Options, notes: list[str], checked: set[str]
+    found: dict[str, list[Rows]], options: Options, notes: list[str], checked: set[str], hindsight: bool
 ) -> tuple[Rows, Rows, list[Rows]]:
     """Bars as traded, all actions, and the characteristics that came with the prices."""
     listed = [part for rows in found["actions"] for part in tables.listed_actions(rows)]
     listed = listed or [Rows({"date": DATES, "symbol": TEXT, "kind": TEXT}, Origin("actions"))]
     actions = tables.without_repeats(listed)
+    if "symbol" in actions and "id" in actions and not any("id" in rows for rows in found["bars"]):
+        del actions.columns["id"]  # a vendor's number for the event
     parts, characteristics = [], []
     for rows in _with_fields(found["bars"], found["fields"]):
         if not len(rows):
             raise DataError(f"{rows.origin.file} has a header but no rows")
         if rows.origin.file not in checked or not _is_contract(rows) or options.prices:
-            rows, actions = _as_traded(rows, actions, found, options, notes)
+            rows, actions = _as_traded(rows, actions, found, options, notes, hindsight)
         if "open" in rows and np.isnan(rows["open"][0]) and np.isnan(rows["open"]).all():
             del rows.columns["open"]
         characteristics += tables.characteristics_in_bars(rows)
@@ -49,13 +53,19 @@ def _is_contract(rows: Rows) -> bool:
     return named and {"symbol", "close"} <= set(rows.headers)
 
 
+def _is_no_identity(rows: Rows) -> bool:
+    """Whether the ids number the rows, or are one word for all of a day's symbols."""
+    ids, symbols = len(rows["id"].names), len(rows["symbol"].names)
+    return ids == len(rows) > symbols or (ids == 1 < symbols and len(np.unique(rows["date"])) < 0.6 * len(rows))
+
+
 def _as_traded(
-    rows: Rows, actions: Rows, found: dict[str, list[Rows]], options: Options, notes: list[str]
+    rows: Rows, actions: Rows, found: dict[str, list[Rows]], options: Options, notes: list[str], hindsight: bool
 ) -> tuple[Rows, Rows]:
     file = rows.origin.file
-    if "symbol" in rows and "id" in rows and len(rows["id"].names) == len(rows) > len(rows["symbol"].names):
+    if "symbol" in rows and "id" in rows and _is_no_identity(rows):
         del rows.columns["id"]
-        notes.append(f"{file}: the id differs on every row, so it was not taken for a permanent id.")
+        notes.append(f"{file}: the id does not tell assets apart, so it was not taken for a permanent id.")
     is_contract = _is_contract(rows)
     if not is_contract and "date" in rows.headers:
         names = (
@@ -67,19 +77,29 @@ def _as_traded(
 
     if not {"close", "adj_close"} & set(rows.columns) or _has_total_returns(rows, notes):
         bars, implied = _from_returns(rows, found["delistings"], options, notes)
+        if "return" in bars:
+            actions = _without_earned(actions, bars, notes)
         return bars, tables.without_repeats([actions, *implied])
     total_return = "close" not in rows
     if total_return:
         _use_adjusted(rows, notes)
     elif "adj_factor" in rows and "adj_close" not in rows:
         rows = _use_factor(sort(rows))
+    elif rows.headers.get("adj_close") == "close" and rows.headers["close"] in UNADJUSTED.split():
+        # All but the unadjusted close is in today's shares.
+        factor = rows["close"] / rows["adj_close"]
+        if "dividend" in rows and not options.dividends:
+            rows["dividend"] = (rows["dividend"] * factor).round(5)
+        if rows.headers.get("volume") == "volume":
+            rows["volume"] = (rows["volume"] / factor).round()
     own = tables.listed_actions(rows)
     rows = rows.take(~np.isnan(rows["close"]) | (~np.isnan(rows["open"]) if "open" in rows else False))
     if np.isnan(rows["close"]).all():
         raise DataError(f"{file}: there are no closing prices")
     by_contract = all("kind" in table.headers for table in found["actions"])
-    if is_contract and by_contract and options.prices in (None, "as-traded") and not options.dividends:
-        # A later row must never change an earlier one, so doubts about these splits are left to the audit.
+    believed = is_contract and by_contract and options.prices in (None, "as-traded") and not options.dividends
+    # In a replay, a later row must never change an earlier one, so doubts about these splits are left to the audit.
+    if believed and not (hindsight and not options.prices and hides_splits(rows, actions, notes)):
         if not options.prices:
             check_runs(rows, 20)
         return rows, actions
@@ -87,6 +107,16 @@ def _as_traded(
         [actions, *(distinct(sort(part.take(_held(part, rows))), ("amount",)) for part in own)]
     )
     return Restorer(rows, actions, options, total_return).restore(notes)
+
+
+def _without_earned(actions: Rows, bars: Rows, notes: list[str]) -> Rows:
+    """Total returns hold every split and dividend, so those of another table would count twice."""
+    kept = np.ones(len(actions), np.bool_)
+    for kind in ("split", "dividend"):
+        kept[bar_of(bars, actions, kind)[0]] = False
+    if not kept.all():
+        notes.append(f"{actions.origin.file}: in the total returns already, so not counted again: {(~kept).sum():,}.")
+    return actions.take(kept)
 
 
 def _held(actions: Rows, bars: Rows) -> np.ndarray:
@@ -109,6 +139,9 @@ def _has_total_returns(rows: Rows, notes: list[str]) -> bool:
 def _from_returns(rows: Rows, exits: list[Rows], options: Options, notes: list[str]) -> tuple[Rows, list[Rows]]:
     if crsp.is_crsp(rows):
         rows = crsp.tidy(rows)
+        if "return" not in rows and "adj_factor" in rows and "cumulative_factor" in rows:  # Compustat's total return
+            level = rows["close"] * rows["adj_factor"] / rows["cumulative_factor"]
+            rows["return"] = np.where(changes(rows.holder.codes), np.nan, level / np.roll(level, 1) - 1)
     elif "close" not in rows and "date" in rows.headers:  # those of a wide table are fractions by now
         rows["return"] = returns.as_fractions(rows["return"], options.values, rows.origin.file, notes)
     if "close" in rows:
@@ -142,7 +175,10 @@ def _use_factor(rows: Rows) -> Rows:
     rows.refuse(factor <= 0, "the adjustment factor must be above zero")
     lone = (factor != 1) & (np.roll(factor, 1) == 1) & (np.roll(factor, -1) == 1) & same & np.roll(same, -1)
     if lone.sum() > (factor != 1).sum() / 2:
-        rows["split"] = rows.columns.get("split", factor)
+        # Tokyo's stands on the last day before the split.
+        at, moves = np.flatnonzero(lone), np.abs(np.diff(np.log(rows["close"])))
+        early = np.nansum(moves[at]) > 3 * np.nansum(moves[at - 1]) + CLEAR * len(at)
+        rows["split"] = rows.columns.get("split", np.where(same, np.roll(factor, 1), 1) if early else factor)
         return rows
     # The right way round, its steps cancel those of the price.
     together = np.nansum((np.diff(np.log(factor)) * np.diff(np.log(rows["close"])))[same[1:]])

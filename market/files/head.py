@@ -22,6 +22,10 @@ MAX_COLUMNS = 50_000
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
+class EmptyFile(DataError):
+    """A file with nothing in it."""
+
+
 @dataclass(frozen=True)
 class Head:
     separator: str
@@ -55,7 +59,7 @@ def _is_data(cells: list[str]) -> bool:
 def find_head(data: Content, file: str, options: Options) -> Head:
     start = data[:2000].decode("utf-8-sig", errors="ignore").strip()
     if not start:
-        raise DataError(f"{file} is empty")
+        raise EmptyFile(f"{file} is empty")
     if re.match(r"(?i)\{|<!doctype|<html|<\?xml", start):
         raise DataError(
             f"{file} is not a table; it looks like a service's error reply: {' '.join(start.split())[:100]!r}"
@@ -138,14 +142,16 @@ def _two_levels(
     def spread(cells: list[str], width: int) -> list[str]:
         """A merged cell is saved as its first cell, with the others empty."""
         cells = [*cells, *[""] * width][:width]
-        for column in range(2, width):
+        for column in range(1, width):
             cells[column] = cells[column] or cells[column - 1]
         return cells
 
-    for other in (place + 1, place - 1):
+    for other in (place + 1, place - 1, place - 2):
         if 0 <= other <= last and any(grid[other][1:]):
             width = max(len(grid[place]), len(grid[other]))
             fields, tickers = spread(grid[place], width), spread(grid[other], width)
+            if list(map(options.role, fields[1:])) == list(map(options.role, tickers[1:])):
+                continue  # the fields again, in other words
             prices = [field for field in fields[1:] if options.role(field) in PRICE_ROLES]
             named = options.role(tickers[0]) == "symbol" and "symbol" not in map(options.role, fields)
             unnamed = other > place and not fields[0] and not tickers[0] and tickers[1].isupper()

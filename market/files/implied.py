@@ -58,6 +58,7 @@ def reconcile(
     slack = tick(adjusted) / 2 / adjusted + tick(close) / 2 / close + NOISE
     owed = drift = 0.0
     days, steps, noises = _steps(level, slack, listed)
+    unlisted = np.flatnonzero((np.abs(steps) > 0.13) & (split[days] == 1))  # splits yet to be recovered
     columns = (days, steps, noises, close[days - 1], close[days], split[days], dividend[days], listed[days])
     for at, step, noise, before, after, ratio, paid, was_listed in zip(*(c.tolist() for c in columns), strict=True):
         ours = math.log((after + paid) * ratio / before)
@@ -86,6 +87,7 @@ def reconcile(
             margin = noise * after + 0.02 * implied[0]
             if _gap(paid, implied) > margin:
                 later = float(later_splits(split)[at])
+                later *= math.prod(split_in(math.exp(steps[i]), noises[i]) for i in unlisted if days[i] > at)
                 bases = [paid * factor for factor in (later, 1 / later, ratio, 1 / ratio)]
                 if _gap(best := min(bases, key=lambda amount: _gap(amount, implied)), implied) <= margin:
                     dividend[at] = round(best, 8)

@@ -23,7 +23,7 @@ def import_data(*sources: Any, out: str | os.PathLike[str], **options: Any) -> D
     if not sources:
         raise DataError("name at least one file, folder or frame to import")
     check_replaceable(Path(out).expanduser())
-    dataset = read_dataset(sources[0] if len(sources) == 1 else sources, **options)
+    dataset = read_dataset(sources[0] if len(sources) == 1 else sources, hindsight=True, **options)
     with ThreadPoolExecutor(1) as pool:
         write_dataset(dataset, out, approve=pool.submit(Market, dataset).result)
     return dataset

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
-from nextopen.market.dataset import Text
 from nextopen.market.files.arrow import Column
+from nextopen.market.files.columns import check_unused, first_cells, holds_words, is_dates, key_places, places_of, typed
 from nextopen.market.files.dates import is_date, to_text
 from nextopen.market.files.folder import TABLES
 from nextopen.market.files.names import (
-    DATE_ROLES,
-    INITIALS,
+    ACTION_WORDS,
+    INDEX_WORDS,
     PRICE_ROLES,
-    RANK,
-    TEXT_ROLES,
-    UNITS,
     plain,
     role_of,
 )
-from nextopen.market.files.numbers import MISSING, is_number, to_numbers, to_ratios
+from nextopen.market.files.numbers import is_number, to_numbers
 from nextopen.market.files.options import Options
 from nextopen.market.files.returns import interpret
 from nextopen.market.files.rows import Rows, Sheet, constant, is_empty, stack
@@ -30,7 +27,7 @@ from nextopen.market.files.rows import Rows, Sheet, constant, is_empty, stack
 KEYS = ("date", "symbol", "id")
 CHARACTERISTICS = ("shares", "cap", "roa")
 _QUOTES = ("open", "high", "low", "volume")
-_EVENTS = ("dividend", "capital_gain", "split", "pay_date")
+_EVENTS = ("dividend", "capital_gain", "split", "split_to", "split_from", "pay_date")
 _DELISTING = ("delisting_return", "delisting_code")
 _CRSP = ("share_class", "cumulative_factor", "factor", "distribution", "delisting_flag", *_DELISTING)
 # The columns that each kind of table uses.
@@ -51,19 +48,18 @@ USES = {
     "delistings": (*KEYS, *_DELISTING),
     "members": (*KEYS, "start", "end", "kind", "member"),
     "characteristics": (*KEYS, "filed", "period", *CHARACTERISTICS),
-    "weights": ("date", "symbol", "weight"),
+    "weights": ("date", "symbol", "weight", "side"),
 }
 # What a table with a column for each symbol is, by what its cells hold. `fields` are joined to the closes.
 _WIDE = dict.fromkeys(PRICE_ROLES, "bars") | dict.fromkeys((*_QUOTES, "adj_open"), "fields")
 _WIDE |= dict.fromkeys(CHARACTERISTICS, "characteristics") | {"dividend": "actions", "split": "actions"}
 _WIDE |= {"member": "members", "weight": "weights"}
-_INDEX_WORDS = re.compile(r"(?i)member|constituent|component|universe")
 
 
 def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str]) -> tuple[str, Rows]:
     """A sheet's kind, unless that is given, and its rows. Dates are left as written."""
     sheet = _split_headers(_without_blank_columns(sheet), options)
-    places = _places(sheet, options)
+    places = places_of(sheet, options)
     kind = kind or (sheet.label if sheet.label in TABLES else None)
     if sheet.tickers:
         return "bars", _by_ticker(sheet, options)
@@ -71,6 +67,8 @@ def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str
         return _wide(sheet, places, options, kind, notes)
     kind = kind or _kind(sheet, places)
     used = {role: place for role, place in places.items() if role in USES[kind]}
+    if kind == "bars":
+        check_unused(sheet, used, options)
     if kind == "characteristics":
         used |= _other_numbers(sheet, set(used.values()), options, notes)
     names = [plain(header) for header in sheet.headers]
@@ -78,11 +76,11 @@ def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str
         place for role, place in used.items() if sheet.headers.count(sheet.headers[place]) > 1 and names[place]
     ]:
         raise sheet.error(f"two columns are called {sheet.headers[twice[0]]!r}")
-    rows = Rows(_typed(sheet, used, options), sheet.origin, {role: names[place] for role, place in used.items()})
+    rows = Rows(typed(sheet, used, options), sheet.origin, {role: names[place] for role, place in used.items()})
     _require(sheet, rows, kind, options)
     if "symbol" not in rows and "id" not in rows and not (kind == "members" and "date" in rows):
         rows["symbol"] = constant(options.symbol_of(sheet.label, sheet.title), len(rows))
-    if kind == "actions" and "kind" not in rows and not {"dividend", "split"} & set(used):
+    if kind == "actions" and "kind" not in rows and "dividend" not in rows and "split" not in rows:
         rows["kind"] = constant("split" if "ratio" in rows else "dividend", len(rows))
     return kind, rows
 
@@ -118,50 +116,6 @@ def _split_headers(sheet: Sheet, options: Options) -> Sheet:
     return replace(sheet, headers=["date", *fields], tickers=["", *(ticker.strip("()' ") for ticker in tickers)])
 
 
-def _places(sheet: Sheet, options: Options) -> dict[str, int]:
-    """The column for each meaning."""
-    names = [plain(header) for header in sheet.headers]
-    initials = INITIALS if set("ohlc") <= set(names) and len(names) < 12 else {}
-    places: dict[str, int] = {}
-    for place in sorted(range(len(names)), key=lambda place: RANK.get(names[place], -1)):
-        role = options.role(sheet.headers[place]) or initials.get(names[place])
-        if role and role != "ignore":
-            places.setdefault(role, place)
-    if "prccd" in names and "period" in places:  # Compustat has one name for days and for fiscal periods
-        places.setdefault("date", places.pop("period"))
-    # DAY is a ticker too, so a first column of dates beats a later one of numbers.
-    doubtful = "date" in places and not _holds_dates(sheet.columns[places["date"]])
-    if doubtful or not DATE_ROLES & set(places):
-        free = [place for place in range(len(names)) if place not in places.values()]
-        dated = [place for place in free if _holds_dates(sheet.columns[place])]
-        if dated:
-            places["date"] = dated[0]
-        elif 0 in free and names[0] in ("", "year") and not doubtful:
-            places["date"] = 0
-    return places
-
-
-def _first_cells(column: Column) -> list[str]:
-    return [name for name in (column if isinstance(column, Text) else to_text(column[:20])).names[:20] if name.strip()]
-
-
-def _is_dates(column: Column) -> bool:
-    return not isinstance(column, Text) and column.dtype.kind == "M"
-
-
-def _holds_dates(column: Column) -> bool:
-    return _is_dates(column) or any(map(is_date, _first_cells(column)[:1]))
-
-
-def _holds_words(column: Column) -> bool:
-    cells = (
-        {name.strip().lower() for name in column.names} - MISSING - {"true", "false", "yes", "no"}
-        if isinstance(column, Text)
-        else set()
-    )
-    return bool(cells) and not any(map(is_number, cells))
-
-
 def _runs_across(sheet: Sheet) -> bool:
     return len(sheet.headers) > 2 and all(map(is_date, sheet.headers[1:]))
 
@@ -172,7 +126,7 @@ def _is_wide(sheet: Sheet, places: dict[str, int]) -> bool:
         return _runs_across(sheet)
     fields = {role: sheet.headers[place] for role, place in places.items() if role not in ("date", "other")}
     for role in {"symbol", "id"} & set(fields):
-        if len(fields[role]) > 4 or not all(map(is_number, _first_cells(sheet.columns[places[role]])[:3])):
+        if len(fields[role]) > 4 or not all(map(is_number, first_cells(sheet.columns[places[role]])[:3])):
             return False
     if any(len(fields[role]) > 4 for role in PRICE_ROLES & set(fields)):
         return False
@@ -188,24 +142,24 @@ def _kind(sheet: Sheet, places: dict[str, int]) -> str:
         return "bars"
     if "delisting_return" in found:
         return "delistings"
-    if found & {"dividend", "split", "amount", "ratio", "other"} and not found & {*CHARACTERISTICS, "filed", "period"}:
+    terms = found & {"dividend", "split", "split_to", "amount", "ratio", "other"}
+    if (terms or ACTION_WORDS.search(sheet.label)) and not found & {*CHARACTERISTICS, "filed", "period"}:
         return "actions"
-    named = bool(_INDEX_WORDS.search(sheet.label.rpartition("/")[2]))
+    named = bool(INDEX_WORDS.search(sheet.label.rpartition("/")[2]))
     if named or "member" in found or ("start" in found and not found & {*CHARACTERISTICS, "filed"}):
         return "members"
     if "kind" in found and len(found) == len(sheet.headers) and not found & set(CHARACTERISTICS):
-        return "actions" if "delist" in "".join(_first_cells(sheet.columns[places["kind"]])).lower() else "members"
+        return "actions" if "delist" in "".join(first_cells(sheet.columns[places["kind"]])).lower() else "members"
     return "members" if len(sheet.headers) == 2 and found <= set(KEYS) and len(found) == 2 else "characteristics"
 
 
 def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
     terms = [role for role in ("ratio", "amount") if role in rows]  # one alone tells the kind
+    terms = terms if len(terms) == 1 and sheet.label != kind else []
+    named = [word.lower() for word in ACTION_WORDS.findall(sheet.label)]
     needs = {
         "bars": [("date",), ("close", "adj_close", "return")],
-        "actions": [
-            ("date",),
-            ("kind", "dividend", "split", *(terms if len(terms) == 1 and sheet.label != kind else ())),
-        ],
+        "actions": [("date",), (*named, "kind", "dividend", "split", *terms)],
         "members": [("start", "date"), ("symbol", "id", *(("start",) if "date" in rows else ()))],
         "characteristics": [("date", "filed", "period")],
         "weights": [("date",), ("symbol",), ("weight",)],
@@ -225,7 +179,7 @@ def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[s
     others = []
     for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
         if place not in used and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore":
-            if _holds_words(column) or _is_dates(column):
+            if holds_words(column) or is_dates(column):
                 others.append(header)
             elif numeric.setdefault(f"={header}", place) != place:
                 raise sheet.error(f"two columns are called {header!r}")
@@ -234,22 +188,10 @@ def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[s
     return numeric
 
 
-def _typed(sheet: Sheet, used: dict[str, int], options: Options) -> dict[str, Column]:
-    numeric = {role: place for role, place in used.items() if role not in TEXT_ROLES | DATE_ROLES | {"split"}}
-    names = {role: plain(sheet.headers[place]) for role, place in numeric.items()}
-    numbers = to_numbers(sheet, list(numeric.values()), [(name, role) for role, name in names.items()], options)
-    columns = {role: sheet.columns[place] for role, place in used.items()}
-    for (role, name), values in zip(names.items(), numbers, strict=True):
-        columns[role] = values * UNITS[name] if name in UNITS and role[0] != "=" else values
-    if "split" in used:
-        columns["split"] = to_ratios(columns["split"], sheet.origin)
-    return columns | {role: to_text(columns[role]) for role in TEXT_ROLES & set(used)}
-
-
-def _melt(sheet: Sheet, date: Column, tables: dict[str, dict[str, Column]], headers: dict[str, str]) -> Rows:
-    parts = [
-        Rows({"date": date, "symbol": constant(s, len(date))} | table, sheet.origin) for s, table in tables.items()
-    ]
+def _melt(sheet: Sheet, tables: dict[str, dict[str, Column]], headers: dict[str, str]) -> Rows:
+    if len({getattr(table["date"], "dtype", None) for table in tables.values()}) > 1:
+        tables = {symbol: table | {"date": to_text(table["date"])} for symbol, table in tables.items()}
+    parts = [Rows({"symbol": constant(s, len(sheet.columns[0]))} | table, sheet.origin) for s, table in tables.items()]
     if not parts:
         raise sheet.error("no column holds prices")
     rows = stack(parts)
@@ -258,22 +200,24 @@ def _melt(sheet: Sheet, date: Column, tables: dict[str, dict[str, Column]], head
 
 def _by_ticker(sheet: Sheet, options: Options) -> Rows:
     used: dict[str, dict[str, int]] = {}
-    date = _places(sheet, options).get("date", 0)
+    dates = [sheet.columns[place] for place in key_places(sheet, places_of(sheet, options).get("date", 0))]
     for place, (header, ticker) in enumerate(zip(sheet.headers, sheet.tickers or (), strict=True)):
         role = options.role(header)
         if role in USES["bars"][3:] and used.setdefault(ticker, {}).setdefault(role, place) != place:
+            if is_empty(sheet.columns[place]).all():
+                continue  # a gap between two symbols
             raise sheet.error(f"two columns hold the {role} of {ticker}")
     headers = {role: plain(sheet.headers[place]) for places in used.values() for role, place in places.items()}
     if not PRICE_ROLES & set(headers):
         raise sheet.error("no column holds closing prices; name it with --read columns=HEADER:close")
-    tables = {ticker: _typed(sheet, places, options) for ticker, places in used.items()}
-    return _melt(sheet, sheet.columns[date], tables, headers)
+    tables = {s: {"date": dates[min(places.values())]} | typed(sheet, places, options) for s, places in used.items()}
+    return _melt(sheet, tables, headers)
 
 
 def _field_in(label: str) -> str | None:
     """What a name such as `adj_close`, `sp500 opens` or `members` says that a wide table holds."""
     name = label.rpartition("/")[2]
-    if _INDEX_WORDS.search(name):
+    if INDEX_WORDS.search(name):
         return "member"
     words = re.findall(r"[a-z]+", name.lower())
     phrases = ["".join(words), *map("".join, pairwise(words)), *words]
@@ -285,26 +229,43 @@ def _field_in(label: str) -> str | None:
     return next((role for role in roles if role in _WIDE and (role in {*PRICE_ROLES, "open", last, roles[0]})), None)
 
 
+def _are_quotes(columns: list[Column]) -> bool:
+    """Whether, of a few columns, two keep crossing inside a narrow band that two others mark."""
+    for four in combinations(columns if len(columns) < 9 else [], 4):
+        prices = np.array(four)[:, (np.array(four) > 0).all(axis=0)]
+        if prices.shape[1] >= 20:
+            low, one, other, high = prices[np.argsort(prices.sum(axis=1))]
+            inside = (low <= np.minimum(one, other)) & (np.maximum(one, other) <= high)
+            if inside.mean() > 0.98 and np.median(high / low) < 1.1 and np.diff(one > other).mean() > 0.25:
+                return True
+    return False
+
+
 def _wide(
     sheet: Sheet, places: dict[str, int], options: Options, kind: str | None, notes: list[str]
 ) -> tuple[str, Rows]:
     across = _runs_across(sheet)
-    key = 0 if across else places["date"]
+    keys = key_places(sheet, 0 if across else places["date"])
     field = {"weights": "weight", "members": "member"}.get(kind or "") or _field_in(sheet.label)
-    assets = [
-        place for place, header in enumerate(sheet.headers) if place != key and plain(header) not in ("", "unnamed0")
-    ]
+    assets = [place for place, header in enumerate(sheet.headers) if plain(header) not in ("", "unnamed0")]
     assets = [place for place in assets if options.columns.get(plain(sheet.headers[place])) != "ignore"]
-    if words := [place for place in assets if _holds_words(sheet.columns[place])]:
+    assets = [place for place in assets if place not in (keys[0], keys[place])]
+    if words := [place for place in assets if holds_words(sheet.columns[place])]:
         notes.append(
             f"{sheet.origin.file}: left out what is not a number: {', '.join(sheet.headers[p] for p in words)}."
         )
     assets = [place for place in assets if place not in words]
     names = [sheet.headers[place] for place in assets]
+    if list(map(plain, names)) == ["value"]:
+        names = [options.symbol_of(sheet.label, sheet.title)]
     if len(set(names)) < len(names):
         raise sheet.error(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}")
     numbers = to_numbers(sheet, assets, [("", field or "")] * len(assets), options)
-    rows = _melt(sheet, sheet.columns[key], {name: {"cell": x} for name, x in zip(names, numbers, strict=True)}, {})
+    if not (across or field or options.values) and _are_quotes(numbers):
+        advice = "name them with --read columns=HEADER:open,HEADER:close, or insist on symbols with values=prices"
+        raise sheet.error(f"{', '.join(names)} look like one asset's open, high, low and close: {advice}")
+    cells = zip(names, assets, numbers, strict=True)
+    rows = _melt(sheet, {name: {"date": sheet.columns[keys[place]], "cell": cell} for name, place, cell in cells}, {})
     if across:
         rows["date"], rows["symbol"] = rows["symbol"], to_text(rows["date"])
     values = rows.columns.pop("cell")

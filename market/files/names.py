@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from functools import lru_cache
 
-# Headers in lower case, without spaces or punctuation. Where a table has two of one meaning, the earlier name wins.
+# Beside one of these, a plain `close` is the adjusted one.
+UNADJUSTED = "closeunadj closeunadjusted unadjustedclose unadjclose rawclose uclose"
+# Headers in lower case, without accents or punctuation. Where a table has two of one meaning, the earlier name wins.
 NAMES = {
-    "date": "date exdate exdividenddate tradedate tradingdate dlycaldt mthcaldt caldt datetime timestamp dates day"
-    " session pricedate effectivedate asof asofdate yyyymmdd dt datum fecha month time dlstdt delistingdt",
-    "symbol": "symbol ticker tic tsymbol tickersymbol symbols tickers ric code tscode stock asset instrument security"
-    " sym constituents members components name",
+    "date": "date exdate exdividenddate exeffdate executiondate tradedate tradingdate dlycaldt mthcaldt caldt datetime"
+    " timestamp dates day session pricedate effectivedate asof asofdate yyyymmdd dt datum fecha windowstart tsevent"
+    " month time dlstdt delistingdt",
+    "symbol": "symbol ticker tic tsymbol tickersymbol symbols tickers ric code tscode securitiescode stock asset"
+    " instrument security sym constituents members components name",
     "id": "id permno lpermno sid assetid securityid",
-    "open": "open openprice openingprice opening openprc dlyopen pxopen priceopen prcod eröffnung ouverture apertura",
-    "high": "high highprice askhi dlyhigh pxhigh pricehigh prchd hoch",
-    "low": "low lowprice bidlo dlylow pxlow pricelow prcld tief",
-    "close": "closeunadj unadjustedclose rawclose close closeprice closingprice closing closelast prc dlyprc"
-    " mthprc dlyclose pxlast priceclose prccd last lastprice price nav schluss schlusskurs clôture cierre",
-    "volume": "volume vol dlyvol pxvolume totalvolume sharestraded cshtrd volumen",
+    "open": "uopen open openprice openingprice opening openprc dlyopen pxopen priceopen prcod eroffnung eroffn"
+    " eroffnungskurs erster ouverture ouv apertura otwarcie",
+    "high": "uhigh high highprice askhi dlyhigh pxhigh pricehigh prchd high1 hoch plushaut haut",
+    "low": "ulow low lowprice bidlo dlylow pxlow pricelow prcld low1 tief plusbas",
+    "close": f"{UNADJUSTED} close closeprice closingprice closing closelast prc dlyprc mthprc dlyclose pxlast"
+    " priceclose prccd trdprc1 last lastprice price nav settle schluss schlusskurs zuletzt kurs cloture clot dernier"
+    " cours cierre chiusura zamkniecie",
+    "volume": "uvolume volume vol dlyvol pxvolume totalvolume sharestraded cshtrd acvoluns stuecke volumen wolumen",
     "adj_open": "adjopen adjustedopen openadj",
-    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjusted adjprice adjustedprice adjcloseprice"
-    " adjustedcloseprice totalreturnindex splitadjustedclose",
-    "adj_factor": "adjfactor adjustmentfactor",
+    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjusted adjprice adjustedprice priceadjusted"
+    " adjcloseprice adjustedcloseprice adjustedclosingprice fclose totalreturnindex totreturnindexgrossdvds"
+    " clotureajustee bereinigterschluss splitadjustedclose",
+    "adj_factor": "adjfactor adjustmentfactor trfd",
     "return": "ret dlyret mthret totalreturn return returns dailyreturn",
-    "dividend": "dividend dividends exdividend dividendamount divcash cashdividend divamt div dlyorddivamt",
+    "dividend": "dividend dividends exdividend dividendamount divcash cashdividend dividende divamt div dlyorddivamt",
     "capital_gain": "capitalgains capitalgain dlynonorddivamt",
     "split": "split splits stocksplits stocksplit splitratio splitfactor splitcoefficient",
+    "split_to": "splitto tofactor numerator newrate",
+    "split_from": "splitfrom fromfactor denominator oldrate",
     "kind": "kind action event actiontype eventtype type",
     "ratio": "ratio",
     "amount": "amount cashamount",
@@ -34,7 +43,8 @@ NAMES = {
     "start": "start startdate from fromdate mbrstartdt dateadded added entry joined begin add",
     "end": "end enddate to todate mbrenddt ending thru through dateremoved removed exit left remove",
     "member": "member ismember inindex",
-    "weight": "weight weights targetweight target allocation",
+    "weight": "weight weights targetweight target allocation gewicht poids",
+    "side": "side direction",
     "filed": "filed rdq filingdate publishdate published announced datekey",
     "period": "datadate periodend fiscalperiodend fiscaldateending reportperiod",
     "shares": "shares sharesoutstanding shrout cshoq",
@@ -50,12 +60,21 @@ NAMES = {
     "delisting_flag": "dlydelflg",
 }
 DATE_ROLES = {"date", "pay_date", "start", "end", "filed", "period"}
-TEXT_ROLES = {"symbol", "id", "kind", "ratio", "other", "share_class", "delisting_flag"}
+TEXT_ROLES = {"symbol", "id", "kind", "ratio", "other", "side", "share_class", "delisting_flag"}
 PRICE_ROLES = {"close", "adj_close", "return"}
 LAST_DAY_IN = {"mbrenddt", "ending", "thru", "through"}  # ends that are inclusive
 UNITS = {"shrout": 1e3, "dlycap": 1e3, "mthcap": 1e3, "cshoq": 1e6}
 INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v": "volume"}
+# Headers that are not in the table, but too likely to bear on total return to be passed over.
+SUSPECT = {
+    "adj_close": r".*((?<!un)adj.*(clos|price)|(clos|price).*(?<!un)adj|tot(al)?ret.*index|ajust|bereinigt)",
+    "dividend": r"(?!.*(yield|yld|rate|ratio|date|expected|annual|ttm|growth|freq|type)).*divid|(distributions?|dps)$",
+    "split": r"(?!.*(adj|date)).*split",
+}
 
+# Words of a file's name that tell its kind.
+INDEX_WORDS = re.compile(r"(?i)member|constituent|component|universe")
+ACTION_WORDS = re.compile(r"(?i)(split|dividend)s$")
 # Words of a file's name that are not its symbol.
 FILLER = re.compile(
     r"(?i:adj(usted)?|alphavantage|bars?|com|companyfacts|csv|d|daily|data|dividends?|download|eod|export|frame|ifrs"
@@ -63,6 +82,7 @@ FILLER = re.compile(
     r"|raw|sec|sheet\d*|splits?|stocks?|stooq|symbol|table|ticker|tiingo|us|weekly|wiki|yahoo|yfinance|actions"
     r"|\(\d+\)|copy|1d|\d{4}-?\d\d-?\d\d)"
 )
+_EXCHANGE = r"(?<![^/])(?:NASDAQ|NYSE|AMEX|BATS)_|_(?:XNAS|XNYS|XASE|ARCX)(?=_)"
 
 _MEANINGS = {name: role for role, names in NAMES.items() for name in names.split()}
 RANK = {name: rank for rank, name in enumerate(_MEANINGS)}
@@ -71,7 +91,8 @@ RANK = {name: rank for rank, name in enumerate(_MEANINGS)}
 @lru_cache(4096)
 def plain(header: str) -> str:
     """`Adj. Close`, `5. adj close` and `AdjClose (USD)` are all `adjclose`."""
-    return re.sub(r"^\d\. |(?<=\w)\s*[(\[].*[)\]]|[\W_]", "", header.strip().casefold())
+    header = unicodedata.normalize("NFKD", header.strip().casefold())
+    return re.sub(r"^\d\. |(?<=\w)\s*[(\[](?!(un)?adj(usted)?\W+$).*[)\]]|[\W_]", "", header)
 
 
 def role_of(header: str) -> str | None:
@@ -80,9 +101,9 @@ def role_of(header: str) -> str | None:
 
 def symbol_in(label: str) -> str:
     """The symbol in a file's name or, failing that, its folder's: `stooq_aapl_us_d` and `AAPL/prices` hold AAPL."""
-    parts = label.split("/")
+    parts = re.sub(_EXCHANGE, "", label).split("/")
     for part in reversed(parts):
-        words = re.split(r"[_ =]+", re.sub(r"(?i)\.us$|-(?=[a-z]{4})(?-i:(?![A-Z]+\b))", " ", part).strip())
+        words = re.split(r" - |[_ =,]+", re.sub(r"(?i)\.us$|-(?=[a-z]{4})(?-i:(?![A-Z]+\b))", " ", part).strip())
         # The first word may be a ticker that looks like filler: D, DATA, 2002.
         first = words[0].isupper() or len(words[0]) == 1 or words[0].isdigit()
         words = [word for place, word in enumerate(words) if (first and not place) or not FILLER.fullmatch(word)]

@@ -37,7 +37,7 @@ def _apart(bars: Rows) -> tuple[Ints, Floats]:
     return rows, np.log(bars["open" if "open" in bars else "close"][rows] / bars["close"][rows])
 
 
-def check_runs(bars: Rows, run: int) -> tuple[Ints, Floats]:
+def check_runs(bars: Rows, run: int, is_sorted: bool = False) -> tuple[Ints, Floats]:
     """Refuse `run` bars in a row whose opens stand at one distance from their closes. Return what `_apart` found."""
     rows, gaps = _apart(bars)
     if len(rows) >= run:
@@ -46,6 +46,7 @@ def check_runs(bars: Rows, run: int) -> tuple[Ints, Floats]:
             np.abs(gaps[run - 1 :] - gaps[: 1 - run]) < 0.15
         )
         steady &= bars["date"][late] - bars["date"][early] <= np.timedelta64(2 * run + 1, "D")
+        steady &= (late - early == run - 1) | (not is_sorted)
         # In a crash, each open follows the last close down.
         steady &= (bars["open"][late] / bars["close"][previous]) ** np.sign(gaps[run - 1 :]) > APART
         _refuse(bars, late[steady])
@@ -54,7 +55,7 @@ def check_runs(bars: Rows, run: int) -> tuple[Ints, Floats]:
 
 def check_sorted(bars: Rows) -> None:
     """The closer look that a vendor's file gets."""
-    rows, gaps = check_runs(bars, 3)
+    rows, gaps = check_runs(bars, 3, is_sorted=True)
     closes, holders = bars["close"], bars.holder.codes
     first = (rows == 0) | (holders[rows] != holders[rows - 1])
     calm = np.abs(np.log(closes[rows] / closes[rows - 1])) < 0.1

@@ -46,10 +46,11 @@ class WeightTable:
     origin: Origin
 
 
-def read_dataset(source: Any, *, lean: bool = False, **given: Any) -> Dataset:
+def read_dataset(source: Any, *, lean: bool = False, hindsight: bool = False, **given: Any) -> Dataset:
     """Read paths, pandas frames, or a dict of them by table or by symbol. docs/data.md lists the options.
 
-    `lean` skips the highs and lows of a dataset folder. What the rows mean together is for `Market` to check.
+    `lean` skips the highs and lows of a dataset folder. `hindsight` holds a dataset's own tables to their splits, as a
+    vendor's file always is. What the rows mean together is for `Market` to check.
     """
     options = Options.of(given)
     if isinstance(source, Dataset):
@@ -63,7 +64,7 @@ def read_dataset(source: Any, *, lean: bool = False, **given: Any) -> Dataset:
             advice = "add a file of prices, or name the closing price with --read columns=HEADER:close"
             raise DataError(f"{name} holds {kinds} but no bars: {advice}")
         _unify_case(found, notes)
-        bars, actions, characteristics = build_bars(found, options, notes, collector.checked)
+        bars, actions, characteristics = build_bars(found, options, notes, collector.checked, hindsight)
         characteristics += [tables.dated_characteristics(rows, options, notes) for rows in found["characteristics"]]
         members = [tables.spells(rows, options, bars["date"].max(), notes) for rows in found["members"]]
     pa.default_memory_pool().release_unused()
@@ -102,7 +103,9 @@ def read_weights(source: Any, **given: Any) -> WeightTable:
     except DataError as error:
         # Here the options are the agent's own parameters.
         raise DataError(str(error).replace("--read ", "the parameter ")) from None
-    return WeightTable(rows["date"], rows["symbol"], rows["weight"], rows.origin)
+    short = where(rows.get("side", TEXT), lambda side: side.lower() == "short")
+    weights = np.where(short, -np.abs(rows["weight"]), rows["weight"])
+    return WeightTable(rows["date"], rows["symbol"], weights, rows.origin)
 
 
 def _name(source: Any) -> str:

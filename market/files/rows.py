@@ -176,9 +176,10 @@ def distinct(rows: Rows, compared: Sequence[str]) -> Rows:
         earlier, later = rows[role][repeats - 1], rows[role][repeats]
         if len(clashes := repeats[(earlier != later) & ~(np.isnan(earlier) & np.isnan(later))]):
             row, other = clashes[0], str(rows.origin.error(clashes[0] - 1, "")).rstrip(": ")
-            raise rows.origin.error(
-                row, f"a duplicate bar for {rows.holder[row]} on {rows['date'][row]} conflicts with {other}"
-            )
+            cause = f"a duplicate bar for {rows.holder[row]} on {rows['date'][row]} conflicts with {other}"
+            if "date" in rows.headers and not {"symbol", "id"} & set(rows.headers):
+                cause += "; if a column tells assets apart, name it with --read columns=HEADER:symbol"
+            raise rows.origin.error(row, cause)
     return rows.take(new)
 
 

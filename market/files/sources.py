@@ -28,7 +28,7 @@ from nextopen.market.errors import DataError
 from nextopen.market.files.arrow import from_arrow
 from nextopen.market.files.delimited import read_delimited
 from nextopen.market.files.folder import MANIFEST, TABLES, parse_about, recover
-from nextopen.market.files.head import Content
+from nextopen.market.files.head import Content, EmptyFile
 from nextopen.market.files.names import PRICE_ROLES
 from nextopen.market.files.options import Options
 from nextopen.market.files.rows import Sheet, in_threads
@@ -131,7 +131,12 @@ class Collector:
         def read(name: str) -> tuple[list[Sheet], list[str]]:
             label = PurePosixPath(_parts(name)[0]).name.lower() if is_dataset else _parts(name)[0]
             own = replace(self, notes=[]) if many_texts else self  # so that notes keep the order of the files
-            return list(own._file(f"{folder}/{name}", label, files[name])), own.notes if many_texts else []
+            try:
+                return list(own._file(f"{folder}/{name}", label, files[name])), own.notes if many_texts else []
+            except EmptyFile:
+                if is_dataset or len(names) == 1:
+                    raise
+                return [], [f"{folder}/{name}: empty, so not read."]  # bulk downloads hold some
 
         many_texts = len(names) > len(TABLES) and all(_parts(name)[1] in ("csv", "tsv", "txt") for name in names)
         for sheets, notes in in_threads(read, names, many_texts):
@@ -204,9 +209,14 @@ class Collector:
             document = json.loads(content)
         except ValueError as error:
             raise DataError(f"{name} is not JSON: {error}") from None
+        if isinstance(document, dict) and len(lists := list(filter(_is_records, document.values()))) == 1:
+            # Services wrap their records, and name the symbol once.
+            symbol = document.get("symbol") or document.get("ticker")
+            label = f"={symbol}" if symbol and not self.options.symbol and label[:1] != "=" else label
+            document = lists[0]
         if isinstance(document, dict) and "facts" in document:
             yield _company_facts(document, name, self.options.symbol_of(label))
-        elif isinstance(document, list) and document and all(isinstance(record, dict) for record in document):
+        elif _is_records(document):
             headers = list({key: None for record in document for key in record})
             _check_cells(len(headers) * len(document), name)
             yield from self._grid(
@@ -224,6 +234,10 @@ class Collector:
         csv.writer(text).writerows([*row, *[""] * (width - len(row))] for row in rows)
         options = self.options.model_copy(update={"separator": ",", "encoding": None, "table": None})
         return read_delimited(text.getvalue().encode(), name, label, options, set(), self.notes)
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(record, dict) for record in value)
 
 
 def _check_cells(count: int, name: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nextopen.market.dataset import Bools, Floats, Ints, parse_ratio
-from nextopen.market.files.rows import TEXT, Rows, codes_in, keys, where
+from nextopen.market.files.rows import TEXT, Rows, codes_in, keys, sort, where
 
 ADVICE = "mend the row, or settle it with --read prices=as-traded or prices=split-adjusted"
 CLEAR = 0.15  # the logarithm of the smallest split that stands out from a day's move
@@ -50,6 +50,25 @@ def _plainly_shown(fall: Floats, size: Floats) -> tuple[Floats, Bools]:
     return shown, np.abs(fall - shown * size) <= np.minimum(0.35 * np.abs(size), 0.4)
 
 
+def hides_splits(bars: Rows, actions: Rows, notes: list[str]) -> bool:
+    """Whether prices that are said to be as traded run on through over a tenth of their splits."""
+    if not where(actions["kind"], "split".__eq__).any():
+        return False
+    bars = sort(bars.only("date", "symbol", "id", "open", "close"))
+    (rows, at), (paying, paid) = bar_of(bars, actions, "split"), bar_of(bars, actions, "dividend")
+    cash = np.bincount(paid, np.nan_to_num(actions.get("amount")[paying]), len(bars))[at]
+    size = np.log(ratios(actions, rows))
+    shown, near = _plainly_shown(falls(bars, at) - np.log1p(cash / bars["close"][at]), size)
+    # A spin-off may well undo what a reverse split does to the price.
+    level = near & (shown == 0) & (np.abs(size) >= CLEAR) & ~np.isin(at, bar_of(bars, actions, "spinoff")[1])
+    if level.sum() > len(at) / 10:
+        return True
+    if level.any():  # so few are more likely faults of their own rows than a way of adjusting
+        some = ", ".join(f"{bars.holder[row]} on {bars['date'][row]}" for row in at[level][:5])
+        notes.append(f"{actions.origin.file}: kept {level.sum()} of {len(at)} splits though prices stay level: {some}.")
+    return False
+
+
 def times_shown(bars: Rows, at: Ints, split: Floats, fall: Floats, usual: int | None) -> Floats:
     """For each split: 1 if prices are as traded, 0 if adjusted, and -1 if adjusted twice or the ratio is upside down.
 
@@ -81,7 +100,8 @@ def times_shown(bars: Rows, at: Ints, split: Floats, fall: Floats, usual: int | 
         if times == 0 and abs(np.log(ratio)) > LARGE:
             nearby = np.arange(max(row - 20, 1), min(row + 21, len(bars)))
             nearby = nearby[(bars.holder.codes[[nearby - 1, nearby]] == bars.holder.codes[row]).all(axis=0)]
-            jumps = nearby[(np.abs(falls(bars, nearby, False) - np.log(ratio)) < 0.1) & ~np.isin(nearby, at)]
+            sizes = np.abs(falls(bars, nearby, False))  # the ratio may be upside down as well
+            jumps = nearby[(np.abs(sizes - abs(np.log(ratio))) < 0.1) & ~np.isin(nearby, at)]
             if len(jumps):
                 raise bars.origin.error(
                     row, f"{action}, but its price jumps on {bars['date'][jumps[0]]}: mend the date"
@@ -90,15 +110,16 @@ def times_shown(bars: Rows, at: Ints, split: Floats, fall: Floats, usual: int | 
 
 
 def check_no_splits(bars: Rows) -> None:
-    """Refuse sorted prices that list no split, yet fall overnight to a third, a quarter or so."""
+    """Refuse sorted prices that list no split, yet fall overnight to a third or a quarter, or rise fivefold or so."""
     close, holders, dates = bars["close"], bars.holder.codes, bars["date"]
-    at = 1 + np.flatnonzero(close[:-1] > 1.8 * close[1:])
+    at = 1 + np.flatnonzero(((change := close[1:] / close[:-1]) < 1 / 1.8) | (change > 4.5))
     at = at[(holders[at] == holders[at - 1]) & (dates[at] - dates[at - 1] < np.timedelta64(7, "D")) & (close[at] > 1)]
-    ratio = np.exp(falls(bars, at))
+    ratio = np.exp(np.abs(falls(bars, at)))
     whole = np.abs(ratio / ratio.round() - 1) < 0.03
     # Crashes land on whole ratios only by chance, and one halving may be a crash.
     if len(bars) >= 20 and whole.sum() > len(at) / 2 and (whole.sum() > 2 or ratio[whole].max() > 2.5):
         row, likely = max(zip(at[whole], ratio[whole].round(), strict=True), key=lambda jump: jump[1])
-        cause = f"{bars.holder[row]} falls on {dates[row]} as in a {likely:g}-for-1 split, but no split is listed"
-        advice = "add the splits or an adjusted close; if the fall is real, insist with --read prices=as-traded"
+        terms = f"{likely:g}-for-1" if close[row] < close[row - 1] else f"1-for-{likely:g}"
+        cause = f"{bars.holder[row]} moves on {dates[row]} as in a {terms} split, but no split is listed"
+        advice = "add the splits or an adjusted close; if the move is real, insist with --read prices=as-traded"
         raise bars.origin.error(row, f"{cause}: {advice}")

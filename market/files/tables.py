@@ -15,8 +15,8 @@ from nextopen.market.files.numbers import ratio_spelling
 from nextopen.market.files.options import Options
 from nextopen.market.files.rows import DATES, Rows, changes, constant, is_empty, respell, sort, stack, where
 
-_KINDS = {"cashdividend": "dividend", "div": "dividend", "stocksplit": "split", "delisting": "delist"}
-_KINDS |= {"delisted": "delist", "dividends": "dividend", "splits": "split", "spinoff": "spinoff"}
+_KINDS = dict.fromkeys(("cash", "cashdividend", "div", "dividends"), "dividend") | {"spinoff": "spinoff"}
+_KINDS |= {"stocksplit": "split", "splits": "split", "delisting": "delist", "delisted": "delist"}
 
 
 def action_rows(rows: Rows, kind: str, chosen: np.ndarray, values: Floats) -> Rows:
