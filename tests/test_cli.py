@@ -11,7 +11,7 @@ import pytest
 import nextopen
 from nextopen.agents import BUILT_IN
 from nextopen.cli import LazyGroup
-from nextopen.cli.demo import AGENTS
+from nextopen.cli.demo import RUNS
 
 
 @pytest.fixture
@@ -114,9 +114,9 @@ def test_every_public_name_loads():
 
 
 def test_the_demo_runs_every_agent_and_writes_its_report(run, tmp_path):
-    assert {spec.partition(":")[0] for spec in AGENTS} == set(BUILT_IN) - {"weights"}
+    assert {spec.partition(":")[0] for spec in RUNS} == set(BUILT_IN) - {"weights"}
     done = run("demo", "--db", "demo.db")
     assert done.returncode == 0, done.stderr
-    assert set(nextopen.sql("SELECT DISTINCT run FROM fills", db=tmp_path / "demo.db")["run"]) == set(AGENTS)
+    assert set(nextopen.sql("SELECT DISTINCT run FROM fills", db=tmp_path / "demo.db")["run"]) == set(RUNS)
     assert "Costs take most" in done.stdout
     assert "synthetic" in (tmp_path / "demo.html").read_text(encoding="utf-8")

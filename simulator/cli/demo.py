@@ -15,8 +15,9 @@ START = "2002-01-02"  # the two years before are what the learned agents train o
 AGENTS = (
     "equal", "hold", "market", "dwp:p=-0.5", "entropy", "min-variance",
     "ucb1", "ucb1:long_only=true,speed=0.02", "pw-ucb1", "max-psr", "thompson",
-    "dwp-grid", "dwp-bayes", "gp:features=cap+roa,cells=5,chains=16,tolerance=0.2",
+    "dwp-grid", "dwp-bayes",
 )  # fmt: skip
+RUNS = {spec: spec for spec in AGENTS} | {"gp": "gp:features=cap+roa,cells=5,chains=16,tolerance=0.2"}  # a small one
 
 
 @app.command()
@@ -29,8 +30,8 @@ def demo(
     from nextopen.inputs import EMBEDDED, dataset_for
     from nextopen.replaying import Replay
 
-    with progress_bar(f"Replaying {len(AGENTS)} agents on a {EMBEDDED} market") as progress:
-        results = Replay(dataset_for(None), AGENTS, start=START, db=db).run(progress)
+    with progress_bar(f"Replaying {len(RUNS)} agents on a {EMBEDDED} market") as progress:
+        results = Replay(dataset_for(None), RUNS, start=START, db=db).run(progress)
     print_summary(results)
     with progress_bar("Drawing the report"):
         report = results.report(out or db.with_suffix(".html"))
