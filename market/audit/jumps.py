@@ -61,9 +61,9 @@ _WORDS = {
         "A replay books each as a gain or a loss. If it was a split, add it to `actions`.",
     ),
     "split_not_in_prices": (
-        "split that the prices do not show",
-        "splits that the prices do not show",
-        "The prices may be adjusted already, or the split's date or ratio wrong. A replay books a false gain or loss.",
+        "split that the prices do not show, booked as a false gain or loss",
+        "splits that the prices do not show, booked as false gains or losses",
+        "Mend the split's date or ratio. If the prices are adjusted already, `nextopen data import` undoes that.",
     ),
     "price_spike": (
         "close that jumps and returns the next day",
