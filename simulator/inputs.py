@@ -48,7 +48,9 @@ def dataset_for(data: Any, read: Mapping[str, Any] | None = None) -> Dataset:
 
         return synthetic(assets=60, days=1560)
     from nextopen.market.files import read_dataset
+    from nextopen.market.files.options import Options
 
+    Options.of(read or {})  # so that `lean` is refused like any other unknown option
     return read_dataset(data, lean=True, **(read or {}))
 
 
