@@ -159,6 +159,11 @@ def test_the_grid_finds_the_best_replay(plain, objective, benchmark):
     assert found.p == (-2, -1, 0, 1)[np.argmax(expected)]
 
 
+def test_rounding_does_not_put_the_benchmark_ahead_of_itself(eventful):
+    assert fit(eventful, DwpGrid(p_min=0, p_max=1, p_step=1)).curve.objective[0] == 0
+    assert fit(eventful, DwpGrid(p_min=0, p_max=1, p_step=1, benchmark="market")).curve.objective[1] == 0
+
+
 def test_a_symbol_as_the_benchmark(plain):
     view = last_view(plain)
     found = fit(plain, DwpGrid(benchmark=view.symbols[3]))
