@@ -151,7 +151,7 @@ def blamed_on(what: str) -> Iterator[None]:
 def is_users(file: Path) -> bool:
     """Whether a file is neither Python's, nor an installed package's, nor ours."""
     ours = [sys.modules[name].__path__[0] for name in ("nextopen", "nextopen.agents", "nextopen.market")]
-    libraries = [Path(traceback.__file__).parent, *ours]
+    libraries = [Path(traceback.__file__).parent, *map(Path, ours)]
     installed = {"site-packages", "dist-packages"} & set(file.parts)
     return file.is_absolute() and file.is_file() and not installed and not any(map(file.is_relative_to, libraries))
 

@@ -11,6 +11,7 @@ from nextopen.market.dataset import Floats
 from nextopen.market.events import Bars, Morning, Opening, Roster
 
 ONE_CENT = 0.01
+FREE_OF_COSTS = {"cost_bps": 0.0, "slippage_bps": 0.0, "borrow_fee": 0.0}
 
 
 class Terms(BaseModel):

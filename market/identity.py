@@ -9,6 +9,7 @@ import heapq
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
+from operator import itemgetter
 
 import numpy as np
 
@@ -216,9 +217,10 @@ class _Tracer:
         """Where each asset ends up. With monthly bars, one can be renamed twice between two of them."""
         table, renames = self.actions, dict[_Asset, str]()
         leaving = {table.symbol[row] for kind in ("rename", "merger", "delist") for row in today[kind]}
-        for _, rows in groupby(sorted(today["rename"], key=table.date.item), table.date.item):
+        dated = sorted((str(table.date[row]), row) for row in today["rename"])
+        for _, rows in groupby(dated, itemgetter(0)):
             earlier, renamed = {symbol: asset for asset, symbol in renames.items()}, dict[_Asset, str]()
-            for row in rows:
+            for _, row in rows:
                 old, new = table.symbol[row], table.other[row]
                 asset = earlier.get(old) or self._living(self.by_symbol.get(old))
                 if asset and asset.id and table.id is not None and table.id[row] not in ("", asset.id):

@@ -19,6 +19,7 @@ from nextopen.agents.base import Agent
 from nextopen.agents.generated import Generated, MarketWeighted
 from nextopen.agents.loading import blamed_on
 from nextopen.agents.specs import build_agent
+from nextopen.brokers.base import FREE_OF_COSTS
 from nextopen.inputs import AgentLike, DateLike, market_for, span
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.errors import AgentError, DataError
@@ -40,7 +41,6 @@ TERMS = {
     "costs": "trading costs, less the market portfolio's",
     "total": "log of wealth over the market portfolio's",
 }
-FREE_OF_COSTS = {"cost_bps": 0.0, "slippage_bps": 0.0, "borrow_fee": 0.0}
 
 
 def decompose(

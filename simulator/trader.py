@@ -17,7 +17,7 @@ from nextopen.agents.base import Agent, copy_for_run, spec_of, warmup_of
 from nextopen.agents.loading import blamed_on
 from nextopen.agents.rules import Rules
 from nextopen.agents.targets import as_weights
-from nextopen.brokers.base import Broker, Statement
+from nextopen.brokers.base import FREE_OF_COSTS, Broker, Statement
 from nextopen.brokers.execution import exposure
 from nextopen.journal import Journal
 from nextopen.market.dataset import Floats
@@ -27,7 +27,6 @@ from nextopen.market.market import Market
 from nextopen.market.view import Day
 from nextopen.settings import Settings
 
-_FREE_OF_COSTS = {"cost_bps": 0.0, "slippage_bps": 0.0, "borrow_fee": 0.0}
 _REMEMBERED = (
     "spec",
     "labels",
@@ -83,7 +82,7 @@ class Trader:
         with blamed_on(self.spec):
             shadows = self.agent.shadows()
         if shadows:
-            terms = settings if shadows.pay_costs else settings.model_copy(update=_FREE_OF_COSTS)
+            terms = settings if shadows.pay_costs else settings.model_copy(update=FREE_OF_COSTS)
             for name, child in shadows.agents.items():
                 self.children[name] = Trader(child, terms, _Silent(journal), broker_class)
                 self.children[name].cost = self.cost  # it still learns for the account that may follow it
