@@ -62,7 +62,7 @@ def estimate_orders(state: dict[str, Any], terms: Terms) -> list[tuple[int, floa
     broker._align(broker.book.assets)
     assets, before = broker.book.assets, broker.book.sheet.copy()
     prices = np.where(before[PRICE] > 0, before[PRICE], np.nan)
-    broker.at_open(Opening(prices, np.full(len(assets), np.nan)))
+    broker.at_open(Opening(prices, np.full(len(assets), np.nan, np.float32)))
     orders = broker.book.sheet[SHARES] - before[SHARES]
     wanted = ~np.isnan(before[TARGET]) & ((before[TARGET] != 0) | (before[SHARES] != 0))
     columns = (assets, before[TARGET], before[SHARES], orders, before[PRICE])

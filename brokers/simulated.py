@@ -85,10 +85,10 @@ class SimulatedBroker(Broker):
             self._fail(f"equity was {equity:,.2f} at the close")
         scale = 1 / equity if equity > 0 else math.nan
         fees, traded, turnover, over_volume, funded = self._trading
-        return Statement(
+        return Statement._make((
             equity, book.cash, book.receivable, fees, traded * self._slippage, financing,
             traded, turnover, over_volume, funded, net * scale, gross * scale, largest * scale,
-        )  # fmt: skip
+        ))  # fmt: skip
 
     def submit(self, weights: Floats | None, universe: Roster) -> None:
         sheet, changed = self.book.sheet, universe.assets is not self._universe

@@ -8,6 +8,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from nextopen.market.dataset import Floats, Ints
 
 if TYPE_CHECKING:
@@ -122,7 +124,7 @@ class Opening:
     """Everything that may be known at the open, aligned with the morning's roster."""
 
     prices: Floats  # NaN where there is no open
-    usual_volume: Floats  # the trailing average in today's shares; NaN where unknown
+    usual_volume: np.ndarray  # the trailing average in today's shares; NaN where unknown
 
 
 @dataclass(slots=True)

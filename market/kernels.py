@@ -26,9 +26,9 @@ def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, la
 
 
 @njit(cache=True)
-def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratios: Floats, length: int) -> Floats:
+def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratios: Floats, length: int) -> np.ndarray:
     """The mean volume of the `length` days before each slot, in that day's shares."""
-    result = np.empty(len(volume))
+    result = np.empty(len(volume), np.float32)  # ample for an average, at half the memory
     recent = np.empty(length)
     split = 0
     for asset in range(len(bounds) - 1):

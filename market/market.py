@@ -138,7 +138,7 @@ class Market:
     def fingerprint(self) -> str:
         """Names the data's content, whatever its file format and order of rows."""
         series, digest = self.series, hashlib.sha256()
-        for values in (self.dates, series.open, series.last, series.usual_volume, self.evenings):
+        for values in (self.dates, series.open, series.last, series.volume, self.evenings):
             digest.update(_checksum(values))
         digest.update(repr((self.assets.keys, self.assets.listings)).encode())
         digest.update(self.actions.digest())

@@ -96,7 +96,7 @@ def test_an_unplanned_closure_delays_an_account_but_does_not_stall_it(declared):
     write_new_york(("2025-03-03", 100), ("2025-03-05", 100))
     assert "skips 2025-03-04" in paper.run(clock=at("2025-03-05T22:00"))[0].detail
     if declared:
-        Path("data/dataset.toml").write_text('version = 1\nclosures = ["2025-03-04"]\n')
+        Path("data/dataset.toml").write_text('format = 1\nclosures = ["2025-03-04"]\n')
     assert paper.run(clock=at("2025-03-05T22:00" if declared else "2025-03-06T22:00"))[0].last_day == "2025-03-05"
     assert len(notices("closure")) == (not declared)
 

@@ -24,7 +24,7 @@ class World:
         self.now, self.holidays, self.attempts = moment(opened), holidays, []
         self.first, self.ticks = self.now.date(), threading.Semaphore(0)
         Path("data").mkdir()
-        Path("data/dataset.toml").write_text(f'version = 1\ncalendar = "{calendar}"\n')
+        Path("data/dataset.toml").write_text(f'format = 1\ncalendar = "{calendar}"\n')
         self.publish(self.first + datetime.timedelta(days=14))
         paper.start("a", "data", "equal", clock=lambda: self.now)
 
