@@ -31,7 +31,7 @@ def library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise FetchError(f"downloads need {name}. Install it with: pip install 'nextopen[fetch]'") from None
+        raise FetchError(f"downloads need {name}. In Nextopen's folder, run: pip install '.[fetch]'") from None
 
 
 def pause(seconds: float) -> None:

@@ -23,7 +23,7 @@ from nextopen.sweeps.passes import Markets, Order, Outcome, Pool, run_pass
 try:
     import distributed
 except ImportError:
-    raise NextopenError("a scheduler needs Dask: pip install 'nextopen[cluster]'") from None
+    raise NextopenError("a scheduler needs Dask. In Nextopen's folder, run: pip install '.[cluster]'") from None
 
 CONNECT_SECONDS = 10
 SECONDS_WITHOUT_WORKERS = 120  # long enough for a cluster to replace them
