@@ -167,11 +167,13 @@ def _columns(
         cuts.append(data.find(b"\n", cuts[-1] + size, body.stop) + 1 or body.stop)
     pieces = [slice(*ends) for ends in pairwise(cuts)]
     columns = [Collected(kind, 0) for kind in types.values()]
-    for table in in_threads(parse, pieces):
+    for count, table in enumerate(in_threads(parse, pieces)):
         for column, parsed in zip(columns, table.columns, strict=True):
             column.expected = len(table) if len(pieces) == 1 else int(1.2 * len(table) * len(pieces))
             column.add(*parsed.chunks)
-        _release(data)
+        if count % 16 == 15:
+            _release(data)
+    _release(data)
     return [column.whole() for column in columns]
 
 

@@ -15,6 +15,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -25,7 +26,7 @@ import pyarrow.parquet as pq
 
 from nextopen.market.dataset import About, Origin
 from nextopen.market.errors import DataError
-from nextopen.market.files.arrow import from_arrow
+from nextopen.market.files.arrow import Column, from_arrow
 from nextopen.market.files.delimited import read_delimited
 from nextopen.market.files.folder import MANIFEST, TABLES, parse_about, recover
 from nextopen.market.files.head import Content, EmptyFile
@@ -38,6 +39,7 @@ MAX_WORKBOOK_BYTES = 2**30
 MAP_FROM = 2**22  # bytes, from which a file is mapped instead of read
 MAX_CELLS = 100_000_000  # of a worksheet or a JSON file
 MAX_ROWS = 200_000_000
+MANY_ROWS = 100_000  # enough to repay starting threads
 MAX_FILES = 100_000
 _UNPACK: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 _ENDING = re.compile(r"(?i)(?:\.(csv|tsv|txt|json|parquet|pq|feather|xlsx|xlsm|xls|zip))?(?:\.(gz|bz2|xz))?$")
@@ -287,11 +289,14 @@ def _parquet(source: Any, name: str, label: str, skip: set[str]) -> Sheet:
             return replace(_frame(file.read().to_pandas(), label, Options.of({})), origin=Origin(name))
         fields = [field for field in schema if field.name not in skip and not pa.types.is_nested(field.type)]
 
-        def chunks(column: str) -> Iterator[pa.Array]:
-            for group in range(file.num_row_groups):
-                yield from file.read_row_group(group, [column], use_threads=False).column(0).chunks
+        def column(field: pa.Field) -> Column:
+            # A reader is for one thread, and only a path can be opened again.
+            with pq.ParquetFile(source, pre_buffer=False) if threaded else nullcontext(file) as own:
+                groups = (own.read_row_group(k, [field.name], use_threads=False) for k in range(own.num_row_groups))
+                return from_arrow((chunk for group in groups for chunk in group.column(0).chunks), field.type, size)
 
-        columns = [from_arrow(chunks(field.name), field.type, size) for field in fields]
+        threaded = isinstance(source, str) and size > MANY_ROWS and len(fields) < 50
+        columns = list(in_threads(column, fields, threaded))
     headers = ["" if field.name.startswith("__index_level_") else field.name for field in fields]
     return Sheet(headers, columns, Origin(name), label)
 

@@ -36,7 +36,11 @@ def accounts(folder: Path, name: str, days: int, age: int) -> Iterator[float]:
 def run(folder: Path) -> Iterator[Figure]:
     floors = (timed_process([sys.executable, "-c", "import pandas, sqlalchemy"]).seconds for _ in range(REPEATS))
     cases = [accounts(folder, *case) for case in (("old", 2650, 2400), ("young", 2650, 20), ("short", 260, 20))]
-    floor, old, young, short = np.min(list(zip(floors, *cases, strict=True)), axis=0)  # in turns
+    timers, times = [floors, *cases], np.empty((REPEATS, 4))
+    for repeat in range(REPEATS):
+        for which in np.random.default_rng(repeat).permutation(4):  # a process runs slower after a much smaller one
+            times[repeat, which] = next(timers[which])
+    floor, old, young, short = times.min(axis=0)
     yield Figure("tenth year", old, floor, "import pandas, sqlalchemy", 3)
-    yield Figure("tenth year", old, young, "first year, on the same data", 1)
+    yield Figure("tenth year", old, young, "first year, on the same data", 1.05)  # the noise of a process
     yield Figure("tenth year", old, short, "first year, on one year of data")
