@@ -427,7 +427,7 @@ def test_another_dataset_is_never_overwritten(desk):
 
 def test_a_missing_library_is_named(desk, monkeypatch):
     monkeypatch.setitem(sys.modules, "yfinance", None)
-    with pytest.raises(FetchError, match=r"nextopen\[fetch\]"):
+    with pytest.raises(FetchError, match=r"pip install .+\[fetch\]"):
         desk.fetch(MONDAY, symbols="AAA")
 
 
