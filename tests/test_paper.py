@@ -135,6 +135,7 @@ def test_until_stops_early_and_a_repeat_books_nothing(data):
         ["booked", 3],
         ["up to date", 0],
     ]
+    assert "days ago" in paper.status()["problems"]["a"][0]
     with pytest.raises(nextopen.StorageError, match="already a run"):
         paper.start("a", data, "hold")
     paper.stop("a")

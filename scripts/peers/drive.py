@@ -3,23 +3,27 @@
 The prices arrive as numpy arrays, which load faster than the Parquet that Nextopen reads.
 """
 
-import argparse
 import json
 import sqlite3
 import tempfile
 import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+Simulate = Callable[[], float]  # returns the final equity
 
-def vectorbt(job, dates, opens, closes):
+
+def vectorbt(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, closes: np.ndarray) -> Simulate:
     import vectorbt as vbt
 
     vbt.settings["engine"] = "rust"
     frame = pd.DataFrame(closes, dates)
 
-    def simulate():
+    def simulate() -> float:
         listed = ~np.isnan(closes) & ~np.isnan(np.roll(closes, 1, axis=0)) if np.isnan(closes).any() else True
         weights = np.full(closes.shape, job.invested) * listed
         weights /= np.maximum(np.count_nonzero(weights, axis=1), 1)[:, None]
@@ -37,7 +41,7 @@ def vectorbt(job, dates, opens, closes):
     return simulate
 
 
-def cvxportfolio(job, dates, opens, closes):
+def cvxportfolio(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, closes: np.ndarray) -> Simulate:
     import cvxportfolio as cvx
 
     # It trades at the start of each period, so a period runs from open to open, and the last to the close.
@@ -48,7 +52,7 @@ def cvxportfolio(job, dates, opens, closes):
     target["cash"] = 1 - job.invested
     data = cvx.UserProvidedMarketData(returns, cash_key="cash", min_history=pd.Timedelta(0), base_location=job.scratch)
 
-    def simulate():
+    def simulate() -> float:
         costs = [cvx.TransactionCost(a=job.cost, b=None)]
         simulator = cvx.MarketSimulator(market_data=data, costs=costs, base_location=job.scratch)
         return simulator.backtest(cvx.FixedWeights(target), start_time=starts[0], initial_value=job.cash).v.iloc[-1]
@@ -56,7 +60,7 @@ def cvxportfolio(job, dates, opens, closes):
     return simulate
 
 
-def zipline(job, dates, opens, closes):
+def zipline(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, closes: np.ndarray) -> Simulate:
     """It sizes whole shares at the close. Its default fill is the next close, so a slippage model gives the open."""
     from zipline import api, run_algorithm
     from zipline.data import bundles
@@ -66,7 +70,7 @@ def zipline(job, dates, opens, closes):
     calendar, environ, count = get_calendar("XNYS"), {"ZIPLINE_ROOT": job.scratch}, closes.shape[1]
     sessions = calendar.sessions[-len(dates) - 5 : -5]
 
-    def ingest(environ, assets, minutes, days, adjustments, *unused):
+    def ingest(environ: Any, assets: Any, minutes: Any, days: Any, adjustments: Any, *unused: Any) -> None:
         bars = {"open": opens, "high": np.fmax(opens, closes), "low": np.fmin(opens, closes), "close": closes}
         frames = (pd.DataFrame({k: v[:, sid] for k, v in bars.items()}, sessions) for sid in range(count))
         days.write(enumerate(frame.assign(volume=1e9) for frame in frames))
@@ -78,22 +82,22 @@ def zipline(job, dates, opens, closes):
         adjustments.write()
 
     class AtTheOpen(slippage.SlippageModel):
-        def process_order(self, data, order):
+        def process_order(self, data: Any, order: Any) -> tuple[float, int]:
             return data.current(order.asset, "open"), order.open_amount
 
-    def initialize(context):
+    def initialize(context: Any) -> None:
         context.everything = [api.sid(sid) for sid in range(count)]
         api.set_slippage(us_equities=AtTheOpen())
         api.set_commission(us_equities=commission.PerDollar(job.cost))
 
-    def handle_data(context, data):
+    def handle_data(context: Any, data: Any) -> None:
         for asset in context.everything:
             api.order_target_percent(asset, job.invested / count)
 
     bundles.register("workload", ingest, "XNYS", sessions[0], sessions[-1])
     bundles.ingest("workload", environ)
 
-    def simulate():
+    def simulate() -> float:
         return run_algorithm(
             sessions[0], sessions[-1], initialize, job.cash, handle_data, bundle="workload", environ=environ,
             default_extension=False, benchmark_returns=pd.Series(0.0, sessions.tz_localize("UTC")),
@@ -102,9 +106,9 @@ def zipline(job, dates, opens, closes):
     return simulate
 
 
-def main():
+def main() -> None:
     peers = {peer.__name__: peer for peer in (vectorbt, cvxportfolio, zipline)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
     parser.add_argument("prices", help="an .npz file of dates, opens and closes")
     parser.add_argument("--cash", type=float, default=1e9)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Names = str | Sequence[str] | None
 ORDER_COLUMNS = ("run", "decided", "symbol", "weight", "held", "order", "price", "value")
+LONG_WEEKEND = 4  # days
 _ROUTINE = ("no pay date", "shrunk")
 
 
@@ -35,6 +36,9 @@ def _status(connection: Connection, run: dict[str, Any]) -> dict[str, Any]:
     for outcome, detail in connection.execute(last_job, run) if run["status"] == "active" else ():
         if outcome in ("waiting", "failed", "interrupted"):
             problems.append(f"{outcome}: {detail or 'the last `paper run` did not finish'}")
+    age = (datetime.date.today() - datetime.date.fromisoformat(run["last_day"])).days
+    if run["status"] == "active" and age > LONG_WEEKEND and not problems:
+        problems.append(f"the last day booked was {age} days ago: is `paper run` or `paper schedule` running?")
     if on_last_day("SELECT 1 FROM decisions", "AND late"):
         problems.append("the last decision was made after the open at which it fills")
     for symbol, kind, detail in on_last_day("SELECT symbol, kind, detail FROM notices"):
