@@ -372,3 +372,13 @@ def test_the_command_saves_and_plots_and_its_fit_trades_with_few_imports(tmp_pat
     imported = {line.rpartition("|")[2].strip() for line in run("-X", "importtime", *replay).stderr.splitlines()}
     assert "nextopen.agents.learned.fits" in imported
     assert not imported & {"pandas", "matplotlib", "scipy.stats", "arviz_stats", "nextopen.agents.learned.backtest"}
+
+
+def test_days_on_which_no_asset_has_the_features_are_no_history():
+    """Shares are known for one week, and then not until day 30."""
+    prices = {"A": [10 + day for day in range(41)], "B": [50] * 41}
+    data = market(prices, characteristics=[(day, symbol, {"shares": 100}) for day in (0, 30) for symbol in prices])
+    with pytest.raises(AgentError, match=r"needs 11 days with cap \(min_history\), and there are 10"):
+        fit(data, DwpGrid(min_history=11), characteristic_days=5)
+    found = fit(data, DwpGrid(min_history=10), characteristic_days=5)
+    assert found.days == 40 and any("On 30 of the 40 days no asset had cap" in text for text in found.warnings)

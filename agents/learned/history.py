@@ -37,6 +37,10 @@ class History:
         return len(self.dates) - 1
 
     @property
+    def days_with_choices(self) -> int:
+        return int(np.count_nonzero(np.diff(self.choice_bounds)))
+
+    @property
     def years(self) -> float:
         return float((self.dates[-1] - self.dates[0]).astype(int)) / DAYS_A_YEAR
 

@@ -50,8 +50,8 @@ class Training:
             if days < view.history:  # there is more, but `years` may ask for less than `min_history`
                 needed = max(min(needed, days), 2)
         history = read_history(view, features, days, with_caps=agent.benchmark == "market")
-        if history.days < needed:
-            raise ShortHistory(" and ".join(features.names), history.days, needed)
+        if history.days_with_choices < needed:
+            raise ShortHistory(" and ".join(features.names), history.days_with_choices, needed)
         benchmark = _benchmark_returns(agent.benchmark, view, history, cost)
         return cls(agent, history, cost, Objective(agent.objective, benchmark, history.years))
 
@@ -66,6 +66,9 @@ class Training:
         largest = min(1 / history.each_evening(np.add, scores).min(), agent.max_weight or 1.0)
         if largest > LARGE_WEIGHT and agent.max_weight is None:
             warnings = [*warnings, f"The map put {largest:.0%} in one asset. max_weight limits that, in training too."]
+        if idle := history.days - history.days_with_choices:
+            names = " and ".join(agent.features_to_learn().names)
+            warnings = [*warnings, f"On {idle:,} of the {history.days:,} days no asset had {names}, so it held cash."]
         reached = float(self.objective([returns[:, None]])[0])
         return Fit(
             agent=spec_of(agent),
