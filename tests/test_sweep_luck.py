@@ -182,3 +182,22 @@ def test_walk_forward_does_not_know_who_will_be_ruined():
     assert result.verdict.trials == 2 and result.verdict.best.endswith("false")
     assert result.verdict.walk_forward.choices[0][1].endswith("true")
     assert result.verdict.walk_forward.wealth[-1] == 0
+
+
+class Quitter(Guess):
+    quits: int = 0
+
+    def on_close(self, day):
+        if day.history == self.quits:
+            raise ValueError("no more")
+        return super().on_close(day)
+
+
+def test_the_average_point_is_one_that_walk_forward_could_have_chosen():
+    """Its first choice is on day 80. A point that fails after that counts, and one that failed before does not."""
+    data = synthetic(10, 321, events=False)
+    result = sweep(data, Quitter, {"quits": [10, 200, 1000]}, jobs=1)
+    equity = result.sql("SELECT run, date, equity FROM equity").pivot(index="date", columns="run", values="equity")
+    returns = equity[["Quitter/quits=200", "Quitter/quits=1000"]].ffill().pct_change()[81:]
+    expected = (returns.mean() / returns.std()).mean() * 252**0.5
+    assert result.verdict.walk_forward.average_sharpe == pytest.approx(expected)

@@ -148,7 +148,8 @@ class Contest:
     def _walk_forward(self, tried: luck.Trials, benchmark: Floats) -> WalkForward:
         edges = luck.block_edges(self._days)[luck.TRAINING_BLOCKS :]
         returns, choices = np.zeros(self._days), []
-        chosen = tried.best_so_far(self._lengths[: len(self._tried)])
+        lengths = self._lengths[: len(self._tried)]
+        chosen = tried.best_so_far(lengths)
         for trial, first, stop in zip(chosen, edges[:-1], edges[1:], strict=True):
             if trial >= 0:
                 returns[first:stop] = self._padded(self._column(self._tried[trial], "equity"))[first:stop]
@@ -161,7 +162,7 @@ class Contest:
             benchmark=_compounded(benchmark),
             choices=choices,
             sharpe=statistics.sharpe(statistics.simple_returns(wealth), self._periods),
-            average_sharpe=tried.average_after_training() * math.sqrt(self._periods),
+            average_sharpe=tried.average_after_training(lengths) * math.sqrt(self._periods),
             benchmark_sharpe=statistics.sharpe(benchmark, self._periods),
         )
 

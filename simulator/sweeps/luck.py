@@ -84,6 +84,10 @@ class Trials:
         alive = lengths[:, None] > block_edges(self.days)[blocks]
         return np.where(alive.any(axis=0), np.where(alive, scores, -np.inf).argmax(axis=0), -1)
 
-    def average_after_training(self) -> float:
-        """The mean Sharpe ratio, per period, on the days that walk-forward trades: what choosing blindly gives."""
-        return float(self.sharpe((np.arange(BLOCKS)[:, None] >= TRAINING_BLOCKS).astype(float)).mean())
+    def average_after_training(self, lengths: Ints) -> float:
+        """The mean Sharpe ratio, per period, on the days that walk-forward trades: what choosing blindly gives.
+
+        Trials that had stopped by then were not there to choose. A ranked one always is.
+        """
+        scores = self.sharpe((np.arange(BLOCKS)[:, None] >= TRAINING_BLOCKS).astype(float))
+        return float(scores[lengths > block_edges(self.days)[TRAINING_BLOCKS]].mean())

@@ -19,7 +19,7 @@ class WalkForward:
     benchmark: Floats = field(repr=False)
     choices: list[tuple[str, str]] = field(repr=False)  # the date of each choice, and the run chosen
     sharpe: float
-    average_sharpe: float  # of all the points, on the same days
+    average_sharpe: float  # of the points still running at the first choice, on the same days
     benchmark_sharpe: float
 
 
