@@ -6,6 +6,7 @@ The disk is filled by a limit on file size or, with --small-disk, by a ballast f
 from __future__ import annotations
 
 import argparse
+import itertools
 import random
 import resource
 import subprocess
@@ -20,7 +21,12 @@ import nextopen
 from nextopen import paper
 from nextopen.storage.reader import reading
 
-AGENTS = {"plain": "equal", "random": "thompson:agents=equal+hold+market"}
+AGENTS = {
+    "plain": "equal",
+    "small": "dwp:p=-1",
+    "slow": "market:speed=0.1",
+    "random": "thompson:agents=equal+hold+market",
+}
 VIEWS = ("equity", "fills", "cash_flows", "share_flows", "positions", "pnl", "signals", "notices")
 DAYS_A_KILL = 25  # more than a run can book before it is killed, so that there is always work left
 
@@ -46,16 +52,19 @@ def days_booked(db: Path) -> int:
 
 def kill(db: Path, rng: random.Random, copies: int) -> str:
     """Most kills wait until days are being booked: one during start-up proves little."""
-    before, processes = days_booked(db), [run(db, rng.choice(list(AGENTS))) for _ in range(copies)]
+    [(furthest_behind,)] = ask(db, "SELECT run FROM runs ORDER BY last_day LIMIT 1")
+    before, processes = days_booked(db), [run(db, furthest_behind) for _ in range(copies)]
     if while_booking := rng.random() < 0.85:
         while days_booked(db) == before and processes[0].poll() is None:
             time.sleep(0.002)
-    time.sleep(rng.uniform(0, 0.04 if while_booking else 1.0))
+    time.sleep(rng.uniform(0, 0.03 if while_booking else 0.8))
     alive = processes[0].poll() is None
     for process in processes:
         process.kill()
         process.communicate()
-    return "had ended" if not alive else "killed while booking" if days_booked(db) > before else "killed while starting"
+    if not alive:
+        return "ended before the kill"
+    return "killed while booking" if days_booked(db) > before else "killed while starting"
 
 
 def fill_disk(db: Path, rng: random.Random, real: bool) -> str:
@@ -78,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--small-disk", type=Path, help="a folder on a file system of about 100 MB")
+    parser.add_argument("--small-disk", type=Path, help="a folder on a file system of about 200 MB")
     options = parser.parse_args()
     rng, tally = random.Random(options.seed), Counter[str]()
     with tempfile.TemporaryDirectory(dir=options.small_disk) as folder:
@@ -86,7 +95,11 @@ def main() -> None:
         data = nextopen.write_dataset(nextopen.synthetic(12, 200 + DAYS_A_KILL * options.kills), Path(folder) / "data")
         for name, agent in AGENTS.items():
             paper.start(name, data, agent, start="2000-01-03", db=db)
-        for count in range(options.kills):
+        for count in itertools.count():
+            if tally["killed while booking"] + tally["killed while starting"] == options.kills:
+                break
+            if tally["ended before the kill"] > options.kills:
+                sys.exit("The accounts ran out of days.")
             if count % 20 == 1:
                 tally[fill_disk(db, rng, real=bool(options.small_disk))] += 1
             tally[kill(db, rng, copies=2 if count % 4 == 0 else 1)] += 1

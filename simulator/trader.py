@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nextopen.agents.base import Agent, copy_for_run, spec_of, warmup_of
-from nextopen.agents.loading import blamed_on
+from nextopen.agents.loading import blamed_on, is_users
 from nextopen.agents.rules import Rules
 from nextopen.agents.targets import as_weights
 from nextopen.brokers.base import FREE_OF_COSTS, Broker, Statement
@@ -226,8 +226,6 @@ def describe(error: BaseException) -> str:
     if isinstance(error, NextopenError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
-    called = [k for k, frame in enumerate(frames) if Path(frame.filename).name in ("trader.py", "engine.py")]
-    inside = frames[max(called, default=-1) + 1 :]
-    own = [frame for frame in inside if frame.filename == inside[0].filename]
+    own = [frame for frame in frames if is_users(Path(frame.filename))] or frames
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"

@@ -53,6 +53,15 @@ def test_an_exception_is_reported_with_its_line_and_kept():
     assert isinstance(results.errors["Clumsy"], ZeroDivisionError)
 
 
+def test_a_misuse_of_the_day_is_blamed_on_the_agents_line():
+    class Careless(Agent):
+        def on_close(self, day):
+            day.log("nothing", None)
+
+    with pytest.warns(RuntimeWarning, match=r"TypeError.*test_replay.py, line \d+"):
+        nextopen.replay(FLAT, Careless)
+
+
 def test_an_agent_hears_of_constituents_before_the_close_and_runs_on_a_fresh_copy():
     class Listener(Agent):
         heard = []  # noqa: RUF012 (even this must not be shared)
