@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,13 @@ class Batch:
         """Like `Assets.listing_on`, where an asset may be -1 for none."""
         assets = np.array(assets, np.int64)
         return np.where(assets < 0, NO_LISTING, self.assets.listing_on(assets.clip(min=0), np.array(days, np.int64)))
+
+
+def as_matrix(rows: Any) -> Floats:
+    """Rows of `equity`, which a sweep's worker has already made an array for the way."""
+    return (
+        rows if isinstance(rows, np.ndarray) else np.fromiter(chain.from_iterable(rows), float).reshape(len(rows), -1)
+    )
 
 
 def unique_name(name: str, taken: set[str]) -> str:

@@ -14,9 +14,10 @@ from nextopen.market.assets import Assets
 from nextopen.market.dataset import Dates, Floats, Ints
 from nextopen.market.errors import StorageError
 from nextopen.storage import schema
-from nextopen.storage.records import BULK, COLUMNS, NO_ASSET, Batch
+from nextopen.storage.records import BULK, NO_ASSET, Batch, as_matrix
 
-ROWS_A_STATEMENT = 512
+VALUES_A_STATEMENT = 2048
+_SHARED = {"equity": ["run_id"], "fills": ["run_id", "day", "reason"]}  # otherwise the run and the day
 
 
 class BatchWriter:
@@ -35,12 +36,10 @@ class BatchWriter:
             driver.execute("DELETE FROM positions_rows WHERE run_id = ? AND day = ?", replaced)
         connection.execute(runs.update().where(runs.c.id == run_id).values(batch.run))
 
-        if booked := batch.rows["equity"]:
-            dates = batch.dates[booked[0][0] : batch.last_day + 1]
-            rows = zip(dates.view(np.int64).tolist(), dates.astype(str).tolist(), strict=True)
-            driver.executemany("INSERT OR IGNORE INTO days VALUES (?, ?)", rows)
+        if len(batch.rows["equity"]):
+            _write_equity(driver, run_id, batch)
         for table, entries in batch.rows.items():
-            if entries:
+            if table != "equity" and entries:
                 days, *columns = zip(*entries, strict=True)
                 if table not in NO_ASSET:
                     columns[0] = self._ids(driver, batch, batch.listings(columns[0], days)).tolist()
@@ -98,6 +97,14 @@ class _Directory:
         return self.driver.execute("INSERT INTO listings (asset, symbol, start) VALUES (?, ?, ?)", named).lastrowid or 0
 
 
+def _write_equity(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None:
+    rows = as_matrix(batch.rows["equity"])
+    dates = batch.dates[rows[:, 0].astype(np.int64)]
+    new_days = zip(dates.view(np.int64).tolist(), dates.astype(str).tolist(), strict=True)
+    driver.executemany("INSERT OR IGNORE INTO days VALUES (?, ?)", new_days)
+    _insert_rows(driver, "equity", [run_id], np.column_stack([dates.view(np.int64), rows[:, 1:]]))
+
+
 def _write_profits(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None:
     driver.execute("UPDATE pnl_rows SET running = 0 WHERE run_id = ? AND running != 0", (run_id,))
     listings = batch.listings([asset for asset, _, _ in batch.profits], batch.last_day).tolist()
@@ -118,19 +125,23 @@ def _insert_bulk(driver: sqlite3.Connection, table: str, run_id: int, days: Ints
     own = np.column_stack([ids, values[:, :-1] if table == "fills" else values])
     changes = np.flatnonzero(np.any([column[1:] != column[:-1] for column in shared], axis=0)) + 1
     for begin, end in pairwise([0, *changes.tolist(), len(days)]):
-        repeated = [run_id, *(column.item(begin) for column in shared)]
-        while begin < end:
-            # Few distinct lengths, so that the statements stay prepared.
-            count = min(end - begin, ROWS_A_STATEMENT)
-            count -= count % 32 if count > 64 else 0
-            driver.execute(_statement(table, count), repeated + own[begin : begin + count].ravel().tolist())
-            begin += count
+        _insert_rows(driver, table, [run_id, *(column.item(begin) for column in shared)], own[begin:end])
+
+
+def _insert_rows(driver: sqlite3.Connection, table: str, shared: list[int], own: Floats) -> None:
+    begin = 0
+    while begin < len(own):
+        # Few distinct lengths, so that the statements stay prepared.
+        count = min(len(own) - begin, VALUES_A_STATEMENT // own.shape[1])
+        count -= count % 32 if count > 64 else 0
+        driver.execute(_statement(table, count), shared + own[begin : begin + count].ravel().tolist())
+        begin += count
 
 
 @lru_cache(maxsize=256)
 def _statement(table: str, count: int) -> str:
-    shared = ["run_id", "day", "reason"] if table == "fills" else ["run_id", "day"]
-    own = [name for name in ("listing", *COLUMNS[table]) if name not in shared]
+    shared = _SHARED.get(table, ["run_id", "day"])
+    own = [column.name for column in schema.dated[table].c if column.name not in shared]
     rows = ", ".join([f"({', '.join('?' * len(own))})"] * count)
     # OR FAIL spares SQLite the means to undo one statement: any failure rolls the whole transaction back.
     insert = f"INSERT OR FAIL INTO {table}_rows ({', '.join(shared + own)})"

@@ -142,3 +142,11 @@ def _scale_under_cap(scores: np.ndarray, rows: np.ndarray, counts: np.ndarray, s
         if not any_above(count, capped):
             return scale
         capped, scale = most(capped, count), most(scale, (1 - cap * count) / most(rest, TINY))
+
+
+@njit(cache=True, nogil=True)
+def compound(returns: np.ndarray, wealth: np.ndarray) -> None:
+    """In double precision, without the widened copy that numpy would make, which took a tenth of a fit."""
+    for day in range(returns.shape[0]):
+        for column in range(returns.shape[1]):
+            wealth[column] *= np.float64(returns[day, column]) + 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nextopen.agents.learned.kernel import compound
 from nextopen.agents.loading import blamed_on
 from nextopen.market.dataset import Floats
 from nextopen.market.errors import AgentError
@@ -66,7 +67,10 @@ class Objective:
 
 
 def terminal_wealth(returns: np.ndarray) -> Floats:
-    return np.add(returns, 1, dtype=float).prod(axis=0)
+    """Of one series of returns, or of each column."""
+    wealth = np.ones(returns.shape[1:])
+    compound(np.ascontiguousarray(returns).reshape(len(returns), wealth.size), wealth.reshape(-1))
+    return wealth
 
 
 @dataclass(frozen=True)

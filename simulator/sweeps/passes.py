@@ -5,18 +5,16 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
-
-import numpy as np
 
 from nextopen.agents.base import Agent
 from nextopen.inputs import market_for
 from nextopen.market.market import Market
 from nextopen.replaying import Replay
 from nextopen.settings import Settings
-from nextopen.storage.records import Batch
+from nextopen.storage.records import Batch, as_matrix
 
 
 @dataclass(frozen=True)
@@ -34,20 +32,14 @@ class Outcome:
     def packed(self) -> Outcome:
         """For the way to another process: an array travels much faster than the objects in its rows."""
         for batch in chain.from_iterable(self.runs):
-            rows = batch["rows"]["equity"]
-            batch["rows"]["equity"] = np.fromiter(chain.from_iterable(rows), float).reshape(len(rows), -1)
+            batch["rows"]["equity"] = as_matrix(batch["rows"]["equity"])
         return self
 
     def status(self, position: int) -> str:
         return self.runs[position][-1]["run"]["status"]
 
     def batches(self, position: int, market: Market) -> Iterator[Batch]:
-        """Unpacked only as each is written, so that they all reuse the same memory."""
-        for batch in self.runs[position]:
-            rows = dict(batch["rows"])
-            if isinstance(table := rows["equity"], np.ndarray):
-                rows["equity"] = list(zip(table[:, 0].astype(int).tolist(), *table[:, 1:].T.tolist(), strict=True))
-            yield replace(Batch(dates=market.dates, assets=market.assets, **batch), rows=rows)
+        return (Batch(dates=market.dates, assets=market.assets, **batch) for batch in self.runs[position])
 
 
 class Markets:
