@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Dates = NDArray[np.datetime64]
+DAY = np.timedelta64(1, "D")
 
 # In the order in which the actions of one day apply.
 ACTION_KINDS = ("rename", "split", "dividend", "spinoff", "merger", "delist")

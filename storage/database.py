@@ -43,7 +43,7 @@ class Database:
             raise StorageError(f"{self._label} is read-only")
         self.driver = sqlite3.connect(
             self.path or ":memory:",
-            format.WAIT_SECONDS,
+            timeout=format.WAIT_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=256,

@@ -31,7 +31,7 @@ def reading(path: Path | str) -> Iterator[sqlite3.Connection]:
 
 def _connect(path: Path) -> sqlite3.Connection:
     uri = f"{path.resolve().as_uri()}?mode=ro"
-    connection = sqlite3.connect(uri, format.WAIT_SECONDS, isolation_level=None, uri=True)
+    connection = sqlite3.connect(uri, timeout=format.WAIT_SECONDS, isolation_level=None, uri=True)
     try:
         connection.execute("PRAGMA schema_version")
     except sqlite3.OperationalError as error:

@@ -98,8 +98,8 @@ def cut(dataset, last):
     }
     if (members := dataset.members) is not None:
         later = dataset.bars.date[dataset.bars.date > last]
-        tomorrow = later.min() if len(later) else last + 7
-        members = replace(members, end=np.where(members.end > tomorrow, np.datetime64("NaT"), members.end))
+        tomorrow = later.min() if len(later) else last + np.timedelta64(7, "D")
+        members = replace(members, end=np.where(members.end > tomorrow, np.datetime64("NaT", "D"), members.end))
         tables["members"] = take(members, members.start <= tomorrow)
     return replace(dataset, **tables)
 

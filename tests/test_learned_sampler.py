@@ -58,7 +58,7 @@ def test_a_flat_likelihood_returns_the_prior():
     chosen = np.random.default_rng(0).random(len(found.weights)) < found.weights / found.weights.max()
     hyperparameters = found.log_hyperparameters[chosen]
     for draws, law in zip(hyperparameters.T, [prior.k0, *[prior.length] * 2, *[prior.alpha] * 2], strict=True):
-        assert stats.kstest(draws, "norm", law).pvalue > 0.001
+        assert stats.kstest(draws, stats.norm(*law).cdf).pvalue > 0.001
 
     rng, centring = np.random.default_rng(0), np.eye(12) - 1 / 12
     kernels = [

@@ -52,7 +52,7 @@ def test_a_yearly_risk_free_rate_compounds_down_to_a_session():
         *((weekdays(count, start), 252) for count in (1, 2, 3, 7, 130, 3000) for start in ("2021-01-04", "2021-01-08")),
         (np.arange("2020-01-01", "2021-01-01", dtype="datetime64[D]"), 365),
         (np.arange("2020-01-03", "2020-06-01", 7, dtype="datetime64[D]"), 52),
-        (np.arange("2020-01", "2024-01", dtype="datetime64[M]").astype("datetime64[D]") - 1, 12),
+        (np.arange("2020-01", "2024-01", dtype="datetime64[M]").astype("datetime64[D]") - np.timedelta64(1, "D"), 12),
         (np.array(["2021-01-29", "2021-02-26"], "datetime64[D]"), 12),
         (np.arange("2000-01", "2020-01", 3, dtype="datetime64[M]").astype("datetime64[D]"), 4),
         (np.busday_offset("1930-01-02", np.arange(2000), weekmask="1111110"), pytest.approx(313, abs=0.5)),

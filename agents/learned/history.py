@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextopen.agents.learned.features import Features, is_complete
-from nextopen.market.dataset import Dates, Floats, Ints
+from nextopen.market.dataset import DAY, Dates, Floats, Ints
 from nextopen.market.errors import AgentError
 from nextopen.market.view import MarketView
 
@@ -53,7 +53,7 @@ class History:
 def days_within(view: MarketView, years: float) -> int:
     """How many daily returns the last `years` hold."""
     dates = view.dates(view.history + 1)
-    return int((dates >= dates[-1] - round(years * DAYS_A_YEAR)).sum()) - 1
+    return int((dates >= dates[-1] - round(years * DAYS_A_YEAR) * DAY).sum()) - 1
 
 
 def read_history(view: MarketView, features: Features, days: int, with_caps: bool = False) -> History:

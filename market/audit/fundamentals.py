@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from nextopen.market.audit.findings import Case, Finding, Scope, counted, endings
+from nextopen.market.dataset import DAY
 from nextopen.market.events import Merger
 from nextopen.market.market import Market
 
@@ -71,7 +72,7 @@ def check_share_counts(scope: Scope) -> Iterator[Finding]:
     until[:-1][same_asset] = dates[1:][same_asset]
     silence = (until - dates).astype(int)
     gaps = np.flatnonzero(silence > LONG_SILENCE)
-    overdue = np.searchsorted(market.dates, dates[gaps] + LONG_SILENCE).clip(min=scope.first + 1)
+    overdue = np.searchsorted(market.dates, dates[gaps] + LONG_SILENCE * DAY).clip(min=scope.first + 1)
     gaps = gaps[scope.covers(assets[gaps], overdue) & (market.dates[overdue.clip(max=scope.last)] <= until[gaps])]
     if len(gaps):
         yield Finding(

@@ -94,7 +94,7 @@ def actions_in_returns(rows: Rows, notes: list[str]) -> tuple[Rows, list[Rows]]:
     stated_ratio, stated_cash, pay_dates = _stated(rows, starts)
     rows = distinct(rows, ("close", "return"))
     if pay_dates is not None:
-        rows["pay_date"] = np.where(pay_dates >= rows["date"], pay_dates, np.datetime64("NaT"))
+        rows["pay_date"] = np.where(pay_dates >= rows["date"], pay_dates, np.datetime64("NaT", "D"))
 
     # A return reaches back to the last price, unless rows were left out of the file in between.
     spacing = np.diff(rows["date"], prepend=rows["date"][:1]).astype(int)
@@ -135,7 +135,7 @@ def _stated(rows: Rows, starts: np.ndarray) -> tuple[Floats, Floats, Dates | Non
     new[starts] = True
     pay_dates = None
     if "pay_date" in rows:
-        pay_dates = np.fmax.reduceat(np.where(cash > 0, rows["pay_date"], np.datetime64("NaT")), starts)
+        pay_dates = np.fmax.reduceat(np.where(cash > 0, rows["pay_date"], np.datetime64("NaT", "D")), starts)
     return np.multiply.reduceat(np.where(new, factor, 1), starts), np.add.reduceat(cash * new, starts), pay_dates
 
 

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from nextopen.market.dataset import Dates, Floats
+from nextopen.market.dataset import DAY, Dates, Floats
 from nextopen.market.errors import DataError
 from nextopen.market.files.options import Options
 from nextopen.market.files.rows import Rows, Sheet, changes, distinct, sort, stack
@@ -94,7 +94,8 @@ def _before(days: Dates) -> np.datetime64:
     spacing = int(np.median(np.diff(days).astype(int))) if len(days) > 1 else 1
     if spacing < 28:
         new_year = days[0].astype("datetime64[Y]").astype(days.dtype)
-        return days[0] - spacing if spacing > 4 else np.busday_offset(days[0] - 1, 0, "backward", holidays=[new_year])
-    month = days[0].astype("datetime64[M]") - round(spacing / 30.44)
+        weekday = np.busday_offset(days[0] - DAY, 0, "backward", holidays=[new_year])
+        return days[0] - spacing * DAY if spacing > 4 else weekday
+    month = days[0].astype("datetime64[M]") - np.timedelta64(round(spacing / 30.44), "M")
     starts_month = days[0] - days[0].astype("datetime64[M]") < np.timedelta64(7, "D")
-    return month.astype(days.dtype) if starts_month else (month + 1).astype(days.dtype) - 1
+    return month.astype(days.dtype) if starts_month else (month + np.timedelta64(1, "M")).astype(days.dtype) - DAY

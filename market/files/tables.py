@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from nextopen.market.dataset import Dates, Floats, Text
+from nextopen.market.dataset import DAY, Dates, Floats, Text
 from nextopen.market.files.adjust import ratio_text
 from nextopen.market.files.arrow import NAT
 from nextopen.market.files.names import LAST_DAY_IN, plain
@@ -59,7 +59,7 @@ def spells(rows: Rows, options: Options, last: np.datetime64, notes: list[str]) 
             # Such tables close every running spell on the day they were made.
             ends = rows["end"]
             running = (ends >= last) & (ends == np.nanmax(ends)) if not np.isnat(ends).all() else False
-            rows["end"] = np.where(running, NAT, ends + 1)
+            rows["end"] = np.where(running, NAT, ends + DAY)
             notes.append(f"{rows.origin.file}: each spell's end was read as its last day in the index.")
         return rows
     rows.refuse(np.isnat(rows["date"]), "the date is empty")
@@ -109,13 +109,13 @@ def dated_characteristics(rows: Rows, options: Options, notes: list[str]) -> Row
     """Dated by when the figures became known, never by the end of their period."""
     if "filed" in rows or "date" not in rows:
         # A filing may come after the close.
-        known: Dates = rows.get("filed", DATES) + 1
+        known: Dates = rows.get("filed", DATES) + DAY
         period = rows["period"] if "period" in rows else rows.get("date", DATES)
         if (guessed := np.isnat(known) & ~np.isnat(period)).any():
             notes.append(
                 f"{rows.origin.file}: {guessed.sum():,} rows count as known {options.lag} days after their period."
             )
-        rows["date"] = np.where(guessed, period + options.lag, known)
+        rows["date"] = np.where(guessed, period + options.lag * DAY, known)
         # Of several periods published together, the latest holds.
         rows = sort(rows.take(np.argsort(period, kind="stable")) if len(rows) else rows)
         rows = rows.take(np.roll(changes(rows.holder.codes) | changes(rows["date"]), -1))
