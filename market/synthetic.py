@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nextopen.market.checks import MAX_BARS
 from nextopen.market.dataset import (
     About,
     ActionTable,
@@ -33,7 +34,6 @@ from nextopen.market.errors import DataError
 Effect = Callable[[Floats, Floats], ArrayLike]
 
 MAX_DAYS = 65_000
-MAX_BARS = 200_000_000
 FIRST_DATE = np.datetime64("2000-01-03")
 YEAR, QUARTER = 252, 63
 SECTORS = 8

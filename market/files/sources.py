@@ -24,6 +24,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nextopen.market.checks import MAX_BARS
 from nextopen.market.dataset import About, Origin
 from nextopen.market.errors import DataError
 from nextopen.market.files.arrow import Column, from_arrow
@@ -38,7 +39,6 @@ MAX_BYTES = 4 * 2**30  # of one text file, unpacked
 MAX_WORKBOOK_BYTES = 2**30
 MAP_FROM = 2**22  # bytes, from which a file is mapped instead of read
 MAX_CELLS = 100_000_000  # of a worksheet or a JSON file
-MAX_ROWS = 200_000_000
 MANY_ROWS = 100_000  # enough to repay starting threads
 MAX_FILES = 100_000
 _UNPACK: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
@@ -283,8 +283,8 @@ def _cell(cell: Any) -> Any:
 def _parquet(source: Any, name: str, label: str, skip: set[str]) -> Sheet:
     with pq.ParquetFile(source, pre_buffer=False) as file:
         schema, size = file.schema_arrow, file.metadata.num_rows
-        if size > MAX_ROWS:
-            raise DataError(f"{name} has more than {MAX_ROWS:,} rows")
+        if size > MAX_BARS:
+            raise DataError(f"{name} has more than {MAX_BARS:,} rows")
         if len((schema.pandas_metadata or {}).get("column_indexes", [])) > 1:
             return replace(_frame(file.read().to_pandas(), label, Options.of({})), origin=Origin(name))
         fields = [field for field in schema if field.name not in skip and not pa.types.is_nested(field.type)]
