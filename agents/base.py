@@ -16,13 +16,13 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
-from nextopen.market.errors import AgentError
+from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from nextopen.agents.context import Day
     from nextopen.market.events import ConstituentChange
-    from nextopen.market.view import Day
 
 Target: TypeAlias = "Mapping[str, float] | pd.Series | np.ndarray | None"
 RULES = ("long_only", "max_weight", "max_gross", "speed", "band", "rebalance")

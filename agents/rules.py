@@ -12,8 +12,8 @@ from nextopen.agents.limits import drop_shorts, limit_gross, limit_weight
 from nextopen.market.dataset import Floats
 
 if TYPE_CHECKING:
+    from nextopen.agents.context import Day
     from nextopen.market.events import Roster
-    from nextopen.market.view import Day
 
 NEARLY_THERE = 0.01  # of the way to a target that the agent has not repeated; the rest is covered in one move
 

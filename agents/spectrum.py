@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
-from numba import njit
 from pydantic import Field
 
 from nextopen.agents.base import Agent
 from nextopen.market.dataset import Floats, Ints
+from nextopen.support.compiled import kernel
 
 if TYPE_CHECKING:
-    from nextopen.market.view import Day
+    from nextopen.agents.context import Day
 
 MAX_WINDOW = 10_000
 CONSTANT = 1e-24  # a variance of returns that is only the rounding of prices
@@ -80,7 +80,7 @@ def _components(products: Floats, days: int) -> tuple[Floats, Floats]:
 
 
 # The kernels fill arrays that they are given: handing a new one out of compiled code takes longer than their sums.
-@njit(cache=True, fastmath={"reassoc"})
+@kernel(fastmath={"reassoc"})
 def _centre(returns: Floats, positions: Ints, means: Floats, deviations: Floats) -> int:
     """Fill a row for each asset that can be used, and count them."""
     assets, days = returns.shape
@@ -100,7 +100,7 @@ def _centre(returns: Floats, positions: Ints, means: Floats, deviations: Floats)
     return kept
 
 
-@njit(cache=True)
+@kernel()
 def _largest_first(values: Floats, vectors: Floats, days: int, variances: Floats, rows: Floats) -> int:
     size = len(values)
     for rank in range(size):

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nextopen.market.dataset import Floats
-from nextopen.market.errors import AgentError
+from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
-    from nextopen.market.view import Day
+    from nextopen.agents.context import Day
 
 _FLOAT = np.dtype(np.float64)
 

@@ -7,9 +7,9 @@ reordering by the compiler, so a result is the same in every process.
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from nextopen.market.dataset import Floats, Ints
+from nextopen.support import compiled
 
 SHARES = 0
 PRICE = 1  # the latest known, adjusted for actions
@@ -22,7 +22,7 @@ REBALANCE, RETRY, INDEX_EXIT = 0.0, 1.0, 2.0
 ROUNDING = 1e-12  # a share of equity that is floating-point noise, not money
 LIQUID_SHARE = 0.10  # of usual volume: the order size up to which 10 bps is a fair guess
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+kernel = compiled.kernel(nogil=True, error_model="numpy")
 
 
 @kernel

@@ -10,8 +10,8 @@ import numpy as np
 
 from nextopen.brokers import execution
 from nextopen.brokers.base import ONE_CENT, Broker, Ledger, Statement, Terms
-from nextopen.brokers.book import Book
 from nextopen.brokers.execution import FIXED, FLOW, INDEX_EXIT, PRICE, REASON, RETRY, SHARES, TARGET
+from nextopen.brokers.holdings import Book
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.events import Action, Bars, Delisting, Merger, Morning, Opening, Roster, Spinoff
 
@@ -21,6 +21,8 @@ MANY_CAPPED = 10  # beyond this many in a day, capped orders share one notice
 
 
 class SimulatedBroker(Broker):
+    """Fills market orders at the next open, and books corporate actions."""
+
     def __init__(self, terms: Terms, ledger: Ledger) -> None:
         super().__init__(terms, ledger)
         self.book = Book(terms.cash, terms.whole_shares, ledger)
@@ -167,7 +169,7 @@ class SimulatedBroker(Broker):
         held = sheet[SHARES][ordered] * prices
         self._sized_equity = execution.equity_after_costs(weights, held, self.equity, self._fee, self._slippage)
         shares = weights * self._sized_equity / prices
-        sheet[FIXED][ordered] = execution.whole.py_func(shares) if self.book.whole_shares else shares
+        sheet[FIXED][ordered] = np.trunc(shares * (1 + execution.ROUNDING)) if self.book.whole_shares else shares
 
     def _explain_missed(self, opening: Opening) -> None:
         sheet, assets = self.book.sheet, self.book.assets

@@ -6,7 +6,7 @@ import datetime
 from typing import NamedTuple
 
 from nextopen.market.dataset import About
-from nextopen.market.errors import DataError
+from nextopen.support.errors import DataError
 
 LONGEST_CLOSURE = datetime.timedelta(days=45)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from nextopen.market.actions import Actions
 from nextopen.market.assets import Assets, current_or_next
+from nextopen.market.daily import DailyArrays
 from nextopen.market.dataset import CharacteristicTable, Dates, Floats, Ints
-from nextopen.market.errors import AgentError
-from nextopen.market.series import Series
+from nextopen.support.errors import AgentError
 
 
 class Characteristics:
@@ -20,10 +20,10 @@ class Characteristics:
         dates: Dates,
         assets: Assets,
         actions: Actions,
-        series: Series,
+        daily: DailyArrays,
         max_age: int,
     ) -> None:
-        self._table, self._dates, self._actions, self._series, self._max_age = table, dates, actions, series, max_age
+        self._table, self._dates, self._actions, self._daily, self._max_age = table, dates, actions, daily, max_age
         self._built: dict[str, Floats] = {}
         self._rows: dict[str, Ints] = {}
         self.names: tuple[str, ...] = ()
@@ -76,11 +76,11 @@ class Characteristics:
                     "shares and roa from SEC filings"
                 )
             is_derived = name == "cap" and "shares" in self.names
-            self._built[name] = self._spread("shares") * self._series.last if is_derived else self._spread(name)
+            self._built[name] = self._spread("shares") * self._daily.last if is_derived else self._spread(name)
         return self._built[name]
 
     def _spread(self, name: str) -> Floats:
-        series, (owners, known, values) = self._series, self.published(name)
+        daily, (owners, known, values) = self._daily, self.published(name)
         if name == "shares":
             splits = self._actions.splits
             values = values / [
@@ -90,9 +90,9 @@ class Characteristics:
         begins = np.searchsorted(self._dates, known)
         ends = np.searchsorted(self._dates, known + np.timedelta64(self._max_age, "D"), "right")
         ends[:-1] = np.where(owners[1:] == owners[:-1], np.minimum(ends[:-1], begins[1:]), ends[:-1])
-        begins, ends = (days.clip(series.first[owners], series.stop[owners]) for days in (begins, ends))
-        spread = np.full(series.bounds[-1], np.nan)
-        base = series.base[owners]
+        begins, ends = (days.clip(daily.first[owners], daily.stop[owners]) for days in (begins, ends))
+        spread = np.full(daily.bounds[-1], np.nan)
+        base = daily.base[owners]
         for begin, end, value in zip((base + begins).tolist(), (base + ends).tolist(), values.tolist(), strict=True):
             spread[begin:end] = value
-        return spread * series.split_factor if name == "shares" else spread
+        return spread * daily.split_factor if name == "shares" else spread

@@ -19,7 +19,7 @@ from nextopen.market.dataset import (
     Text,
     parse_ratio,
 )
-from nextopen.market.errors import DataError
+from nextopen.support.errors import DataError
 
 MAX_BARS = 200_000_000
 MAX_ASSETS = 200_000

@@ -8,18 +8,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nextopen.market.errors import DataError
+from nextopen.support.errors import DataError
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Dates = NDArray[np.datetime64]
 DAY = np.timedelta64(1, "D")
+
+# Where a dataset's prices came from, which tells how a later copy from the same source may differ.
+#   as-traded: the source gave them as they were traded, so every digit counts.
+#   recovered: they, or the actions, were worked out from adjusted figures, and carry the rounding of those.
+#   adjusted: they are total-return prices, and the source rescales the past at each split or dividend.
+#   index: they were compounded from returns, so their level means nothing.
+Basis = Literal["as-traded", "recovered", "adjusted", "index"]
 
 # In the order in which the actions of one day apply.
 ACTION_KINDS = ("rename", "split", "dividend", "spinoff", "merger", "delist")
@@ -149,6 +156,7 @@ class About:
     calendar: str = "XNYS"
     closures: tuple[str, ...] = ()  # ISO dates of closures that the calendar does not know
     synthetic: bool = False
+    basis: Basis = "as-traded"
     notes: tuple[str, ...] = ()  # what an import understood or assumed
     extra: dict[str, Any] = field(default_factory=dict)  # further tables, such as how to fetch again
 

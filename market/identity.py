@@ -16,7 +16,7 @@ import numpy as np
 from nextopen.market.assets import NEVER, Assets, Listing
 from nextopen.market.checks import where_text
 from nextopen.market.dataset import ActionTable, BarTable, Dataset, Dates, Ints
-from nextopen.market.errors import DataError
+from nextopen.support.errors import DataError
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from nextopen.market.dataset import Floats, Ints
+from nextopen.support.compiled import kernel
 
 
-@njit(cache=True)
+@kernel()
 def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, last_day: int, result: Floats) -> None:
     """Fill `result` with the days up to `last_day`, a row for each asset, NaN outside its life."""
     length = result.shape[1]
@@ -25,7 +25,7 @@ def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, la
             result[row, day] = np.nan
 
 
-@njit(cache=True)
+@kernel()
 def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratios: Floats, length: int) -> np.ndarray:
     """The mean volume of the `length` days before each slot, in that day's shares."""
     result = np.empty(len(volume), np.float32)  # ample for an average, at half the memory
@@ -50,7 +50,7 @@ def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratio
     return result
 
 
-@njit(cache=True)
+@kernel()
 def index_returns(returns: Floats, sizes: Floats, base: Ints, ended: Ints, evenings: Ints, days: int) -> Floats:
     """Each day's return of the previous evening's universe, weighted by `sizes`, or equally if that is empty."""
     gain, total = np.zeros(days), np.zeros(days)

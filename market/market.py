@@ -17,11 +17,11 @@ from nextopen.market.assets import NEVER
 from nextopen.market.calendar import LONGEST_CLOSURE, next_session
 from nextopen.market.characteristics import Characteristics
 from nextopen.market.checks import check_dataset
+from nextopen.market.daily import DailyArrays
 from nextopen.market.dataset import BarTable, Dataset, Dates, Floats, Ints, Text
-from nextopen.market.errors import DataError
 from nextopen.market.events import Bars, Morning, Opening, Roster
 from nextopen.market.identity import identify
-from nextopen.market.series import Series
+from nextopen.support.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -43,22 +43,22 @@ class Market:
         self.dataset, self.about, self.rules = dataset, dataset.about, rules
         identity = identify(dataset, rules.stale_days)
         self.dates, self.assets = identity.dates, identity.assets
-        self.day_numbers: list[int] = self.dates.view(np.int64).tolist()  # days since 1970
+        self.epoch_days: list[int] = self.dates.view(np.int64).tolist()  # days since 1970
         self.months: list[int] = self.dates.astype("datetime64[M]").view(np.int64).tolist()
         self.actions = Actions(dataset.actions, identity)
-        self.series = Series(dataset.bars, identity, self.actions, rules.closes_only_fill == "next-close")
+        self.daily = DailyArrays(dataset.bars, identity, self.actions, rules.closes_only_fill == "next-close")
         self.characteristics = Characteristics(
-            dataset.characteristics, self.dates, self.assets, self.actions, self.series, rules.characteristic_days
+            dataset.characteristics, self.dates, self.assets, self.actions, self.daily, rules.characteristic_days
         )
         spells = membership.index_spells(dataset, self.assets, self._day_of, self.dates[-1])
         spells = membership.everything(self.assets) if rules.universe == "all" else spells
         spells += membership.named(self.assets, rules.also)
-        self.evenings = membership.evenings(spells, self.series.first_close, self.assets.ended, len(self))
+        self.evenings = membership.evenings(spells, self.daily.first_close, self.assets.ended, len(self))
 
         renames = [
             listing.start for listing in self.assets.listings if listing.start > self.assets.first[listing.asset]
         ]
-        lives = np.column_stack([np.arange(len(self.assets)), self.series.first, self.series.stop])
+        lives = np.column_stack([np.arange(len(self.assets)), self.daily.first, self.daily.stop])
         self._listed = _Rosters(self, lives, renames)
         self._investable = _Rosters(self, self.evenings, renames)
         self._benchmarks: dict[str, list[float]] = {}
@@ -67,7 +67,7 @@ class Market:
         return len(self.dates)
 
     def drop_bar_table(self) -> None:
-        """Free most of `dataset`, for a market that will only be replayed. Its prices live on in `series`."""
+        """Free most of `dataset`, for a market that will only be replayed. Its prices live on in `daily`."""
         nothing = BarTable(self.dates[:0], Text.of([]), None, np.empty(0), origin=self.dataset.bars.origin)
         self.dataset = replace(self.dataset, bars=nothing)
 
@@ -99,19 +99,19 @@ class Market:
         return self._investable.on(day)
 
     def events(self, day: int) -> tuple[Morning, Opening, Bars]:
-        roster, series = self._listed.on(day), self.series
+        roster, daily = self._listed.on(day), self.daily
         slots = roster.slots + day
         stale, abandoned = self._silences
         return (
-            Morning(self.day_numbers[day], roster, self.actions.on.get(day, [])),
-            Opening(series.open[slots], series.usual_volume[slots]),
-            Bars(series.last[slots], stale.get(day, []), abandoned.get(day, [])),
+            Morning(self.epoch_days[day], roster, self.actions.on.get(day, [])),
+            Opening(daily.open[slots], daily.usual_volume[slots]),
+            Bars(daily.last[slots], stale.get(day, []), abandoned.get(day, [])),
         )
 
     @cached_property
     def _silences(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
         stale, abandoned = defaultdict(list), defaultdict(list)
-        assets, days = self.series.locate(self.series.no_close)
+        assets, days = self.daily.locate(self.daily.no_close)
         for asset, day in zip(assets.tolist(), days.tolist(), strict=True):
             stale[day].append(asset)
         for asset in np.flatnonzero(self.assets.abandoned).tolist():
@@ -123,22 +123,22 @@ class Market:
         from nextopen.market.kernels import index_returns
 
         if name not in self._benchmarks:
-            series, evenings = self.series, self.evenings
+            daily, evenings = self.daily, self.evenings
             if name not in ("equal", "market"):
                 if name not in self.assets.by_symbol:
                     raise DataError(f"the benchmark must be equal, market or a symbol in the data, not {name!r}")
                 spells = membership.named(self.assets, (name,))
-                evenings = membership.evenings(spells, series.first_close, self.assets.ended, len(self))
+                evenings = membership.evenings(spells, daily.first_close, self.assets.ended, len(self))
             sizes: Floats = self.characteristics["cap"] if name == "market" else np.empty(0)
-            returns = index_returns(series.returns, sizes, series.base, series.ended, evenings, len(self))
+            returns = index_returns(daily.returns, sizes, daily.base, daily.ended, evenings, len(self))
             self._benchmarks[name] = returns.tolist()
         return self._benchmarks[name]
 
     @cached_property
     def fingerprint(self) -> str:
         """Names the data's content, whatever its file format and order of rows."""
-        series, digest = self.series, hashlib.sha256()
-        for values in (self.dates, series.open, series.last, series.volume, self.evenings):
+        daily, digest = self.daily, hashlib.sha256()
+        for values in (self.dates, daily.open, daily.last, daily.volume, self.evenings):
             digest.update(_checksum(values))
         digest.update(repr((self.assets.keys, self.assets.listings)).encode())
         digest.update(self.actions.digest())
@@ -180,4 +180,4 @@ class _Rosters:
                 symbol if counts[symbol] == 1 else f"{symbol}~{everyone.keys[asset]}"
                 for symbol, asset in zip(symbols, assets.tolist(), strict=True)
             ]
-        return Roster(assets, tuple(symbols), self._market.series.base[assets])
+        return Roster(assets, tuple(symbols), self._market.daily.base[assets])

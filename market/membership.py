@@ -9,7 +9,7 @@ import numpy as np
 
 from nextopen.market.assets import NEVER, Assets, Listing, current_or_next
 from nextopen.market.dataset import Dataset, Dates, Ints, MemberTable
-from nextopen.market.errors import DataError
+from nextopen.support.errors import DataError
 
 Spell = tuple[int, int, int]  # (asset, first day in, first day out)
 

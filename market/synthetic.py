@@ -29,7 +29,7 @@ from nextopen.market.dataset import (
     MemberTable,
     Text,
 )
-from nextopen.market.errors import DataError
+from nextopen.support.errors import DataError
 
 Effect = Callable[[Floats, Floats], ArrayLike]
 

@@ -1,17 +1,17 @@
-"""What an agent sees: the market up to today's close, and its own account."""
+"""The market as it was known at one close."""
 
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from nextopen.market.dataset import Floats, Ints
-from nextopen.market.errors import AgentError
 from nextopen.market.events import Roster
 from nextopen.market.market import Market
+from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,25 +83,25 @@ class MarketView:
         return self._shared[key]
 
     def returns_array(self, n: int, assets: Ints | None = None) -> Floats:
-        return self._window(self._market.series.returns, n, assets)
+        return self._window(self._market.daily.returns, n, assets)
 
     def overnight_array(self, n: int, assets: Ints | None = None) -> Floats:
         """Total returns from each previous close to the open, as the broker marks them: 0 without an open."""
-        return self._window(self._market.series.overnight, n, assets)
+        return self._window(self._market.daily.overnight, n, assets)
 
     def intraday_array(self, n: int, assets: Ints | None = None) -> Floats:
         """Returns from each open to its close, as the broker marks them."""
-        return self._window(self._market.series.intraday, n, assets)
+        return self._window(self._market.daily.intraday, n, assets)
 
     def opens_array(self, n: int, assets: Ints | None = None) -> Floats:
         """Opening prices, adjusted like `prices`; NaN where the broker could not trade."""
-        return self._adjusted(self._market.series.open, self._market.series.payout_factor, n, assets, np.multiply)
+        return self._adjusted(self._market.daily.open, self._market.daily.payout_factor, n, assets, np.multiply)
 
     def prices_array(self, n: int, assets: Ints | None = None) -> Floats:
-        return self._adjusted(self._market.series.close, self._market.series.payout_factor, n, assets, np.multiply)
+        return self._adjusted(self._market.daily.close, self._market.daily.payout_factor, n, assets, np.multiply)
 
     def volumes_array(self, n: int, assets: Ints | None = None) -> Floats:
-        return self._adjusted(self._market.series.volume, self._market.series.split_factor, n, assets, np.divide)
+        return self._adjusted(self._market.daily.volume, self._market.daily.split_factor, n, assets, np.divide)
 
     def characteristic_array(self, name: str) -> Floats:
         return self._characteristic(name)[self._universe.slots + self._day]
@@ -140,12 +140,12 @@ class MarketView:
                 raise AgentError("`assets` must be numbers from `day.assets`, of today or an earlier day")
         if n < 1 or n * len(assets) > MAX_WINDOW_CELLS:
             raise AgentError(f"a window needs at least 1 day and at most {MAX_WINDOW_CELLS:,} values, not {n} days")
-        return self._market.series.window(values, assets, self._day, n)
+        return self._market.daily.window(values, assets, self._day, n)
 
     def _adjusted(self, values: Floats, factor: Floats, n: int, assets: Ints | None, scale: np.ufunc) -> Floats:
-        series, factors = self._market.series, self._window(factor, n, assets)
+        daily, factors = self._market.daily, self._window(factor, n, assets)
         chosen = self._universe.assets if assets is None else assets
-        factors /= factor[series.base[chosen] + np.minimum(series.stop[chosen] - 1, self._day)]
+        factors /= factor[daily.base[chosen] + np.minimum(daily.stop[chosen] - 1, self._day)]
         return scale(self._window(values, n, assets), factors, out=factors)
 
     def _frame(self, values: Floats) -> pd.DataFrame:
@@ -158,110 +158,3 @@ class MarketView:
         import pandas as pd
 
         return pd.Series(values, self._universe.index.view(), name=name, copy=False)
-
-
-class Shadow(Protocol):
-    """A meta-agent's child, which has just decided, and the account that it trades on paper."""
-
-    last_return: float  # today's, of its shadow account
-    ready: bool  # it has the history that it declared
-
-    @property
-    def solvent(self) -> bool: ...
-
-    def target(self) -> Floats:
-        """What it wants to hold tomorrow, aligned with `day.symbols`: its current weights if it holds."""
-
-
-class Desk(Protocol):
-    """An agent's side of the simulator."""
-
-    cost: float
-    seed: int
-    characteristics_used: set[str]
-
-    @property
-    def rng(self) -> np.random.Generator: ...
-    @property
-    def equity(self) -> float: ...
-    @property
-    def children(self) -> Mapping[str, Shadow]: ...
-    def weights(self) -> Floats: ...
-    def log(self, values: Mapping[str, float | str], asset: int) -> None: ...
-    def notice(self, kind: str, detail: str, asset: int) -> None: ...
-    def keep_fit(self, kind: str, fit: dict[str, Any]) -> None: ...
-    def label(self, label: str) -> None: ...
-
-
-class Day(MarketView):
-    """The argument of `Agent.on_close`."""
-
-    __slots__ = ("_desk",)
-
-    def __init__(self, market: Market, day: int, universe: Roster, shared: dict[Hashable, Any], desk: Desk) -> None:
-        self._market, self._day, self._universe, self._shared, self._desk = market, day, universe, shared, desk
-
-    @property
-    def equity(self) -> float:
-        return self._desk.equity
-
-    @property
-    def weights_array(self) -> Floats:
-        return self._desk.weights()
-
-    @property
-    def weights(self) -> pd.Series:
-        """The share of equity in each of `symbols` at today's close."""
-        return self._series(self._desk.weights(), "weight")
-
-    @property
-    def rng(self) -> np.random.Generator:
-        """The agent's own generator, from the run's seed and the agent's spec."""
-        return self._desk.rng
-
-    @property
-    def seed(self) -> int:
-        return self._desk.seed
-
-    @property
-    def cost(self) -> float:
-        """What the run pays to trade, as a fraction of traded value: fee plus slippage."""
-        return self._desk.cost
-
-    @property
-    def children(self) -> Mapping[str, Shadow]:
-        """A meta-agent's children, by the names in `Agent.shadows`."""
-        return self._desk.children
-
-    def log(self, name: str, value: float | str, symbol: str | None = None) -> None:
-        """Record a number or a text in the `signals` view."""
-        self._desk.log({name: value}, self._asset_of(symbol))
-
-    def log_all(self, values: Mapping[str, float | str]) -> None:
-        """`log` several values that belong to no symbol."""
-        self._desk.log(values, -1)
-
-    def notice(self, kind: str, detail: str, symbol: str | None = None) -> None:
-        """Record an assumption or a problem in the `notices` view."""
-        self._desk.notice(str(kind), str(detail), self._asset_of(symbol))
-
-    def keep_fit(self, kind: str, fit: dict[str, Any]) -> None:
-        """Store a fitted model, as data that JSON can hold, in the `fits` view."""
-        self._desk.keep_fit(kind, fit)
-
-    def label(self, label: str) -> None:
-        """Mark the run with a caveat that shows wherever it does, such as `in-sample`."""
-        self._desk.label(label)
-
-    def _characteristic(self, name: str) -> Floats:
-        self._desk.characteristics_used.add(name)
-        return self._market.characteristics[name]
-
-    def _asset_of(self, symbol: str | None) -> int:
-        if symbol is None:
-            return -1
-        if (position := self._universe.position_of_symbol.get(symbol)) is not None:
-            return int(self._universe.assets[position])
-        if assets := self.assets_of(symbol):
-            return assets[-1]
-        raise AgentError(f"no asset is called {symbol!r} today")

@@ -21,13 +21,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import nextopen
-from nextopen import statistics
 from nextopen.agents import UCB1, build_agent, with_parameters
-from nextopen.agents.arms import Arms
+from nextopen.agents.bandits.arms import Arms
+from nextopen.analysis import statistics
 from nextopen.market.dataset import MemberTable, Text
-from nextopen.market.errors import NextopenError
 from nextopen.market.market import Market
 from nextopen.results import Results
+from nextopen.support.errors import NextopenError
 
 WINDOW, YEAR, COST_BPS = 120, 252, 10
 MOVING_YEARS = 5  # the paper's caption says 3, but each of its rows is the mean of five yearly ones

@@ -19,8 +19,8 @@ import numpy as np
 import pandas as pd
 
 import nextopen
-from nextopen import statistics
 from nextopen.agents import build_agent, with_parameters
+from nextopen.analysis import statistics
 from nextopen.market.market import Market
 
 PORTFOLIOS = {

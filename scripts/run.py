@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
-SOURCES = ("agents", "brokers", "market", "simulator", "storage")
+SOURCES = ("agents", "brokers", "feeds", "market", "simulator", "storage", "support")
 
 
 def install(extras: str) -> None:

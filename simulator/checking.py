@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from nextopen.feeds.quality import Finding, audit
 from nextopen.inputs import load_market
-from nextopen.market.audit import Finding, audit
 
 
 def check_data(data: Any, read: Mapping[str, Any] | None = None, **settings: Any) -> list[Finding]:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nextopen.agents.config.specs import build_agent
 from nextopen.agents.learned.base import Learned, Progress
 from nextopen.agents.learned.fits import Fit
-from nextopen.agents.specs import build_agent
 from nextopen.inputs import AgentLike, DateLike, market_for, span
-from nextopen.market.errors import AgentError
 from nextopen.market.view import MarketView
 from nextopen.settings import Settings
+from nextopen.support.errors import AgentError
 
 
 def fit(

@@ -13,13 +13,13 @@ import numpy as np
 
 from nextopen import __version__
 from nextopen.agents.base import Agent, parameters_of, spec_of, text_of
-from nextopen.agents.specs import build_agent
-from nextopen.market.audit import caveats
+from nextopen.agents.config.specs import build_agent
+from nextopen.engine.agent_run import AgentRun
+from nextopen.feeds.quality import caveats
 from nextopen.market.dataset import Dataset
-from nextopen.market.errors import NextopenError
 from nextopen.market.market import Market
 from nextopen.settings import Settings
-from nextopen.trader import Trader
+from nextopen.support.errors import NextopenError
 
 AgentLike: TypeAlias = str | Path | Agent | type[Agent]
 DateLike: TypeAlias = str | datetime.date | np.datetime64 | None
@@ -47,8 +47,8 @@ def dataset_for(data: Any, read: Mapping[str, Any] | None = None) -> Dataset:
         from nextopen.market.synthetic import synthetic
 
         return synthetic(assets=60, days=1560)
-    from nextopen.market.files import read_dataset
-    from nextopen.market.files.options import Options
+    from nextopen.feeds import read_dataset
+    from nextopen.feeds.formats.options import Options
 
     Options.of(read or {})  # so that `lean` is refused like any other unknown option
     return read_dataset(data, lean=True, **(read or {}))
@@ -87,7 +87,7 @@ def named_agents(agents: Any, name: str | None) -> list[tuple[str, Agent]]:
     return [(name if len(named) == 1 else f"{name}/{own}", agent) for own, agent in named]
 
 
-def new_run(name: str, mode: str, trader: Trader, market: Market, first: int) -> dict[str, Any]:
+def new_run(name: str, mode: str, trader: AgentRun, market: Market, first: int) -> dict[str, Any]:
     """The row of `runs` before the first day."""
     if not name.strip() or not name.isprintable():
         raise NextopenError(f"a run's name must be printable text, not {name!r}")
@@ -108,12 +108,12 @@ def new_run(name: str, mode: str, trader: Trader, market: Market, first: int) ->
     } | standing(trader, market, first)
 
 
-def standing(trader: Trader, market: Market, first: int) -> dict[str, Any]:
+def standing(trader: AgentRun, market: Market, first: int) -> dict[str, Any]:
     """The columns of `runs` that change as it goes."""
     labels = {label for member in trader.family for label in member.labels}
     if market.about.synthetic:
         labels.add("synthetic")
-    began_without_opens = market.series.opens_from > min(first + 1, len(market) - 1)
+    began_without_opens = market.daily.opens_from > min(first + 1, len(market) - 1)
     if began_without_opens and market.rules.closes_only_fill == "previous-close":
         labels.add("closes-only")
     return {
@@ -125,7 +125,7 @@ def standing(trader: Trader, market: Market, first: int) -> dict[str, Any]:
     }
 
 
-def caveats_of(trader: Trader, market: Market, first: int) -> str:
+def caveats_of(trader: AgentRun, market: Market, first: int) -> str:
     """For `runs`: what `data check` would find that bears on this run."""
     used = frozenset(name for member in trader.family for name in member.characteristics_used)
     known = _caveats.setdefault(market, {})

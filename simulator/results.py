@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextopen.market.errors import NextopenError
+from nextopen.analysis.summary import remarks, summarise
 from nextopen.market.events import FILL_REASONS
+from nextopen.storage.batches import COLUMNS, NO_ASSET
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.reader import Parameters, guarded
-from nextopen.storage.records import COLUMNS, NO_ASSET
 from nextopen.storage.stores import DatabaseStore, MemoryStore
-from nextopen.summary import remarks, summarise
+from nextopen.support.errors import NextopenError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, Field
 
 from nextopen.agents.base import explain
 from nextopen.brokers.base import Terms
-from nextopen.market.errors import NextopenError
 from nextopen.market.market import MarketRules
+from nextopen.support.errors import NextopenError
 
 
 def _symbols(value: Any) -> Any:
@@ -19,6 +19,8 @@ def _symbols(value: Any) -> Any:
 
 
 class Settings(Terms):
+    """An account's terms, the rules for reading its data, and what to record."""
+
     seed: Annotated[int, Field(ge=0, lt=2**63, description="with an agent's spec, seeds its generator")] = 0
     universe: Annotated[Literal["members", "all"], Field(description="`all` ignores index membership")] = "members"
     also: Annotated[

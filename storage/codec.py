@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from nextopen.market.errors import AgentError, StorageError
+from nextopen.support.errors import AgentError, StorageError
 
 VERSION = 1
 MAX_BYTES = 500_000_000  # SQLite's own limit on a value is twice that

@@ -13,11 +13,11 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 from sqlalchemy import Connection, StaticPool, create_engine, event, select
 
-from nextopen.market.errors import StorageError
 from nextopen.storage import format, schema
+from nextopen.storage.batches import Batch, unique_name
 from nextopen.storage.format import explained, require_file, stored_version
-from nextopen.storage.records import Batch, unique_name
 from nextopen.storage.writer import BatchWriter
+from nextopen.support.errors import StorageError
 
 
 class Database:

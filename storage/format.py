@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nextopen.market.errors import StorageError
+from nextopen.support.errors import StorageError
 
 APPLICATION_ID = 0x4E584F50  # "NXOP"
 VERSION = 1

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from nextopen.market.errors import StorageError
 from nextopen.storage import format
 from nextopen.storage.format import explained, require_file, stored_version
+from nextopen.support.errors import StorageError
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)

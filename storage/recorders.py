@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nextopen.market.errors import StorageError
-from nextopen.storage.records import Batch, unique_name
+from nextopen.storage.batches import Batch, unique_name
+from nextopen.support.errors import StorageError
 
 BATCHES_WAITING = 1  # then the simulation waits, so memory does not grow with the number of fills
 ROWS_A_TRANSACTION = 200_000

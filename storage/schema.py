@@ -8,8 +8,8 @@ from sqlalchemy import Column, Connection, Float, Index, Integer, LargeBinary, M
 from sqlalchemy.types import UserDefinedType
 
 from nextopen.market.events import FILL_REASONS
+from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET
 from nextopen.storage.format import APPLICATION_ID, VERSION
-from nextopen.storage.records import BULK, COLUMNS, NO_ASSET
 
 metadata = MetaData()
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextopen.market.errors import StorageError
+from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET
 from nextopen.storage.reader import as_dicts, reading
 from nextopen.storage.recorders import MemoryRecorder
-from nextopen.storage.records import BULK, COLUMNS, NO_ASSET
+from nextopen.support.errors import StorageError
 
 if TYPE_CHECKING:
     from nextopen.storage.database import Database

@@ -13,10 +13,10 @@ from typing import Any
 from filelock import Timeout
 from sqlalchemy import select
 
-from nextopen.market.errors import StorageError
 from nextopen.storage import schema
+from nextopen.storage.batches import Batch, unique_name
 from nextopen.storage.database import Database
-from nextopen.storage.records import Batch, unique_name
+from nextopen.support.errors import StorageError
 
 LOCK_SECONDS = 1.0  # the workers of a killed sweep hold its lock for a moment longer
 

@@ -12,9 +12,9 @@ from sqlalchemy import Connection, select
 
 from nextopen.market.assets import Assets
 from nextopen.market.dataset import Dates, Floats, Ints
-from nextopen.market.errors import StorageError
 from nextopen.storage import schema
-from nextopen.storage.records import BULK, NO_ASSET, Batch, as_matrix
+from nextopen.storage.batches import BULK, NO_ASSET, Batch, as_matrix
+from nextopen.support.errors import StorageError
 
 VALUES_A_STATEMENT = 2048
 _SHARED = {"equity": ["run_id"], "fills": ["run_id", "day", "reason"]}  # otherwise the run and the day
@@ -27,7 +27,7 @@ class BatchWriter:
     def write(self, connection: Connection, run_id: int, batch: Batch) -> None:
         driver = connection.connection.driver_connection
         assert isinstance(driver, sqlite3.Connection)
-        runs, day_numbers = schema.runs, batch.dates.view(np.int64)
+        runs, epoch_days = schema.runs, batch.dates.view(np.int64)
         run = connection.execute(select(runs.c.last_day).where(runs.c.id == run_id)).first()
         if run is None:
             raise StorageError("the run was deleted while it was being written")
@@ -44,11 +44,11 @@ class BatchWriter:
                 if table not in NO_ASSET:
                     columns[0] = self._ids(driver, batch, batch.listings(columns[0], days)).tolist()
                 insert = f"INSERT INTO {table}_rows VALUES ({run_id:d}{', ?' * (1 + len(columns))})"
-                driver.executemany(insert, zip(day_numbers[list(days)].tolist(), *columns, strict=True))
+                driver.executemany(insert, zip(epoch_days[list(days)].tolist(), *columns, strict=True))
         for table in BULK:
             if any(len(rows) for _, rows in batch.blocks[table]):
                 bulk_days, listings, values = batch.bulk(table)
-                _insert_bulk(driver, table, run_id, day_numbers[bulk_days], self._ids(driver, batch, listings), values)
+                _insert_bulk(driver, table, run_id, epoch_days[bulk_days], self._ids(driver, batch, listings), values)
         _write_profits(driver, run_id, batch)
 
     def _ids(self, driver: sqlite3.Connection, batch: Batch, listings: Ints) -> Ints:

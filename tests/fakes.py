@@ -190,7 +190,7 @@ class FakeServices(ExitStack):
         assert yfinance.data.requests is curl_cffi.requests
         self.enter_context(patch.object(curl_cffi.requests.Session, "request", through_curl))
         self.enter_context(patch.object(httpx.HTTPTransport, "handle_request", self._page))
-        self.enter_context(patch("nextopen.market.sources.web.sleep", self.waits.append))
+        self.enter_context(patch("nextopen.feeds.downloads.web.sleep", self.waits.append))
         yfinance.set_tz_cache_location(self.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
         yfinance.cache._TzCacheManager._tz_cache = yfinance.cache._CookieCacheManager._Cookie_cache = None
         yfinance.data.SingletonMeta._instances.clear()

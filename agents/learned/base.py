@@ -12,17 +12,17 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from nextopen.agents.base import RULES, Agent, parameter_model, parameters_of, text_of
-from nextopen.agents.generated import power_weights
+from nextopen.agents.baselines.generated import power_weights
 from nextopen.agents.learned.features import Features, is_complete
 from nextopen.agents.learned.grid import cell_of, map_weights
 from nextopen.agents.limits import cap_weights
 from nextopen.market.dataset import Floats
-from nextopen.market.errors import AgentError
+from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
+    from nextopen.agents.context import Day
     from nextopen.agents.learned.fits import Fit
     from nextopen.agents.learned.training import Training
-    from nextopen.market.view import Day
 
 Progress: TypeAlias = Callable[[int, int], None]
 MONTHS_A_PERIOD = {"monthly": 1, "quarterly": 3, "yearly": 12}

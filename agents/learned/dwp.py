@@ -9,7 +9,7 @@ from pydantic import Field
 
 from nextopen.agents.learned.base import Bayesian, Learned, Progress
 from nextopen.market.dataset import Floats
-from nextopen.market.errors import AgentError
+from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     from nextopen.agents.learned.fits import Fit

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nextopen.agents.learned.fits import Curve, Fit, GridMap
-from nextopen.market.errors import AgentError
+from nextopen.support.errors import AgentError
 
 SIZE = (5.5, 3.4)  # inches
 PICTURE_FORMATS = (".png", ".svg", ".pdf")

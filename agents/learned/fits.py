@@ -14,7 +14,7 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
-from nextopen.market.errors import AgentError
+from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

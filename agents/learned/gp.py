@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from nextopen.agents.learned.base import Bayesian, Progress
 from nextopen.agents.learned.features import Features
 from nextopen.agents.learned.grid import MAX_CELLS
-from nextopen.market.errors import AgentError
+from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     from nextopen.agents.learned.fits import Fit

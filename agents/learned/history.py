@@ -8,8 +8,8 @@ import numpy as np
 
 from nextopen.agents.learned.features import Features, is_complete
 from nextopen.market.dataset import DAY, Dates, Floats, Ints
-from nextopen.market.errors import AgentError
 from nextopen.market.view import MarketView
+from nextopen.support.errors import AgentError
 
 BLOCK_DAYS = 256  # read at a time, so that assets take memory only while they are alive
 MAX_ASSET_DAYS = 30_000_000

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextopen.agents.learned.kernel import compound
-from nextopen.agents.loading import blamed_on
 from nextopen.market.dataset import Floats
-from nextopen.market.errors import AgentError
+from nextopen.support.blame import blamed_on
+from nextopen.support.errors import AgentError
 
 # The paper's excess wealth of 7 after ten years means beating equal weights by about this much a year.
 GREEDY_EXCESS = 0.135

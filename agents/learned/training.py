@@ -15,8 +15,8 @@ from nextopen.agents.learned.fits import Fit
 from nextopen.agents.learned.history import History, days_within, read_history
 from nextopen.agents.learned.objective import Objective, terminal_wealth
 from nextopen.market.dataset import Floats
-from nextopen.market.errors import AgentError
 from nextopen.market.view import MarketView
+from nextopen.support.errors import AgentError
 
 LARGE_WEIGHT = 0.25
 

@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 import nextopen
 from benchmarks.measure import NEXTOPEN, Figure, best_of, timed_process
+from nextopen.feeds import write_dataset
 from nextopen.market.dataset import Dataset
-from nextopen.market.files import write_dataset
 from nextopen.market.synthetic import synthetic
 
 WINDOW = 120

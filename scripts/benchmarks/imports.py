@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmarks.measure import Figure, best_of
 from nextopen import read_dataset
-from nextopen.market.files import import_data
+from nextopen.feeds import import_data
 
 SYMBOLS, DAYS = 500, 6000
 

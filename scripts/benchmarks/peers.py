@@ -27,11 +27,11 @@ class Case:
         self.name, self.dataset, self.folder = name, dataset, folder / name.replace(" ", "")
         self.data, self.arrays = nextopen.write_dataset(dataset, self.folder / "data"), self.folder / "prices.npz"
         market = nextopen.load_market(dataset)
-        series, everyone = market.series, np.arange(len(market.assets))
+        daily, everyone = market.daily, np.arange(len(market.assets))
         # The peers know no corporate actions, so they get adjusted prices.
         opens, closes = (
-            np.ascontiguousarray(series.window(prices * series.payout_factor, everyone, len(market) - 1, len(market)))
-            for prices in (series.open, series.close)
+            np.ascontiguousarray(daily.window(prices * daily.payout_factor, everyone, len(market) - 1, len(market)))
+            for prices in (daily.open, daily.close)
         )
         np.savez(self.arrays, dates=market.dates, opens=opens, closes=closes)
 

@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from nextopen import __version__
-from nextopen.market.errors import NextopenError
+from nextopen.support.errors import NextopenError
 
 
 class LazyGroup(TyperGroup):

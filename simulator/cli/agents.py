@@ -9,7 +9,7 @@ import typer
 from nextopen.cli.output import Format, FormatOption, print_rows, printable
 
 if TYPE_CHECKING:
-    from nextopen.agents.catalogue import Entry, Parameter
+    from nextopen.agents.config.catalogue import Entry, Parameter
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def agents(
     format: FormatOption = Format.table,
 ) -> None:
     """List the agents, their parameters and the trading rules that they all take."""
-    from nextopen.agents.catalogue import describe_agents, trading_rules
+    from nextopen.agents.config.catalogue import describe_agents, trading_rules
 
     entries = [*describe_agents(*names or []), trading_rules()]
     if format == Format.table:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from nextopen.market.errors import NextopenError
 from nextopen.storage.format import DEFAULT_PATH as DEFAULT_DB
+from nextopen.support.errors import NextopenError
 
 __all__ = ["DEFAULT_DB"]
 

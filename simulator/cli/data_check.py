@@ -12,7 +12,7 @@ from nextopen.cli.common import Data, Read, Set, pairs, settings_from
 from nextopen.cli.output import Format, FormatOption, print_rows, printable
 
 if TYPE_CHECKING:
-    from nextopen.market.audit import Finding
+    from nextopen.feeds.quality import Finding
 
 SHOWN = 5
 BY_YEAR = ("member_coverage", "missing_characteristics")  # their cases are a table, which is shown whole
@@ -30,9 +30,9 @@ def check(
     read: Read = None,
 ) -> None:
     """Find what would make a replay lie: unrecorded splits, bad or missing prices, gaps and survivorship."""
+    from nextopen.feeds.quality import audit
+    from nextopen.feeds.quality.findings import counted
     from nextopen.inputs import load_market
-    from nextopen.market.audit import audit
-    from nextopen.market.audit.findings import counted
 
     market = load_market(data, pairs(read, "--read"), **settings_from(settings))
     findings = audit(market)

@@ -9,7 +9,7 @@ import typer
 
 from nextopen.cli.common import pairs
 from nextopen.cli.output import printable, progress_bar
-from nextopen.market.errors import NextopenError
+from nextopen.support.errors import NextopenError
 
 app = typer.Typer()
 
@@ -44,7 +44,7 @@ def fetch(
       nextopen data fetch sp500 --out sp500     (again: one source)
       nextopen data fetch ./sp500               (again: every source of a folder)
     """
-    from nextopen.market.sources import FetchResult, refresh
+    from nextopen.feeds.downloads import FetchResult, refresh
 
     flags = {"start": start, "calendar": calendar, "table": table, "contact": contact}
     options: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
@@ -54,7 +54,7 @@ def fetch(
     result: FetchResult | None = None
     with progress_bar("Downloading") as progress:
         if out is not None:
-            from nextopen.market.sources.fetching import fetch_with
+            from nextopen.feeds.downloads.fetching import fetch_with
 
             result = fetch_with(source, options, out, None, revise, progress)
         elif not options:

@@ -21,8 +21,8 @@ def synth(
     events: Annotated[bool, typer.Option(help="Corporate actions, halts, new listings and an index.")] = True,
 ) -> None:
     """Make up a market, with every kind of corporate action and no edge to be found."""
-    from nextopen.market.files import write_dataset
-    from nextopen.market.files.folder import check_replaceable
+    from nextopen.feeds import write_dataset
+    from nextopen.feeds.folder import check_replaceable
     from nextopen.market.synthetic import synthetic
 
     check_replaceable(folder)

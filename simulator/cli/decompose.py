@@ -23,8 +23,8 @@ def decompose(
     read: common.Read = None,
 ) -> None:
     """Split a generated portfolio's log return against the market by Fernholz's master equation."""
-    from nextopen import attribution
-    from nextopen.statistics import years_between
+    from nextopen.analysis import attribution
+    from nextopen.analysis.statistics import years_between
 
     settings, options = common.settings_from(set_, cost_bps=cost_bps), common.pairs(read, "--read")
     terms = attribution.decompose(data, agent, start=start, end=end, read=options, **settings)

@@ -28,7 +28,7 @@ def demo(
     """Run the built-in agents on a synthetic market, store every fill and write a report. It needs no network."""
     from nextopen.cli.summaries import exit_if_failed, print_summary
     from nextopen.inputs import EMBEDDED, dataset_for
-    from nextopen.replaying import Replay
+    from nextopen.replay import Replay
 
     with progress_bar(f"Replaying {len(RUNS)} agents on a {EMBEDDED} market") as progress:
         results = Replay(dataset_for(None), RUNS, start=START, db=db).run(progress)

@@ -29,7 +29,7 @@ def replay(
 ) -> None:
     """Run agents over history, each with its own account, and store every fill."""
     from nextopen.cli.summaries import exit_if_failed, print_summary
-    from nextopen.replaying import Replay
+    from nextopen.replay import Replay
 
     settings = common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
     with progress_bar("Replaying") as progress:

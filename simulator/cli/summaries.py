@@ -7,9 +7,9 @@ import shutil
 import sys
 from typing import Any
 
+from nextopen.analysis.summary import remarks, summarise
 from nextopen.cli.output import printable, table_lines
 from nextopen.results import Results
-from nextopen.summary import remarks, summarise
 
 _COLUMNS = {
     "final_equity": ("Final equity", "{:,.2f}"),

@@ -10,7 +10,7 @@ import typer
 
 from nextopen.cli import common
 from nextopen.cli.output import Format, FormatOption, print_rows, printable, progress_bar, table_lines
-from nextopen.market.errors import NextopenError
+from nextopen.support.errors import NextopenError
 
 if TYPE_CHECKING:
     from nextopen.sweeps.ranking import Sweep

@@ -14,13 +14,12 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from nextopen import __version__
-from nextopen.agents.loading import blamed_on
-from nextopen.agents.recipes import files_of, from_recipe
+from nextopen.agents.config.recipes import files_of, from_recipe
 from nextopen.brokers.live import LateAction, LiveBroker
-from nextopen.engine import trade_day
+from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.journal import FullJournal
+from nextopen.engine.loop import trade_day
 from nextopen.inputs import caveats_of, new_run, standing
-from nextopen.journal import FullJournal
-from nextopen.market.errors import AgentError, DataError, StorageError
 from nextopen.market.events import Merger
 from nextopen.market.market import Market
 from nextopen.paper import matching
@@ -30,10 +29,11 @@ from nextopen.paper.history import history_of
 from nextopen.paper.revisions import Revisions
 from nextopen.settings import Settings
 from nextopen.storage import codec, schema
+from nextopen.storage.batches import Batch
 from nextopen.storage.database import Database
 from nextopen.storage.reader import OPEN
-from nextopen.storage.records import Batch
-from nextopen.trader import Trader
+from nextopen.support.blame import blamed_on
+from nextopen.support.errors import AgentError, DataError, StorageError
 
 
 class Account:
@@ -44,7 +44,7 @@ class Account:
         agent = from_recipe(json.loads(row["recipe"]))
         self.code = {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files_of(agent)}
         self.journal = FullJournal(keep_targets=True)
-        self.trader = Trader(agent, Settings(**json.loads(row["settings"])), self.journal, LiveBroker)
+        self.trader = AgentRun(agent, Settings(**json.loads(row["settings"])), self.journal, LiveBroker)
         self.brokers = [member.broker for member in self.trader.family if isinstance(member.broker, LiveBroker)]
         self.first = int(np.searchsorted(market.dates, np.datetime64(row["first_day"])))
         self.matching = matching.Matching(market.assets, {}, {}, {}, {})
@@ -143,7 +143,7 @@ class Account:
         run_id, about, day = self.row["id"], self.market.about, batch.last_day
         self.database.write(connection, run_id, batch)
         late = is_late(about, self.market.calendar_dates[day], now)
-        decision = {"run_id": run_id, "day": self.market.day_numbers[day], "decided_at": stamp(now), "late": late}
+        decision = {"run_id": run_id, "day": self.market.epoch_days[day], "decided_at": stamp(now), "late": late}
         connection.execute(schema.decisions.insert(), decision)
         self.revisions.write(connection, run_id)
         calendar = json.dumps({"calendar": about.calendar, "closures": about.closures})

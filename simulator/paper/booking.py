@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from filelock import Timeout
 
-from nextopen.agents.recipes import recipe_of
-from nextopen.agents.specs import build_agent
-from nextopen.engine import one_blas_thread
+from nextopen.agents.config.recipes import recipe_of
+from nextopen.agents.config.specs import build_agent
+from nextopen.engine.loop import one_blas_thread
 from nextopen.inputs import AgentLike, DateLike, parse_date, span
 from nextopen.market.calendar import sessions
-from nextopen.market.errors import AgentError, NextopenError, StorageError
 from nextopen.market.market import Market
 from nextopen.paper.account import Account
 from nextopen.paper.clock import Clock, stamp, utc_now
@@ -28,6 +27,7 @@ from nextopen.storage import codec, paper, schema
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH, explained
 from nextopen.storage.reader import OPEN, paper_accounts, saved_state
+from nextopen.support.errors import AgentError, NextopenError, StorageError
 
 WAIT_FOR_ANOTHER_RUN = 3600  # seconds
 

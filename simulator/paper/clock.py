@@ -5,9 +5,9 @@ from __future__ import annotations
 import datetime
 from collections.abc import Callable
 
+from nextopen.feeds.downloads import FINAL_AFTER
 from nextopen.market.calendar import next_session, sessions
 from nextopen.market.dataset import About
-from nextopen.market.sources import FINAL_AFTER
 
 Clock = Callable[[], datetime.datetime]  # gives the time, with a zone
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from nextopen.feeds.downloads import FINAL_AFTER, refresh
 from nextopen.inputs import EMBEDDED, dataset_for
 from nextopen.market.calendar import LONGEST_CLOSURE, next_session, sessions
 from nextopen.market.dataset import Dataset
-from nextopen.market.errors import NextopenError
 from nextopen.market.market import Market, MarketRules
-from nextopen.market.sources import FINAL_AFTER, refresh
 from nextopen.paper.clock import close_of, is_finished
+from nextopen.support.errors import NextopenError
 
 STRAGGLERS = datetime.timedelta(hours=2)  # after the close, to wait for the last few symbols
 GRACE = datetime.timedelta(hours=48)  # after the close, to wait for a session that the feed has skipped
@@ -123,7 +123,7 @@ def expect_more(market: Market, last: datetime.date, now: datetime.datetime) -> 
 
 
 def _is_daily(market: Market, day: int) -> bool:
-    steps = np.diff(market.day_numbers[max(day - 20, 0) : day + 1])
+    steps = np.diff(market.epoch_days[max(day - 20, 0) : day + 1])
     return not len(steps) or steps.min() <= 4
 
 
@@ -131,10 +131,10 @@ def _missing(market: Market, day: int, since: int) -> tuple[int, int]:
     """How many of the universe that had a close on `since` have none on `day`, and how many should have one."""
     if since < 0:
         return 0, 0
-    universe, series = market.universe(since), market.series
+    universe, daily = market.universe(since), market.daily
     slots = universe.slots[market.assets.ended[universe.assets] > day]
-    slots = slots[~np.isin(slots + since, series.no_close)]
-    return int(np.isin(slots + day, series.no_close).sum()), len(slots)
+    slots = slots[~np.isin(slots + since, daily.no_close)]
+    return int(np.isin(slots + day, daily.no_close).sum()), len(slots)
 
 
 def _mostly(missing: int, expected: int) -> bool:

@@ -29,7 +29,7 @@ class History:
         for day in days:
             for action in self.market.actions.on.get(day, ()):
                 if not isinstance(action, Rename):
-                    key, number = self.assets.keys[action.asset], self.market.day_numbers[day]
+                    key, number = self.assets.keys[action.asset], self.market.epoch_days[day]
                     yield SeenAction(key, _KINDS[type(action)], self._terms(action), number), action
 
     def _terms(self, action: Any) -> str:
@@ -43,7 +43,7 @@ class History:
     def _action_sums(self) -> list[int]:
         names, sums = [zlib.crc32(key.encode()) for key in self.assets.keys], [0] * len(self.market)
         for day, actions in self.market.actions.on.items():
-            number = self.market.day_numbers[day]
+            number = self.market.epoch_days[day]
             for action in actions:
                 terms = action.amount if isinstance(action, Dividend) else zlib.crc32(self._terms(action).encode())
                 sums[day] += hash((names[action.asset], number, terms))
@@ -55,18 +55,18 @@ class History:
 
     @cached_property
     def _price_sums(self) -> np.ndarray:
-        series = self.market.series
+        daily = self.market.daily
         # Rounded, as a file that is written again may differ in its last digits.
-        sums = np.nan_to_num(series.close.astype(np.float32), copy=False).view(np.uint32) * np.uint32(3)
-        if not series.closes_only:
-            sums += np.nan_to_num(series.quoted_open.astype(np.float32), copy=False).view(np.uint32)
+        sums = np.nan_to_num(daily.close.astype(np.float32), copy=False).view(np.uint32) * np.uint32(3)
+        if not daily.closes_only:
+            sums += np.nan_to_num(daily.quoted_open.astype(np.float32), copy=False).view(np.uint32)
         return np.concatenate([np.zeros(1, np.uint32), np.cumsum(sums, dtype=np.uint32)])
 
     def price_checksums(self, assets: Ints, first: int, last: int) -> np.ndarray:
         """Of each asset's opens and closes from day `first` to day `last`."""
-        series = self.market.series
-        begin, end = (np.clip(day, series.first[assets], series.stop[assets]) for day in (first, last + 1))
-        return self._price_sums[series.base[assets] + end] - self._price_sums[series.base[assets] + begin]
+        daily = self.market.daily
+        begin, end = (np.clip(day, daily.first[assets], daily.stop[assets]) for day in (first, last + 1))
+        return self._price_sums[daily.base[assets] + end] - self._price_sums[daily.base[assets] + begin]
 
 
 history_of = lru_cache(maxsize=1)(History)

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from nextopen.brokers.base import Ledger
 from nextopen.brokers.live import LateAction, LiveBroker
-from nextopen.market.audit import looks_like_split
+from nextopen.feeds.quality import looks_like_split
 from nextopen.market.events import Action, Merger, Spinoff, Split
 from nextopen.paper.history import History
 from nextopen.storage import paper as stored
@@ -37,7 +37,7 @@ class Revisions:
         self._late_shares: list[dict[str, Any]] = []
 
     def remember(self, day: int) -> dict[str, Any]:
-        assets, numbers = self.market.listed(day).assets, self.market.day_numbers
+        assets, numbers = self.market.listed(day).assets, self.market.epoch_days
         starts = (self.first, max(day - RECENT_DAYS, self.first))
         return {
             "assets": assets,
@@ -55,11 +55,11 @@ class Revisions:
         for line in self._reported():
             if zlib.crc32(line.encode()) not in saved["reported"]:
                 self.ledger.notice(-1, "restated", f"the vendor now differs from what was stored: {line}")
-        since = min((start for start in saved["prices"] if start >= self.market.day_numbers[0]), default=None)
+        since = min((start for start in saved["prices"] if start >= self.market.epoch_days[0]), default=None)
         if since is None:
             return
         assets = np.array([numbers[asset] for asset in saved["assets"].tolist()], np.int64)
-        kept, start = assets < len(self.market.assets), int(np.searchsorted(self.market.day_numbers, since))
+        kept, start = assets < len(self.market.assets), int(np.searchsorted(self.market.epoch_days, since))
         changed = assets[kept][self.history.price_checksums(assets[kept], start, day) != saved["prices"][since][kept]]
         detail = f"prices on days already booked have changed in the data; {_UNCHANGED}"
         if len(changed) > MANY:
@@ -74,7 +74,7 @@ class Revisions:
 
     def compare_actions(self, connection: Connection, run_id: int, broker: LiveBroker, day: int) -> None:
         now = dict(self.history.seen_on(range(self.first + 1, day + 1)))
-        before, numbers = stored.seen_actions(connection, run_id), self.market.day_numbers
+        before, numbers = stored.seen_actions(connection, run_id), self.market.epoch_days
         self._withdrawn = [seen for seen in before if seen not in now and seen.day > numbers[self.first]]
         known, entries = set(before), list(now.items())
         # A new version claims its old one before any merely similar action can.
@@ -126,11 +126,11 @@ class Revisions:
             asset, given, kept, owned_from = action.other, shares * action.ratio, 0.0, seen.day + 1
         else:
             asset, given, kept, owned_from = action.asset, 0.0, 0.0, seen.day
-        series = self.market.series
-        prices = {a: float(series.last[series.base[a] + min(series.stop[a] - 1, day)]) for a in (action.asset, asset)}
+        daily = self.market.daily
+        prices = {a: float(daily.last[daily.base[a] + min(daily.stop[a] - 1, day)]) for a in (action.asset, asset)}
         self.late.append(LateAction(action, shares, prices, payout))
         if extra := (math.trunc(given) if whole_shares else given) - kept:
-            dates = {"owned_from": owned_from, "booked_on": self.market.day_numbers[day + 1]}
+            dates = {"owned_from": owned_from, "booked_on": self.market.epoch_days[day + 1]}
             self._late_shares.append({"asset": self.history.assets.keys[asset], "shares": extra} | dates)
             for position, (later, missed) in enumerate(booked_since):
                 if missed.asset == asset:
@@ -150,10 +150,10 @@ class Revisions:
         self.late, self.late_for_shadows = [], []
 
     def notice_jumps(self, day: int) -> None:
-        series, universe = self.market.series, self.market.universe(day - 1)
-        closes, opens = series.close[universe.slots + day], series.open[universe.slots + day]
-        growth = 1 + series.returns[universe.slots + day]
-        growth = growth if day < series.opens_from else np.where(np.isnan(opens), growth, growth * opens / closes)
+        daily, universe = self.market.daily, self.market.universe(day - 1)
+        closes, opens = daily.close[universe.slots + day], daily.open[universe.slots + day]
+        growth = 1 + daily.returns[universe.slots + day]
+        growth = growth if day < daily.opens_from else np.where(np.isnan(opens), growth, growth * opens / closes)
         for position in np.flatnonzero(~np.isnan(closes) & (abs(growth - 1) > 0.2)).tolist():
             if ratio := looks_like_split(float(growth[position])):
                 detail = f"the price moved {growth[position] - 1:+.0%}, like a split of {ratio} that the data lacks"

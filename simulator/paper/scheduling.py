@@ -19,13 +19,13 @@ from pathlib import Path
 
 from apscheduler.schedulers.background import BackgroundScheduler
 
+from nextopen.feeds.downloads import FINAL_AFTER
 from nextopen.market.calendar import next_session, sessions
 from nextopen.market.dataset import About
-from nextopen.market.errors import NextopenError
-from nextopen.market.sources import FINAL_AFTER
 from nextopen.paper.clock import Clock, utc_now
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.reader import OPEN, paper_accounts, reading
+from nextopen.support.errors import NextopenError
 
 log = logging.getLogger("nextopen.schedule")
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from nextopen.market.errors import NextopenError
 from nextopen.reporting.contents import choose
 from nextopen.results import Results
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.support.errors import NextopenError
 from nextopen.sweeps.ranking import Sweep
 
 SIGNATURE = b'<meta name="generator" content="Nextopen'

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from nextopen import statistics
-from nextopen.market.errors import AgentError
+from nextopen.analysis import statistics
 from nextopen.reporting.measures import Run
 from nextopen.reporting.tables import typed
 from nextopen.storage.reader import as_dicts
+from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     from nextopen.agents.learned.fits import Fit

@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 from markupsafe import Markup
 
-from nextopen import statistics
+from nextopen.analysis import statistics
+from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, equity_before_costs, remarks
 from nextopen.market.dataset import Dates, Floats
 from nextopen.reporting.charts import Line, multiple, over_time, percent, wealth_chart
 from nextopen.reporting.measures import Record, Run, ratios
 from nextopen.reporting.tables import Scale
-from nextopen.summary import ENDED_EARLY, common_end, common_start, equity_before_costs, remarks
 
 OFF_SCALE = 2.0  # an interval wholly beyond this would press all the others flat
 

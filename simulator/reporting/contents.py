@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nextopen.market.errors import NextopenError
 from nextopen.reporting.measures import Store
 from nextopen.results import Results
 from nextopen.storage.reader import reading
 from nextopen.storage.stores import DatabaseStore
+from nextopen.support.errors import NextopenError
 from nextopen.sweeps.ranking import Sweep, load_sweep, sweep_names
 
 NEWEST_RUNS, NEWEST_SWEEPS = 16, 3

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from nextopen import statistics
+from nextopen.analysis import statistics
+from nextopen.analysis.summary import common_end, common_start, figures, from_day
 from nextopen.market.dataset import Dates, Floats
-from nextopen.market.errors import NextopenError
 from nextopen.storage.stores import Columns, DatabaseStore, MemoryStore
-from nextopen.summary import common_end, common_start, figures, from_day
+from nextopen.support.errors import NextopenError
 
 if TYPE_CHECKING:
     import pandas as pd

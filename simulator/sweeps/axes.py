@@ -15,8 +15,8 @@ import numpy as np
 
 from nextopen.agents.base import text_of
 from nextopen.inputs import span
-from nextopen.market.errors import NextopenError
 from nextopen.market.market import Market
+from nextopen.support.errors import NextopenError
 
 MAX_POINTS = 100_000
 

@@ -15,9 +15,9 @@ from typing import Any
 
 from nextopen import __version__
 from nextopen.agents.base import Agent
-from nextopen.agents.recipes import from_recipe, recipe_of
-from nextopen.market.errors import NextopenError
+from nextopen.agents.config.recipes import from_recipe, recipe_of
 from nextopen.market.market import Market
+from nextopen.support.errors import NextopenError
 from nextopen.sweeps.passes import Markets, Order, Outcome, Pool, run_pass
 
 try:

@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from nextopen.agents.base import Agent
-from nextopen.agents.recipes import files_of, recipe_of
-from nextopen.market.errors import AgentError, NextopenError
+from nextopen.agents.config.recipes import files_of, recipe_of
+from nextopen.support.errors import AgentError, NextopenError
 
 _first_seen: dict[tuple[str, Path], tuple[ModuleType, Any, str]] = {}  # a module, its import's spec, its file's digest
 

@@ -12,7 +12,7 @@ import pydantic
 
 from nextopen.agents.base import explain
 from nextopen.inputs import EMBEDDED
-from nextopen.market.errors import NextopenError
+from nextopen.support.errors import NextopenError
 
 _Date = str | datetime.date
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nextopen import statistics
+from nextopen.analysis import statistics
+from nextopen.analysis.summary import common_start
 from nextopen.market.dataset import Floats
 from nextopen.market.moments import psr_z
-from nextopen.summary import common_start
 from nextopen.sweeps import luck
 from nextopen.sweeps.verdict import Verdict, WalkForward
 

@@ -11,18 +11,18 @@ from itertools import count
 from typing import Any
 
 from nextopen.agents.base import Agent, text_of
-from nextopen.agents.loading import blamed_on
 from nextopen.brokers.simulated import SimulatedBroker
+from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.journal import Journal
 from nextopen.inputs import new_run
-from nextopen.journal import Journal
-from nextopen.market.errors import NextopenError
 from nextopen.market.market import Market
 from nextopen.settings import Settings
 from nextopen.storage.sweeps import PointRun, StoredSweep
+from nextopen.support.blame import blamed_on
+from nextopen.support.errors import NextopenError
 from nextopen.sweeps.code import Watch
 from nextopen.sweeps.grid import Grid, Point
 from nextopen.sweeps.passes import Markets, Order, Outcome, Pool
-from nextopen.trader import Trader
 
 # A pass is held in memory until it ends, and is lost if the sweep is stopped.
 POINTS_A_PASS = 32
@@ -100,7 +100,7 @@ class Coordinator:
 
     def _pass_size(self, first: Entry) -> int:
         days, market = len(first.point.days), first.market
-        fills = days * market.series.bounds[-1] / len(market) if first.settings.keep == "all" else 1
+        fills = days * market.daily.bounds[-1] / len(market) if first.settings.keep == "all" else 1
         # Passes shrink towards the end, so that the workers finish together.
         share = math.ceil(len(self._waiting) / (2 * self._pool.capacity - 1))
         limits = POINTS_A_PASS, DAYS_A_PASS / days, FILLS_A_PASS / fills, SECONDS_A_PASS / self._seconds_a_point, share
@@ -116,7 +116,7 @@ class Coordinator:
         return Entry(point, agent, settings, market, run)
 
     def _row(self, point: Point, agent: Agent, settings: Settings, market: Market) -> dict[str, Any]:
-        trader = Trader(agent, settings, Journal(), SimulatedBroker)
+        trader = AgentRun(agent, settings, Journal(), SimulatedBroker)
         return new_run(f"{self._stored.name}/{point.label}", "sweep", trader, market, point.days[0])
 
     def _refused(self, point: Point, cause: str) -> PointRun:

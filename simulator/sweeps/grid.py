@@ -13,11 +13,10 @@ from pathlib import PurePath
 from typing import Any
 
 from nextopen.agents.base import Agent, parameters_of, spec_of, text_of
-from nextopen.agents.loading import did_you_mean
-from nextopen.agents.specs import build_agent, construct, with_parameters
-from nextopen.market.errors import AgentError, NextopenError
+from nextopen.agents.config.specs import build_agent, construct, with_parameters
 from nextopen.market.market import MarketRules
 from nextopen.settings import Settings
+from nextopen.support.errors import AgentError, NextopenError, did_you_mean
 from nextopen.sweeps.axes import MAX_POINTS, Axis
 
 _MARKET_RULES = [field.name for field in fields(MarketRules)]

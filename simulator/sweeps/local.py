@@ -20,10 +20,10 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from nextopen.agents.base import Agent
-from nextopen.agents.generated import Equal
-from nextopen.agents.recipes import from_recipe, recipe_of
-from nextopen.market.errors import NextopenError
+from nextopen.agents.baselines.generated import Equal
+from nextopen.agents.config.recipes import from_recipe, recipe_of
 from nextopen.market.market import Market
+from nextopen.support.errors import NextopenError
 from nextopen.sweeps.grid import Grid
 from nextopen.sweeps.passes import Markets, Order, Outcome, Pool, run_pass
 

@@ -9,8 +9,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from nextopen.analysis.statistics import ROUNDING
 from nextopen.market.dataset import Floats, Ints
-from nextopen.statistics import ROUNDING
 
 BLOCKS = 16  # of consecutive days, which can be halved in 12,870 ways
 FEWEST_DAYS_A_BLOCK = 2

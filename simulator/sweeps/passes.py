@@ -12,9 +12,9 @@ from typing import Any, Self
 from nextopen.agents.base import Agent
 from nextopen.inputs import market_for
 from nextopen.market.market import Market
-from nextopen.replaying import Replay
+from nextopen.replay import Replay
 from nextopen.settings import Settings
-from nextopen.storage.records import Batch, as_matrix
+from nextopen.storage.batches import Batch, as_matrix
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nextopen.analysis.summary import LABEL_MEANINGS
 from nextopen.market.dataset import Floats
-from nextopen.market.errors import NextopenError, StorageError
 from nextopen.results import Results, load
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.reader import Parameters, as_dicts, reading
-from nextopen.summary import LABEL_MEANINGS
+from nextopen.support.errors import NextopenError, StorageError
 from nextopen.sweeps.contest import FIGURES, judge
 from nextopen.sweeps.verdict import Verdict
 

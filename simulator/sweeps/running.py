@@ -14,11 +14,11 @@ from typing import Any
 from nextopen import __version__
 from nextopen.agents.base import spec_of
 from nextopen.inputs import DateLike, market_for, span
-from nextopen.market.errors import NextopenError
 from nextopen.settings import Settings
 from nextopen.storage import sweeps as stored_sweeps
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.support.errors import NextopenError
 from nextopen.sweeps.axes import Axis, date_axis
 from nextopen.sweeps.code import Code, Watch
 from nextopen.sweeps.coordinator import Coordinator
@@ -93,7 +93,7 @@ def sweep(
     }
     if code.not_portable and db is not None:
         say(f"This sweep cannot be resumed if it is stopped, as {code.not_portable}.")
-    if terms.keep == "all" and points.size * market.series.bounds[-1] * len(days) / len(market) > MANY_FILLS:
+    if terms.keep == "all" and points.size * market.daily.bounds[-1] * len(days) / len(market) > MANY_FILLS:
         say("Storing every fill of this sweep may take gigabytes. The setting keep=equity is much smaller and faster.")
 
     scratch = TemporaryDirectory(prefix="nextopen-") if db is None else None

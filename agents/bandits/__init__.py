@@ -1,0 +1,1 @@
+"""The bandit agents of Ozkaya and Wang (2020)."""

@@ -1,0 +1,110 @@
+"""The bandits' arms: uncorrelated portfolios, one for each principal component (Shen et al., 2015)."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nextopen.agents.spectrum import Spectrum
+from nextopen.market.dataset import Floats, Ints
+from nextopen.market.moments import psr_z
+from nextopen.support.compiled import kernel
+
+ZERO_SUM = 1e-8  # an eigenvector whose entries sum to less cannot be scaled to a portfolio
+NET, GROSS = 0, 1  # the rows of what depends on whether a return is r or 1 + r
+
+_psr_z = kernel(error_model="numpy")(psr_z)
+
+
+class Arms(NamedTuple):
+    """By rank, largest eigenvalue first. An arm that cannot be played has a Sharpe ratio of NaN."""
+
+    positions: Ints  # of the assets in `day.symbols`
+    weights: Floats  # [arm, asset]
+    variances: Floats  # [arm]
+    sharpe: Floats  # [NET or GROSS, arm], per day
+    z: Floats  # the same: by how many standard errors that beats the mean of all arms
+    probability: Floats  # the same: the probabilistic Sharpe ratio
+
+
+def arms_of(spectrum: Spectrum, l1: bool = False) -> Arms:
+    """Scale each eigenvector so that its entries sum to one or, with `l1`, their absolute values do."""
+    count = len(spectrum.loadings)
+    weights, variances, table = np.empty(spectrum.loadings.shape), np.empty(count), np.empty((3, 2, count))
+    _measure(spectrum.means, spectrum.loadings, spectrum.scores, l1, weights, variances, table)
+    return Arms(spectrum.positions, weights, variances, table[0], table[1], table[2])
+
+
+@kernel(error_model="numpy", fastmath={"reassoc"})
+def _measure(
+    means: Floats, loadings: Floats, scores: Floats, l1: bool, weights: Floats, variances: Floats, table: Floats
+) -> None:
+    """Fills its last three arguments."""
+    (count, assets), days = loadings.shape, scores.shape[1]
+    sharpe, z, probability = table[0], table[1], table[2]
+    skew, kurtosis = np.empty(count), np.empty(count)
+    for arm in range(count):
+        total = length = mean = 0.0
+        for asset in range(assets):
+            total += loadings[arm, asset]
+            length += abs(loadings[arm, asset])
+            mean += loadings[arm, asset] * means[asset]
+        scale = np.nan if abs(total) < ZERO_SUM else 1 / (math.copysign(length, total) if l1 else total)
+        for asset in range(assets):
+            weights[arm, asset] = loadings[arm, asset] * scale
+
+        second = third = fourth = 0.0
+        for day in range(days):
+            square = scores[arm, day] * scores[arm, day]
+            second += square
+            third += square * scores[arm, day]
+            fourth += square * square
+        variances[arm] = second / (days - 1) * scale * scale
+        skew[arm] = math.copysign(1.0, total) * third / second / math.sqrt(second / days)
+        kurtosis[arm] = days * fourth / second / second
+        sharpe[NET, arm] = mean * scale / math.sqrt(variances[arm])
+        sharpe[GROSS, arm] = (1 + mean * scale) / math.sqrt(variances[arm])
+
+    for kind in range(2):
+        benchmark = np.nanmean(sharpe[kind])
+        for arm in range(count):
+            ratio = sharpe[kind, arm]
+            z[kind, arm] = 0.0 if ratio == benchmark else _psr_z(ratio, benchmark, days, skew[arm], kurtosis[arm])
+            probability[kind, arm] = 0.5 * math.erfc(-z[kind, arm] / math.sqrt(2))
+
+
+@kernel()
+def add_exploration_bonus(scores: Floats, pulls: Ints, rounds: int, window: int) -> None:
+    """UCB1's, with the window counted as that many earlier pulls of every arm."""
+    log_rounds = math.log(rounds + window)
+    for arm in range(len(scores)):
+        scores[arm] += math.sqrt(2 * log_rounds / (window + pulls[arm]))
+
+
+@kernel()
+def play(
+    scores: Floats, split: int, swapped: bool, positions: Ints, weights: Floats, variances: Floats, target: Floats
+) -> tuple[int, int, float]:
+    """Write the mix of each group's best arm into `target`. Returns both arms, -1 for none, and the first's share."""
+    first, second = _best(scores, 0, min(split, len(scores))), _best(scores, split, len(scores))
+    if first < 0 or second < 0:
+        share = 1.0 if first >= 0 else 0.0
+    else:
+        # The arms are uncorrelated, so each one's share for least variance is the other's part of their sum.
+        share = variances[first if swapped else second] / (variances[first] + variances[second])
+    for arm, part in ((first, share), (second, 1 - share)):
+        if arm >= 0:
+            for asset in range(len(positions)):
+                target[positions[asset]] += part * weights[arm, asset]
+    return first, second, share
+
+
+@kernel()
+def _best(scores: Floats, start: int, stop: int) -> int:
+    best = -1
+    for arm in range(start, stop):
+        if math.isfinite(scores[arm]) and (best < 0 or scores[arm] > scores[best]):
+            best = arm
+    return best

@@ -1,0 +1,1 @@
+"""Simple agents to measure others against."""

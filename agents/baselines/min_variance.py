@@ -1,0 +1,74 @@
+"""The unconstrained minimum-variance portfolio."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+from pydantic import Field
+
+from nextopen.agents.spectrum import Spectrum, WindowAgent, spectrum_of
+from nextopen.market.dataset import Floats, Ints
+from nextopen.support.compiled import kernel
+
+if TYPE_CHECKING:
+    from nextopen.agents.context import Day
+
+LEAST_SHRINKAGE = 1e-6  # keeps a singular covariance invertible, whatever the estimate
+
+
+class MinVariance(WindowAgent, name="min-variance"):
+    """The fully invested portfolio, shorts and all, that had the least variance over the window."""
+
+    shrinkage: Annotated[
+        float | None,
+        Field(gt=0, le=1, description="towards a scaled identity; by default Ledoit and Wolf's, and only if singular"),
+    ] = None
+
+    def on_close(self, day: Day) -> Floats | None:
+        weights = day.shared((MinVariance, self.window, self.shrinkage), lambda: self._weights(day))
+        if weights is None:
+            self.wait(day)
+            return None
+        self._stuck = False
+        return weights.copy()
+
+    def _weights(self, day: Day) -> Floats | None:
+        spectrum = spectrum_of(day, self.window)
+        if not len(spectrum.positions):
+            return None
+        components, assets = spectrum.loadings.shape
+        shrinkage = self.shrinkage or (0.0 if components == assets else max(ledoit_wolf(spectrum), LEAST_SHRINKAGE))
+        weights = np.zeros(len(day.symbols))
+        least_variance(spectrum.variances, spectrum.loadings, shrinkage, spectrum.positions, weights)
+        return weights
+
+
+@kernel(fastmath={"reassoc"})
+def least_variance(variances: Floats, loadings: Floats, shrinkage: float, positions: Ints, weights: Floats) -> None:
+    """Write Σ⁻¹1 / 1'Σ⁻¹1 to `weights`, for Σ = (1 - shrinkage) x covariance + shrinkage x mean variance x I."""
+    components, assets = loadings.shape
+    # Directions that the sample never took have only the variance that shrinking gives them.
+    floor = shrinkage * variances.sum() / assets
+    unseen = 1 / floor if components < assets else 0.0
+    solution = np.full(assets, unseen)
+    for component in range(components):
+        total = 0.0
+        for asset in range(assets):
+            total += loadings[component, asset]
+        amount = total * (1 / ((1 - shrinkage) * variances[component] + floor) - unseen)
+        for asset in range(assets):
+            solution[asset] += amount * loadings[component, asset]
+    total = solution.sum()
+    for asset in range(assets):
+        weights[positions[asset]] = solution[asset] / total
+
+
+def ledoit_wolf(spectrum: Spectrum) -> float:
+    """The shrinkage with the least expected squared error (Ledoit and Wolf, 2004)."""
+    assets, days = spectrum.deviations.shape
+    variances = spectrum.variances * (days - 1) / days
+    size = (variances**2).sum()
+    distance = size - variances.sum() ** 2 / assets
+    noise = (((spectrum.deviations**2).sum(axis=0) ** 2).mean() - size) / days
+    return float(noise / distance) if noise < distance else 1.0

@@ -1,0 +1,1 @@
+"""How agents are named, found, built and described."""

@@ -1,0 +1,59 @@
+"""What agents there are, and what parameters they take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nextopen.agents.base import RULES, Agent, parameter_model, text_of
+from nextopen.agents.config.loading import BUILT_IN, installed_agents, named_class
+from nextopen.agents.config.specs import class_of
+from nextopen.support.errors import AgentError
+
+
+class Parameter(NamedTuple):
+    name: str
+    default: str | None  # as a spec would write it; None if the parameter is required
+    description: str
+
+
+class Entry(NamedTuple):
+    name: str
+    summary: str
+    parameters: list[Parameter]
+
+
+def describe_agents(*specs: str) -> list[Entry]:
+    """The agents named, or else all that are built in or installed."""
+    if specs:
+        return [_describe(spec, class_of(spec)) for spec in specs]
+    entries = []
+    for name in [*BUILT_IN, *sorted(installed_agents())]:
+        try:
+            entries.append(_describe(name, named_class(name)))
+        except AgentError as error:  # one broken package must not hide the rest
+            entries.append(Entry(name, f"cannot be loaded: {error}", []))
+    return entries
+
+
+def trading_rules() -> Entry:
+    return Entry(
+        "trading rules", "Any agent takes these, as in ucb1:long_only=true,speed=0.005", _parameters(Agent, RULES)
+    )
+
+
+def _describe(name: str, cls: type[Agent]) -> Entry:
+    summary = " ".join((cls.__doc__ or "").strip().partition("\n\n")[0].split())
+    own = [
+        key for key in parameter_model(cls).model_fields if key not in RULES or getattr(cls, key) != getattr(Agent, key)
+    ]
+    return Entry(name, summary, _parameters(cls, own))
+
+
+def _parameters(cls: type[Agent], names: Iterable[str]) -> list[Parameter]:
+    parameters = []
+    for name in names:
+        field = parameter_model(cls).model_fields[name]
+        default = None if field.is_required() else text_of(field.get_default(call_default_factory=True))
+        parameters.append(Parameter(name, default, field.description or ""))
+    return parameters

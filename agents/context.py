@@ -1,0 +1,126 @@
+"""The `day` that an agent is given: the market up to today's close, and its own account."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from nextopen.market.dataset import Floats
+from nextopen.market.events import Roster
+from nextopen.market.market import Market
+from nextopen.market.view import MarketView
+from nextopen.support.errors import AgentError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Shadow(Protocol):
+    """A meta-agent's child, which has just decided, and the account that it trades on paper."""
+
+    last_return: float  # today's, of its shadow account
+    ready: bool  # it has the history that it declared
+
+    @property
+    def solvent(self) -> bool: ...
+
+    def target(self) -> Floats:
+        """What it wants to hold tomorrow, aligned with `day.symbols`: its current weights if it holds."""
+
+
+class RunContext(Protocol):
+    """An agent's side of the simulator."""
+
+    cost: float
+    seed: int
+    characteristics_used: set[str]
+
+    @property
+    def rng(self) -> np.random.Generator: ...
+    @property
+    def equity(self) -> float: ...
+    @property
+    def children(self) -> Mapping[str, Shadow]: ...
+    def weights(self) -> Floats: ...
+    def log(self, values: Mapping[str, float | str], asset: int) -> None: ...
+    def notice(self, kind: str, detail: str, asset: int) -> None: ...
+    def keep_fit(self, kind: str, fit: dict[str, Any]) -> None: ...
+    def label(self, label: str) -> None: ...
+
+
+class Day(MarketView):
+    """The argument of `Agent.on_close`."""
+
+    __slots__ = ("_run",)
+
+    def __init__(
+        self, market: Market, day: int, universe: Roster, shared: dict[Hashable, Any], run: RunContext
+    ) -> None:
+        self._market, self._day, self._universe, self._shared, self._run = market, day, universe, shared, run
+
+    @property
+    def equity(self) -> float:
+        return self._run.equity
+
+    @property
+    def weights_array(self) -> Floats:
+        return self._run.weights()
+
+    @property
+    def weights(self) -> pd.Series:
+        """The share of equity in each of `symbols` at today's close."""
+        return self._series(self._run.weights(), "weight")
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """The agent's own generator, from the run's seed and the agent's spec."""
+        return self._run.rng
+
+    @property
+    def seed(self) -> int:
+        return self._run.seed
+
+    @property
+    def cost(self) -> float:
+        """What the run pays to trade, as a fraction of traded value: fee plus slippage."""
+        return self._run.cost
+
+    @property
+    def children(self) -> Mapping[str, Shadow]:
+        """A meta-agent's children, by the names in `Agent.shadows`."""
+        return self._run.children
+
+    def log(self, name: str, value: float | str, symbol: str | None = None) -> None:
+        """Record a number or a text in the `signals` view."""
+        self._run.log({name: value}, self._asset_of(symbol))
+
+    def log_all(self, values: Mapping[str, float | str]) -> None:
+        """`log` several values that belong to no symbol."""
+        self._run.log(values, -1)
+
+    def notice(self, kind: str, detail: str, symbol: str | None = None) -> None:
+        """Record an assumption or a problem in the `notices` view."""
+        self._run.notice(str(kind), str(detail), self._asset_of(symbol))
+
+    def keep_fit(self, kind: str, fit: dict[str, Any]) -> None:
+        """Store a fitted model, as data that JSON can hold, in the `fits` view."""
+        self._run.keep_fit(kind, fit)
+
+    def label(self, label: str) -> None:
+        """Mark the run with a caveat that shows wherever it does, such as `in-sample`."""
+        self._run.label(label)
+
+    def _characteristic(self, name: str) -> Floats:
+        self._run.characteristics_used.add(name)
+        return self._market.characteristics[name]
+
+    def _asset_of(self, symbol: str | None) -> int:
+        if symbol is None:
+            return -1
+        if (position := self._universe.position_of_symbol.get(symbol)) is not None:
+            return int(self._universe.assets[position])
+        if assets := self.assets_of(symbol):
+            return assets[-1]
+        raise AgentError(f"no asset is called {symbol!r} today")

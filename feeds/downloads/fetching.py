@@ -1,0 +1,259 @@
+"""A fetch: ask sources for what is new, add it to what is stored, and write all of it or nothing."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from nextopen.feeds import read_dataset, read_table, write_dataset
+from nextopen.feeds.downloads import FINAL_AFTER
+from nextopen.feeds.downloads import registry as recipes
+from nextopen.feeds.downloads.base import Download, Request, Source
+from nextopen.feeds.downloads.frames import Tables, dataset_of, for_each, frame_of, joined, tables_of
+from nextopen.feeds.downloads.merge_lists import merge_characteristics, merge_members
+from nextopen.feeds.downloads.merge_prices import KEY, merge_prices
+from nextopen.feeds.downloads.results import FetchError, FetchResult
+from nextopen.feeds.downloads.web import log
+from nextopen.feeds.folder import MANIFEST, TABLES, check_replaceable, recover
+from nextopen.market.calendar import LONGEST_CLOSURE, sessions
+from nextopen.market.dataset import About, Dataset
+from nextopen.market.market import Market
+from nextopen.support.errors import DataError, NextopenError
+
+LONGEST_WAIT = 3600  # seconds, for another fetch of the same folder
+LOGGED_REVISIONS = 2000
+FEW = 5  # fewer symbols than this can fall silent together by chance
+
+Progress = Callable[[int, int], None]
+Wanted = tuple[type[Source], dict[str, Any]]
+
+
+def fetch(
+    source: str | Source | type[Source],
+    folder: str | os.PathLike[str],
+    *,
+    now: datetime.datetime | None = None,
+    revise: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> FetchResult:
+    """Download a dataset into a folder, or add what is new to the one that is there.
+
+    `source` is `yahoo`, `sp500`, `french`, `edgar`, `file.py:Class` or a `Source`, and `options` are its fields.
+    Stored days change only with `revise`, which downloads the whole history and takes the vendor's present values.
+    """
+    return fetch_with(source, options, Path(folder), now, revise, progress)
+
+
+def fetch_with(
+    source: str | Source | type[Source],
+    options: dict[str, Any],
+    folder: Path,
+    now: datetime.datetime | None,
+    revise: bool,
+    progress: Progress | None,
+) -> FetchResult:
+    if isinstance(source, Source):
+        kind, options = type(source), {name: getattr(source, name) for name in source.model_fields_set} | options
+    elif isinstance(source, str):
+        file, _, name = source.rpartition(":")
+        kind = recipes.class_in_file(file, name) if file else recipes.source_class(name)
+    else:
+        kind = source
+    return update(folder, (kind, options), now, revise, progress)
+
+
+def update(
+    folder: Path, wanted: Wanted | None, now: datetime.datetime | None, revise: bool, progress: Progress | None
+) -> FetchResult:
+    """Run one source or, without one, all that the folder records."""
+    if now is not None and now.utcoffset() is None:
+        raise FetchError("`now` needs a time zone")
+    place = folder.expanduser().resolve()
+    check_replaceable(place)
+    with _locked(place):
+        stored = read_dataset(recover(place)) if (recover(place) / MANIFEST).exists() else None
+        job = _Job(stored, now or datetime.datetime.now(datetime.UTC), progress, FetchResult(folder, revised=revise))
+        if wanted:
+            job.run(job.admit(*wanted))
+        for source in [] if wanted else [recipes.from_recipe(recipe) for recipe in job.recipes.values()]:
+            try:
+                job.run(source)
+            except FetchError as error:
+                if source.has_prices or len(job.recipes) == 1:
+                    raise
+                job.result.notes.append(
+                    f"{source.name} was left for next time: {error}."
+                )  # the day's prices matter more
+        return job.finish(place)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The lock lies beside the folder, because writing a dataset replaces the folder."""
+    lock = FileLock(folder.parent / f".{folder.name}.fetch.lock")
+    try:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.warning("waiting for another fetch of %s", folder)
+            lock.acquire(timeout=LONGEST_WAIT)
+    except OSError as error:
+        raise FetchError(f"cannot fetch into {folder}: {error.strerror or error}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Job:
+    def __init__(
+        self, stored: Dataset | None, now: datetime.datetime, progress: Progress | None, result: FetchResult
+    ) -> None:
+        self.stored, self.now, self.result = stored, now, result
+        self.progress: Progress = progress or (lambda done, total: None)
+        self.about = stored.about if stored else About()
+        self.tables = self.before = tables_of(stored)
+        record = self.about.extra.get("fetch", {})
+        try:
+            self.recipes = {recipe["source"]: dict(recipe) for recipe in record.get("sources", [])}
+            self.logged = [str(line) for line in record.get("revisions", [])]
+        except (AttributeError, KeyError, TypeError):
+            raise DataError(f"{result.folder / MANIFEST}: the table `fetch` is not as a fetch wrote it") from None
+        self.used_before = set(self.recipes)
+        result.added = dict.fromkeys(TABLES, 0)
+
+    def admit(self, kind: type[Source], options: dict[str, Any]) -> Source:
+        folder = self.result.folder
+        if kind.name in recipes.BUILT_IN and kind is not recipes.source_class(kind.name):
+            raise FetchError(f"{kind.name} is the name of a built-in source: give your class another")
+        source = recipes.continued(kind, options, self.recipes.get(kind.name, {}))
+        if not self.stored and not kind.has_prices:
+            raise FetchError(f"{kind.name} adds to a dataset, and {folder} holds none: fetch or import prices first")
+        if self.stored and kind.has_prices and kind.name not in self.recipes:
+            origin = self.about.source or "elsewhere"
+            raise FetchError(f"the prices in {folder} came from {origin}: fetch {kind.name} into a new folder")
+        if not self.stored:
+            self.about = About(source=kind.name, calendar=source.calendar)
+        self.recipes[kind.name] = recipes.recipe_of(source)
+        return source
+
+    def run(self, source: Source) -> None:
+        request = self._request(source)
+        download = _download(source, request)
+        new = _tables_in(download, request)
+        if source.has_prices:
+            new = _without_outage(new, request, source, download, self.result)
+        self.result.skipped |= download.skipped
+        self.result.notes += download.notes
+        old = self.tables
+        self.tables = merge_prices(old, new, source.total_return, self.result) | {
+            "members": merge_members(old["members"], new["members"], old["bars"]["date"].max(), self.result),
+            "characteristics": merge_characteristics(old["characteristics"], new["characteristics"], self.result),
+        }
+
+    def _request(self, source: Source) -> Request:
+        today = self.now.astimezone(datetime.UTC).date()
+        recent = sessions(self.about, today - LONGEST_CLOSURE, today + datetime.timedelta(days=1))
+        end = max((day.date for day in recent if day.close + FINAL_AFTER <= self.now), default=today - LONGEST_CLOSURE)
+        if source.start and source.start > end:
+            raise FetchError(f"start is {source.start}, but the last finished session was on {end}")
+        bars, actions = self.tables["bars"], self.tables["actions"]
+        last_bars = bars.groupby("symbol")["date"].max()
+        endings = actions[actions["kind"].isin(["rename", "merger", "delist"]) & (actions["date"] <= pd.Timestamp(end))]
+        return Request(
+            self.now,
+            end,
+            source.start,
+            self.stored if self.tables is self.before else dataset_of(self.tables, self.about),
+            dict(zip(last_bars.index, last_bars.dt.date, strict=True)),
+            frozenset(endings["symbol"][endings["date"] > for_each(endings, last_bars)]),
+            everything=source.name not in self.used_before or self.result.revised,
+            progress=self.progress,
+        )
+
+    def finish(self, folder: Path) -> FetchResult:
+        result, bars = self.result, self.tables["bars"]
+        # A revision that was declined comes back with every download, and is news only once.
+        result.revisions = [news for news in result.revisions if result.revised or str(news) not in self.logged]
+        logged = [*self.logged, *(f"{news}{' (taken)' * result.revised}" for news in result.revisions)]
+        record = {"sources": list(self.recipes.values()), "revisions": logged[-LOGGED_REVISIONS:]}
+        result.changed = record != self.about.extra.get("fetch") or not all(
+            frame.equals(self.before[name]) for name, frame in self.tables.items()
+        )
+        if result.changed:
+            notes = self.about.notes if self.stored else tuple(result.notes)
+            dataset = dataset_of(
+                self.tables, replace(self.about, notes=notes, extra=self.about.extra | {"fetch": record})
+            )
+            try:
+                Market(dataset)
+            except DataError as error:
+                raise FetchError(
+                    f"the download does not make a valid dataset, so nothing was stored: {error}"
+                ) from None
+            write_dataset(dataset, folder)
+        result.first_date, result.last_date = bars["date"].min().date(), bars["date"].max().date()
+        result.symbols = bars["symbol"].nunique()
+        return result
+
+
+def _download(source: Source, request: Request) -> Download:
+    try:
+        found = source.download(request)
+    except NextopenError:
+        raise
+    except Exception as error:  # a user's own source, most likely
+        frames = traceback.extract_tb(error.__traceback__)
+        place = next((frame for frame in frames if frame.name == "download"), frames[-1])
+        raise FetchError(f"{place.filename}, line {place.lineno}: {type(error).__name__}: {error}") from error
+    return found if isinstance(found, Download) else Download(found)
+
+
+def _tables_in(download: Download, request: Request) -> Tables:
+    """Only finished sessions, and only bars with a close: one without may yet get it."""
+
+    def has_rows(given: Any) -> bool:
+        return given is not None and not (isinstance(given, pd.DataFrame) and given.empty)
+
+    tables = tables_of(read_dataset(download.prices) if has_rows(download.prices) else None)
+    for name in TABLES[1:]:
+        if has_rows(given := getattr(download, name)):
+            typed = read_table(given, name) if isinstance(given, pd.DataFrame | str | Path) else given
+            tables[name] = joined([tables[name], frame_of(typed)])
+    for name in ("bars", "actions"):
+        dates = tables[name]["date"]
+        wanted = (dates <= pd.Timestamp(request.end)) & ~(dates < pd.Timestamp(request.start or pd.NaT))
+        tables[name] = tables[name][wanted]
+    tables["bars"] = tables["bars"].dropna(subset="close").drop_duplicates().sort_values(KEY, ignore_index=True)
+    return tables
+
+
+def _without_outage(new: Tables, request: Request, source: Source, download: Download, result: FetchResult) -> Tables:
+    """Refuse a download that is mostly empty, and leave out a last session that the vendor has only begun to fill."""
+    bars = new["bars"]
+    last_day = max(request.last_bars.values(), default=None)
+    trading = {symbol for symbol, date in request.last_bars.items() if date == last_day} - request.ended
+    silent = trading - set(bars["symbol"].unique())
+    if bars.empty or len(silent) >= max(FEW, len(trading) / 2):
+        reasons = "; ".join(f"{symbol}: {reason}" for symbol, reason in list(download.skipped.items())[:3])
+        count = f" for {len(silent)} of {len(trading)} symbols" if silent else ""
+        raise FetchError(
+            f"{source.name} gave no prices{count}{f' ({reasons})' * bool(reasons)}. Nothing was stored or delisted"
+        )
+    result.skipped |= dict.fromkeys(sorted(silent), "no prices came")
+    counts = bars["date"].value_counts().sort_index()
+    usual = max(counts.iloc[-2] if len(counts) > 1 else 0, len(trading) if len(counts) < 2 else 0)
+    if (newest := counts.index[-1]).date() == request.end != last_day and counts.iloc[-1] < usual / 2:
+        result.notes.append(f"{newest.date()} was left for next time: {counts.iloc[-1]} of {usual} symbols have a bar.")
+        return new | {name: new[name][new[name]["date"] < newest] for name in ("bars", "actions")}
+    return new

@@ -1,0 +1,73 @@
+"""What a fetch reports."""
+
+from __future__ import annotations
+
+import datetime
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from nextopen.support.errors import NextopenError
+
+SHOWN = 10
+
+
+class FetchError(NextopenError):
+    """A download failed. The dataset is as it was, and the fetch can be tried again."""
+
+
+class Revision(NamedTuple):
+    """News about a day that was stored already."""
+
+    date: datetime.date
+    symbol: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.date} {self.symbol}: {self.detail}"
+
+
+@dataclass
+class FetchResult:
+    folder: Path
+    changed: bool = False  # whether the folder was written
+    first_date: datetime.date | None = None
+    last_date: datetime.date | None = None
+    symbols: int = 0
+    added: dict[str, int] = field(default_factory=dict)  # new rows, by table
+    late: list[Revision] = field(default_factory=list)  # rows that were added under an earlier date
+    revisions: list[Revision] = field(default_factory=list)  # where the vendor newly differs from what is stored
+    revised: bool = False  # whether the vendor's values replaced the stored ones
+    skipped: dict[str, str] = field(default_factory=dict)  # symbols that got nothing this time, and why
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> list[str]:
+        added = ", ".join(f"{count:,} to {table}" for table, count in self.added.items() if count)
+        symbols = f"{self.symbols:,} symbol{'s' * (self.symbols != 1)}"
+        lines = [
+            f"{self.folder}: {symbols}, {self.first_date} to {self.last_date}.",
+            f"Rows added: {added}." if added else "Nothing new.",
+            *self.notes,
+        ]
+        by_reason = defaultdict(list)
+        for symbol, reason in self.skipped.items():
+            by_reason[reason].append(symbol)
+        lines += [f"Skipped {', '.join(_some(names))}: {reason}." for reason, names in by_reason.items()]
+        outcome = (
+            "Its values are now stored" if self.revised else "The stored values stay (--revise takes the vendor's)"
+        )
+        for title, news in (
+            ("Reported late, and added", self.late),
+            (f"Revised by the vendor. {outcome}", self.revisions),
+        ):
+            lines += [f"{title}:", *(f"  {line}" for line in _some(news))] if news else []
+        return lines
+
+
+def _some(items: Sequence[object]) -> list[str]:
+    return [*map(str, items[:SHOWN]), *([f"and {len(items) - SHOWN:,} more"] if len(items) > SHOWN else [])]

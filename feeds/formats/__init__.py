@@ -1,0 +1,1 @@
+"""From bytes to tables: delimited text, workbooks, JSON, dates and numbers."""

@@ -1,0 +1,178 @@
+"""Dates as people write them."""
+
+from __future__ import annotations
+
+import calendar
+import re
+import unicodedata
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from nextopen.feeds.formats.arrow import NAT, Column
+from nextopen.feeds.formats.numbers import MISSING
+from nextopen.feeds.formats.options import Options
+from nextopen.market.dataset import Dates, Origin, Text
+
+FIRST, LAST = np.datetime64("1800-01-01"), np.datetime64("2199-12-31")
+_OPEN_ENDED = {"present", "current", "ongoing", "9999-12-31", "99991231", "12/31/9999", "31/12/9999"}
+_MONTHS = re.findall(r"\w+", "january february march april may june july august september october november december")
+_MONTH = "(?:" + "|".join(f"{month[:3]}(?:{month[3:]})?" for month in _MONTHS) + "|sept)"
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? )?"
+    rf"(?P<a>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?(?:[-/.年]|\.? )"
+    rf"(?P<b>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?(?:(?:[-/.月]|[.,]? )(?P<c>\d{{1,2}}|\d{{4}})日?)?"
+    r"|(?P<y>(?:1[89]|2[01])\d\d)(?P<m>[01]\d)(?P<d>[0-3]\d)?"
+    rf"|(?P<sd>\d\d)(?P<sm>{_MONTH})(?P<sy>\d{{4}})"
+)
+_TIME = re.compile(
+    r"(?:t|,? )(\d\d?):(\d\d)(?::\d\d(?:\.\d+)?)? ?([ap]m)? ?(z|utc|gmt|[ecmp][sd]?t)?(?:([-+]\d\d):?(\d\d)?)?$"
+)
+
+
+def _split(cell: str) -> tuple[re.Match[str] | None, re.Match[str] | None]:
+    time = _TIME.search(cell)
+    return _DATE.fullmatch(cell[: time.start()] if time else cell), time
+
+
+@lru_cache(4096)
+def is_date(cell: str) -> bool:
+    """Whether a cell is spelled like a date, which a bare year or a serial number is not."""
+    found, _ = _split(cell.strip().lower())
+    return bool(found) and not re.fullmatch(r"\s*\d+[. ]\d+\s*", cell)
+
+
+def _month(word: str) -> int:
+    return int(word) if word.isdigit() else 1 + [month[:3] for month in _MONTHS].index(word[:3])
+
+
+def _day(year: str, month: str, day: str | None) -> datetime:
+    number = int(year)
+    if len(year) == 2:
+        number += 2000 if 2000 + number <= date.today().year + 1 else 1900
+    # A month stands for its last day, when its figures are complete.
+    return datetime(number, _month(month), int(day) if day else calendar.monthrange(number, _month(month))[1])
+
+
+def _count(cell: str) -> datetime:
+    """A year, a spreadsheet's serial number, or the seconds (or their thousandths and so on) since 1970."""
+    digits = len(cell.partition(".")[0])
+    if len(cell) == 4:
+        return datetime(int(cell), 12, 31)
+    if digits == 5:
+        return datetime(1899, 12, 30) + timedelta(int(float(cell)))
+    if digits < 9 or digits % 3 == 2:
+        raise ValueError(cell)
+    return datetime.fromtimestamp(float(cell) / 1000 ** ((digits - 9) // 3), UTC)
+
+
+def _moment(cell: str, order: str) -> datetime:
+    if "%" in order:
+        return datetime.strptime(cell, order)
+    found, time = _split(cell)
+    if re.fullmatch(r"\d+(\.\d+)?", cell) and not (found and found["y"]):
+        return _count(cell)
+    if not found:
+        raise ValueError(cell)
+    a, b, c = found["a"], found["b"], found["c"]
+    if not a:
+        day = _day(*(found.group("y", "m", "d") if found["y"] else found.group("sy", "sm", "sd")))
+    elif a.isdigit() and (len(a) == 4 or (order == "year-first" and c)):
+        day = _day(a, b, c)
+    elif not c:
+        day = _day(b if len(b) == 4 else "", a, None)
+    else:
+        day = _day(c, a, b) if a.isalpha() or (order == "month-first" and b.isdigit()) else _day(c, b, a)
+    if not time:
+        return day
+    hour = int(time[1]) % 12 + 12 * (time[3] == "pm") if time[3] else int(time[1])
+    offset = f"{time[5]}:{time[6] or '00'}" if time[5] else "Z" if time[4] in ("z", "utc", "gmt") else ""
+    return datetime.fromisoformat(f"{day.date()}T{hour:02}:{time[2]}{offset}")
+
+
+def _moments(cells: list[str], order: str) -> list[datetime | None]:
+    moments: list[datetime | None] = []
+    for cell in cells:
+        try:
+            moments.append(_moment(cell, order))
+        except (ValueError, OverflowError, OSError, re.error):
+            moments.append(None)
+    return moments
+
+
+def _span(moments: list[datetime | None]) -> int:
+    days = [moment.toordinal() for moment in moments if moment]
+    return max(days) - min(days)
+
+
+def to_dates(column: Column, header: str, origin: Origin, options: Options) -> Dates:
+    """The dates as written, whatever time of day follows them. One order of day and month must fit them all."""
+    if not isinstance(column, Text) and column.dtype.kind != "M":
+        column = to_text(column)
+    days = _parse(column, header, origin, options) if isinstance(column, Text) else column
+    numbers = days.view(np.int64)
+    if len(days) and (numbers.min() < FIRST.astype(int) or numbers.max() > LAST.astype(int)):
+        days = np.where(days == np.datetime64("9999-12-31"), NAT, days)
+        if (wild := (days < FIRST) | (days > LAST)).any():
+            raise origin.error(wild.argmax(), f"{header} {days[wild.argmax()]} is not between {FIRST} and {LAST}")
+    return days
+
+
+def to_text(column: Column) -> Text:
+    """Text from a column that its file stored as numbers: 10107.0 is `10107`."""
+    if isinstance(column, Text):
+        return column
+    values, codes = np.unique(column, return_inverse=True)
+    return Text(codes.astype(np.int32), ["" if np.isnan(value) else str(value).removesuffix(".0") for value in values])
+
+
+def _parse(column: Text, header: str, origin: Origin, options: Options) -> Dates:
+    spelled = [" ".join(unicodedata.normalize("NFKC", name).lower().split()) for name in column.names]
+    used = np.flatnonzero(np.bincount(column.codes)).tolist()
+    codes = [code for code in used if spelled[code] not in MISSING and spelled[code] not in _OPEN_ENDED]
+    cells = [spelled[code] for code in codes]
+
+    def refusal(place: int, cause: str) -> Exception:
+        return origin.error(
+            (column.codes == codes[place]).argmax(), f"{header} {column.names[codes[place]][:40]!r} {cause}"
+        )
+
+    orders = [options.dates or "day-first"]
+    if not options.dates and any(re.match(r"\D*\d\d?[-/. ]+\d\d?[-/. ]", cell) for cell in cells):
+        orders.append("month-first")
+    readings = sorted((_moments(cells, order) for order in orders), key=lambda moments: moments.count(None))
+    moments = readings[0]
+    if None in moments:
+        # A format is for the odd file out, so the others may keep to ISO.
+        moments = [
+            m or _moments([c], "day-first")[0] if re.match(r"\d{4}-", c) else m
+            for m, c in zip(moments, cells, strict=True)
+        ]
+    if None in moments:
+        raise refusal(moments.index(None), "is not a date" + (" in the form of the others" if any(moments) else ""))
+    if len(readings) == 2 and None not in readings[1] and readings[1] != moments:
+        place = next(place for place, moment in enumerate(moments) if moment != readings[1][place])
+        raise refusal(
+            place, "could be day-first or month-first: settle it with --read dates=day-first or dates=month-first"
+        )
+    if not options.dates and cells and re.match(r"\d\d\W\w+\W\d\d(?!\d)", cells[0]):
+        rival = _moments(cells, "year-first")
+        if None not in rival and rival != moments and _span(rival) <= _span(moments):
+            raise refusal(
+                0, "could begin or end with the year: settle it with --read dates=day-first or dates=%y-%m-%d"
+            )
+
+    zone = ZoneInfo(options.timezone) if options.timezone else None
+    stamps = [moment.astimezone(zone) if zone and moment.tzinfo else moment for moment in moments if moment]
+    if not zone and any(stamp.tzinfo and stamp.hour for stamp in stamps):
+        # Sessions stamped in a distant zone run from Sunday to Thursday, or from Tuesday to Saturday.
+        weekdays = [stamp.weekday() for stamp in stamps]
+        for weekend, absent in ((6, 4), (5, 0)):
+            if weekend in weekdays and absent not in weekdays:
+                cause = "falls on a weekend: name the exchange's time zone, as in --read timezone=Asia/Tokyo"
+                raise refusal(weekdays.index(weekend), cause)
+    days = np.full(len(column.names), NAT)
+    days[codes] = np.datetime64("0000-12-31") + np.array([stamp.toordinal() for stamp in stamps], np.int64)
+    return days[column.codes]

@@ -1,0 +1,160 @@
+"""Finding the header of a text file, below its title lines."""
+
+from __future__ import annotations
+
+import csv
+import mmap
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from nextopen.feeds.formats.dates import is_date
+from nextopen.feeds.formats.names import PRICE_ROLES
+from nextopen.feeds.formats.numbers import is_number
+from nextopen.feeds.formats.options import Options
+from nextopen.support.errors import DataError
+
+Content = bytes | mmap.mmap
+HEAD_ROWS = 100  # the header must be among these
+MAX_COLUMNS = 50_000
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+
+
+class EmptyFile(DataError):
+    """A file with nothing in it."""
+
+
+@dataclass(frozen=True)
+class Head:
+    separator: str
+    headers: list[str]
+    tickers: list[str] | None
+    above: list[str]  # the title lines
+    sample: list[str]  # the first row of data
+    rows: int  # how many rows come before the data
+    span: tuple[int, int]  # the header's place in the file, in bytes
+
+
+def records(data: Content, separator: str) -> Iterator[tuple[list[str], int]]:
+    """Rows of cells, each with the place where it ends."""
+    end = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal end
+        for line in _LINE.finditer(data):
+            end = line.end()
+            yield line[0].decode("utf-8-sig")
+
+    for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=separator != " "):
+        yield [cell.strip() for cell in cells], end
+
+
+def _is_data(cells: list[str]) -> bool:
+    dates = [is_date(cell) for cell in cells[:8]]
+    return any(dates) and any(is_number(cell) for cell in cells if not is_date(cell))
+
+
+def find_head(data: Content, file: str, options: Options) -> Head:
+    start = data[:2000].decode("utf-8-sig", errors="ignore").strip()
+    if not start:
+        raise EmptyFile(f"{file} is empty")
+    if re.match(r"(?i)\{|<!doctype|<html|<\?xml", start):
+        raise DataError(
+            f"{file} is not a table; it looks like a service's error reply: {' '.join(start.split())[:100]!r}"
+        )
+    separators = [options.separator] if options.separator else [mark for mark in ",;\t|" if mark in start] or [" "]
+    candidates = []
+    for separator in separators:
+        rows = []
+        for record in islice(records(data, separator), HEAD_ROWS):
+            rows.append(record)
+            if _is_data(record[0]) and len(rows) > 1 and len(record[0]) >= max(len(cells) for cells, _ in rows[-2:]):
+                break
+        candidates += [
+            (_score(cells, rows[-1][0], options), place, separator, rows) for place, (cells, _) in enumerate(rows)
+        ]
+    # Of two rows that fit equally, the one nearer the data is the header, unless it only repeats the other.
+    score, place, separator, rows = max(candidates, key=lambda c: (c[0], -c[1] if c[0].meanings else c[1]))
+    grid = [cells for cells, _ in rows]
+    if options.header:
+        headers = [name.strip() for name in options.header.split(",")]
+        place = next((place for place, cells in enumerate(grid) if any(map(is_date, cells))), 0)
+        separator = max(separators, key=start.count)
+        end = rows[place - 1][1] if place else 0
+        return Head(separator, headers, None, [], [], place, (end, end))
+    if not score.possible:
+        raise DataError(f"{file}, row 1: no header names the columns; give one, as in --read header=date,open,close")
+    if len(grid[place]) > MAX_COLUMNS:
+        raise DataError(f"{file}, row {place + 1}: more than {MAX_COLUMNS:,} columns")
+
+    # Between the header and the data there may be symbols, units or the name of an index.
+    last = place
+    if any(map(_is_data, grid[place + 1 :])):
+        while _is_caption(grid[last + 1], grid[place], options):
+            last += 1
+    first, headers, tickers = _two_levels(grid, place, last, options)
+    if tickers is None and not headers[0]:
+        headers[0] = next((cells[0] for cells in grid[place : last + 1] if cells and cells[0]), "")
+    above = [line for cells in grid[:first] if (line := " ".join(filter(None, cells)))]
+    sample = grid[-1] if len(grid) > last + 1 else []
+    return Head(
+        separator, headers, tickers, above, sample, last + 1, (rows[first - 1][1] if first else 0, rows[last][1])
+    )
+
+
+def _is_caption(cells: list[str], header: list[str], options: Options) -> bool:
+    if cells and options.role(cells[0]) == "symbol" and PRICE_ROLES & set(map(options.role, header)):
+        return not any(map(is_date, cells))  # tickers may be numbers
+    return not any(is_date(cell) or is_number(cell) for cell in cells) and not re.match(r"\d", "".join(cells))
+
+
+class Score(NamedTuple):
+    """How much a row looks like the header. Earlier fields count for more."""
+
+    possible: bool
+    names_a_price: bool
+    meanings: int  # if there are several
+    as_wide_as_data: bool
+    known: int
+    filled: int
+
+
+def _score(cells: list[str], last: list[str], options: Options) -> Score:
+    roles = [role for cell in cells if (role := options.role(cell))]
+    across = len(cells) > 2 and all(map(is_date, cells[1:])) and (not cells[0] or bool(roles))
+    filled = sum(map(bool, cells[1:]))
+    possible = across or (filled > 0 and not any(map(is_date, cells[:8])))
+    if possible and not across and cells[0] and "date" not in roles:
+        possible = not all(is_number(cell) for cell in cells[1:] if cell)
+    meanings = len(set(roles)) if len(set(roles)) > 1 else 0
+    return Score(
+        possible, meanings > 0 and bool(PRICE_ROLES & set(roles)), meanings, len(cells) == len(last), len(roles), filled
+    )
+
+
+def _two_levels(
+    grid: list[list[str]], place: int, last: int, options: Options
+) -> tuple[int, list[str], list[str] | None]:
+    """The header's first row, its fields and, where a neighbouring row gives them, each column's symbol."""
+
+    def spread(cells: list[str], width: int) -> list[str]:
+        """A merged cell is saved as its first cell, with the others empty."""
+        cells = [*cells, *[""] * width][:width]
+        for column in range(1, width):
+            cells[column] = cells[column] or cells[column - 1]
+        return cells
+
+    for other in (place + 1, place - 1, place - 2):
+        if 0 <= other <= last and any(grid[other][1:]):
+            width = max(len(grid[place]), len(grid[other]))
+            fields, tickers = spread(grid[place], width), spread(grid[other], width)
+            if list(map(options.role, fields[1:])) == list(map(options.role, tickers[1:])):
+                continue  # the fields again, in other words
+            prices = [field for field in fields[1:] if options.role(field) in PRICE_ROLES]
+            named = options.role(tickers[0]) == "symbol" and "symbol" not in map(options.role, fields)
+            unnamed = other > place and not fields[0] and not tickers[0] and tickers[1].isupper()
+            if prices and (named or unnamed or len(set(prices)) < len(prices)):
+                return min(place, other), ["date", *fields[1:]], tickers
+    return place, list(grid[place]), None

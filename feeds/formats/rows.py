@@ -1,0 +1,193 @@
+"""Tables on their way in: a `Sheet` as it stood in a file, and `Rows` once its columns have a meaning."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from nextopen.feeds.formats.arrow import NAT, Column
+from nextopen.market.dataset import Bools, Dates, Ints, Origin, Text
+from nextopen.support.errors import DataError
+
+LARGE = 200_000  # rows, from which threads pay
+# An empty column of each type.
+TEXT, DATES, NUMBERS = Text.of([]), np.empty(0, NAT.dtype), np.empty(0)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    headers: list[str]
+    columns: list[Column]
+    origin: Origin
+    label: str  # the name of the file or worksheet, which may tell the symbol or the kind of table
+    tickers: list[str] | None = None  # a second header row, with each column's symbol
+    title: str = ""  # the lines above the header
+    semicolons: bool = False  # where these separate cells, 1.234 may well be a whole number
+
+    def error(self, cause: str) -> DataError:
+        return self.origin.error(-1, cause)
+
+
+@dataclass
+class Rows:
+    """Columns by meaning. `headers` has the plain name under which each was found."""
+
+    columns: dict[str, Column]
+    origin: Origin
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.columns
+
+    def __getitem__(self, role: str) -> Column:
+        return self.columns[role]
+
+    def __setitem__(self, role: str, column: Column) -> None:
+        self.columns[role] = column
+
+    @property
+    def holder(self) -> Text:
+        """The column that tells assets apart."""
+        return self.columns["id" if "id" in self.columns else "symbol"]
+
+    def get(self, role: str, like: Column = NUMBERS) -> Column:
+        """The column, or an empty one."""
+        return self.columns[role] if role in self.columns else blank(like, len(self))
+
+    def only(self, *roles: str) -> Rows:
+        return replace(self, columns={role: self.columns[role] for role in roles if role in self.columns})
+
+    def take(self, rows: Ints | Bools) -> Rows:
+        if rows.dtype == np.bool_ and rows.all():
+            return self
+        rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        origin = self.origin
+        numbers = (rows + origin.first_row).astype(np.int32) if origin.rows is None else origin.rows[rows]
+        origin = replace(origin, rows=numbers, files=None if origin.files is None else origin.files.take(rows))
+        taken = in_threads(lambda column: column.take(rows), list(self.columns.values()), len(rows) > LARGE)
+        return Rows(dict(zip(self.columns, taken, strict=True)), origin, self.headers)
+
+    def numbers(self) -> Ints:
+        first = self.origin.first_row
+        return np.arange(first, first + len(self), dtype=np.int32) if self.origin.rows is None else self.origin.rows
+
+    def refuse(self, bad: Bools, cause: str) -> None:
+        if bad.any():
+            raise self.origin.error(bad.argmax(), cause)
+
+
+def in_threads(work: Callable[[Any], Any], items: Sequence[Any], worthwhile: bool = True) -> Iterator[Any]:
+    """`map` on all cores, for work that numpy or pyarrow does. It runs only a little ahead of its consumer."""
+    threads = min(len(items), os.cpu_count() or 1, 8)
+    if threads < 2 or not worthwhile:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[Any]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def constant(value: str, size: int) -> Text:
+    return Text(np.zeros(size, np.int32), [value])
+
+
+def blank(like: Column, size: int) -> Column:
+    return constant("", size) if isinstance(like, Text) else np.full(size, NAT if like.dtype.kind == "M" else np.nan)
+
+
+def where(text: Text, test: Callable[[str], Any]) -> Bools:
+    hits = np.array([bool(test(name)) for name in text.names], np.bool_)
+    return hits[text.codes] if hits.any() else np.zeros(len(text), np.bool_)
+
+
+def is_empty(column: Column) -> Bools:
+    return where(column, lambda name: not name.strip()) if isinstance(column, Text) else np.isnan(column)
+
+
+def respell(text: Text, spell: Callable[[str], str]) -> Text:
+    spelled = Text.of(map(spell, text.names))
+    return Text(text.codes if len(spelled.names) == len(text.names) else spelled.codes[text.codes], spelled.names)
+
+
+def codes_in(text: Text, names: Sequence[str]) -> Ints:
+    """Each cell's place in `names`, or -1."""
+    places = {name: place for place, name in enumerate(names)}
+    return np.array([places.get(name, -1) for name in text.names], np.int32)[text.codes]
+
+
+def join(columns: Sequence[Column]) -> Column:
+    if not isinstance(columns[0], Text):
+        return np.concatenate(columns)
+    seen: dict[str, int] = {}
+    codes = []
+    for place, text in enumerate(columns):
+        if not place or text.names != columns[place - 1].names:
+            shared = np.array([seen.setdefault(name, len(seen)) for name in text.names], np.int32)
+        codes.append(np.broadcast_to(shared, len(text)) if len(shared) == 1 else shared[text.codes])
+    return Text(np.concatenate(codes), list(seen))
+
+
+def stack(parts: Sequence[Rows]) -> Rows:
+    """One table under another. Each row remembers its file, and a column that a part lacks is empty there."""
+    if len(parts) == 1:
+        return parts[0]
+    likes = {role: column for part in parts for role, column in part.columns.items()}
+    large = sum(map(len, parts)) > LARGE
+    joined = in_threads(lambda role: join([part.get(role, likes[role]) for part in parts]), list(likes), large)
+    columns = dict(zip(likes, joined, strict=True))
+    files = join([part.origin.files or constant(part.origin.file, len(part)) for part in parts])
+    name = files.names[0] + (f" and {len(files.names) - 1} more" if len(files.names) > 1 else "")
+    return Rows(columns, Origin(name, rows=join([part.numbers() for part in parts]), files=files), parts[0].headers)
+
+
+def keys(codes: Ints, dates: Dates) -> Ints:
+    """Numbers that sort by asset, then by date."""
+    return (codes.astype(np.int64) << 32) + dates.view(np.int64)
+
+
+def sort(rows: Rows) -> Rows:
+    codes, days = rows.holder.codes, rows["date"].view(np.int64)
+    onward = days[1:] >= days[:-1]
+    if (codes[1:] >= codes[:-1]).all() and (onward | (codes[1:] != codes[:-1])).all():
+        return rows
+    # Files mostly come in order of date, and 16-bit codes sort several times faster.
+    by_date = len(rows.holder.names) < 2**16 and onward.all()
+    return rows.take(np.argsort(codes.astype(np.uint16) if by_date else keys(codes, rows["date"]), kind="stable"))
+
+
+def distinct(rows: Rows, compared: Sequence[str]) -> Rows:
+    """Sorted rows without their repeats, which must agree in the `compared` columns."""
+    new = changes(rows.holder.codes) | changes(rows["date"].view(np.int64))
+    repeats = np.flatnonzero(~new)
+    for role in filter(rows.__contains__, compared):
+        earlier, later = rows[role][repeats - 1], rows[role][repeats]
+        if len(clashes := repeats[(earlier != later) & ~(np.isnan(earlier) & np.isnan(later))]):
+            row, other = clashes[0], str(rows.origin.error(clashes[0] - 1, "")).rstrip(": ")
+            cause = f"a duplicate bar for {rows.holder[row]} on {rows['date'][row]} conflicts with {other}"
+            if "date" in rows.headers and not {"symbol", "id"} & set(rows.headers):
+                cause += "; if a column tells assets apart, name it with --read columns=HEADER:symbol"
+            raise rows.origin.error(row, cause)
+    return rows.take(new)
+
+
+def changes(values: Column) -> Bools:
+    """True on the first row and wherever the value differs from the one before."""
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
+def latest(known: Bools) -> Ints:
+    """For each row, the last row up to it where `known` holds."""
+    return np.maximum.accumulate(np.where(known, np.arange(len(known)), 0))

@@ -1,0 +1,1 @@
+"""From tables to meaning: column names, shapes and vendors' conventions."""

@@ -1,0 +1,290 @@
+"""Which kind of table a sheet is, and its cells as long rows: one for each date and symbol."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from nextopen.feeds.folder import TABLES
+from nextopen.feeds.formats.arrow import Column
+from nextopen.feeds.formats.dates import is_date, to_text
+from nextopen.feeds.formats.names import (
+    ACTION_WORDS,
+    INDEX_WORDS,
+    PRICE_ROLES,
+    plain,
+    role_of,
+)
+from nextopen.feeds.formats.numbers import is_number, to_numbers
+from nextopen.feeds.formats.options import Options
+from nextopen.feeds.formats.rows import Rows, Sheet, constant, is_empty, stack
+from nextopen.feeds.layouts.columns import (
+    check_unused,
+    first_cells,
+    holds_words,
+    is_dates,
+    key_places,
+    places_of,
+    typed,
+)
+from nextopen.feeds.layouts.returns import interpret
+
+KEYS = ("date", "symbol", "id")
+CHARACTERISTICS = ("shares", "cap", "roa")
+_QUOTES = ("open", "high", "low", "volume")
+_EVENTS = ("dividend", "capital_gain", "split", "split_to", "split_from", "pay_date")
+_DELISTING = ("delisting_return", "delisting_code")
+_CRSP = ("share_class", "cumulative_factor", "factor", "distribution", "delisting_flag", *_DELISTING)
+# The columns that each kind of table uses.
+USES = {
+    "bars": (
+        *KEYS,
+        *_QUOTES,
+        "close",
+        "adj_open",
+        "adj_close",
+        "adj_factor",
+        "return",
+        *_EVENTS,
+        *CHARACTERISTICS,
+        *_CRSP,
+    ),
+    "actions": (*KEYS, "kind", "ratio", "amount", "other", *_EVENTS),
+    "delistings": (*KEYS, *_DELISTING),
+    "members": (*KEYS, "start", "end", "kind", "member"),
+    "characteristics": (*KEYS, "filed", "period", *CHARACTERISTICS),
+    "weights": ("date", "symbol", "weight", "side"),
+}
+# What a table with a column for each symbol is, by what its cells hold. `fields` are joined to the closes.
+_WIDE = dict.fromkeys(PRICE_ROLES, "bars") | dict.fromkeys((*_QUOTES, "adj_open"), "fields")
+_WIDE |= dict.fromkeys(CHARACTERISTICS, "characteristics") | {"dividend": "actions", "split": "actions"}
+_WIDE |= {"member": "members", "weight": "weights"}
+
+
+def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str]) -> tuple[str, Rows]:
+    """A sheet's kind, unless that is given, and its rows. Dates are left as written."""
+    sheet = _split_headers(_without_blank_columns(sheet), options)
+    places = places_of(sheet, options)
+    kind = kind or (sheet.label if sheet.label in TABLES else None)
+    if sheet.tickers:
+        return "bars", _by_ticker(sheet, options)
+    if kind not in ("actions", "characteristics") and _is_wide(sheet, places):
+        return _wide(sheet, places, options, kind, notes)
+    kind = kind or _kind(sheet, places)
+    used = {role: place for role, place in places.items() if role in USES[kind]}
+    if kind == "bars":
+        check_unused(sheet, used, options)
+    if kind == "characteristics":
+        used |= _other_numbers(sheet, set(used.values()), options, notes)
+    names = [plain(header) for header in sheet.headers]
+    if twice := [
+        place for role, place in used.items() if sheet.headers.count(sheet.headers[place]) > 1 and names[place]
+    ]:
+        raise sheet.error(f"two columns are called {sheet.headers[twice[0]]!r}")
+    rows = Rows(typed(sheet, used, options), sheet.origin, {role: names[place] for role, place in used.items()})
+    _require(sheet, rows, kind, options)
+    if "symbol" not in rows and "id" not in rows and not (kind == "members" and "date" in rows):
+        rows["symbol"] = constant(options.symbol_of(sheet.label, sheet.title), len(rows))
+    if kind == "actions" and "kind" not in rows and "dividend" not in rows and "split" not in rows:
+        rows["kind"] = constant("split" if "ratio" in rows else "dividend", len(rows))
+    return kind, rows
+
+
+def _without_blank_columns(sheet: Sheet) -> Sheet:
+    kept = [
+        place
+        for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True))
+        if (header and not header.startswith("Unnamed:")) or not is_empty(column).all()
+    ]
+    if not kept:
+        raise sheet.error("the table has no columns")
+    headers, columns = [sheet.headers[place].strip() for place in kept], [sheet.columns[place] for place in kept]
+    return replace(sheet, headers=headers, columns=columns, tickers=sheet.tickers and [sheet.tickers[p] for p in kept])
+
+
+def _split_headers(sheet: Sheet, options: Options) -> Sheet:
+    """`AAPL.Close` and `Close_AAPL` are two header rows in one."""
+
+    def split(header: str) -> tuple[str, str] | None:
+        cuts = [(header[: cut.start()], header[cut.end() :]) for cut in re.finditer(r"[_.:|, -]+", header)]
+        pairs = [pair for cut in cuts for pair in (cut, cut[::-1]) if options.role(pair[0]) in USES["bars"][3:]]
+        return (
+            max(pairs, key=lambda pair: (not pair[0].isupper(), len(pair[0])))
+            if pairs and not options.role(header)
+            else None
+        )
+
+    pairs = [split(header) for header in sheet.headers[1:]]
+    if sheet.tickers or not all(pairs) or not any(pair and options.role(pair[0]) in PRICE_ROLES for pair in pairs):
+        return sheet
+    fields, tickers = zip(*filter(None, pairs), strict=True)
+    return replace(sheet, headers=["date", *fields], tickers=["", *(ticker.strip("()' ") for ticker in tickers)])
+
+
+def _runs_across(sheet: Sheet) -> bool:
+    return len(sheet.headers) > 2 and all(map(is_date, sheet.headers[1:]))
+
+
+def _is_wide(sheet: Sheet, places: dict[str, int]) -> bool:
+    """Whether the headers are symbols, a few of which (LOW, OPEN, SYM) may look like the names of fields."""
+    if _runs_across(sheet) or "date" not in places:
+        return _runs_across(sheet)
+    fields = {role: sheet.headers[place] for role, place in places.items() if role not in ("date", "other")}
+    for role in {"symbol", "id"} & set(fields):
+        if len(fields[role]) > 4 or not all(map(is_number, first_cells(sheet.columns[places[role]])[:3])):
+            return False
+    if any(len(fields[role]) > 4 for role in PRICE_ROLES & set(fields)):
+        return False
+    tickers = len(sheet.headers) - 1 - len(fields)
+    like_tickers = all(header.isupper() and len(header) < 5 for header in fields.values())
+    few = len(set(_QUOTES) & set(fields)) < 3 and (tickers > len(fields) or not PRICE_ROLES & set(fields))
+    return tickers > 10 + len(fields) or (tickers > 0 and like_tickers and few)
+
+
+def _kind(sheet: Sheet, places: dict[str, int]) -> str:
+    found = set(places)
+    if found & {*PRICE_ROLES, "open"} and not found & {"filed", "period"}:
+        return "bars"
+    if "delisting_return" in found:
+        return "delistings"
+    terms = found & {"dividend", "split", "split_to", "amount", "ratio", "other"}
+    if (terms or ACTION_WORDS.search(sheet.label)) and not found & {*CHARACTERISTICS, "filed", "period"}:
+        return "actions"
+    named = bool(INDEX_WORDS.search(sheet.label.rpartition("/")[2]))
+    if named or "member" in found or ("start" in found and not found & {*CHARACTERISTICS, "filed"}):
+        return "members"
+    if "kind" in found and len(found) == len(sheet.headers) and not found & set(CHARACTERISTICS):
+        return "actions" if "delist" in "".join(first_cells(sheet.columns[places["kind"]])).lower() else "members"
+    return "members" if len(sheet.headers) == 2 and found <= set(KEYS) and len(found) == 2 else "characteristics"
+
+
+def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
+    terms = [role for role in ("ratio", "amount") if role in rows]  # one alone tells the kind
+    terms = terms if len(terms) == 1 and sheet.label != kind else []
+    named = [word.lower() for word in ACTION_WORDS.findall(sheet.label)]
+    needs = {
+        "bars": [("date",), ("close", "adj_close", "return")],
+        "actions": [("date",), (*named, "kind", "dividend", "split", *terms)],
+        "members": [("start", "date"), ("symbol", "id", *(("start",) if "date" in rows else ()))],
+        "characteristics": [("date", "filed", "period")],
+        "weights": [("date",), ("symbol",), ("weight",)],
+    }.get(kind, [("date",)])
+    if sheet.label in TABLES and kind != "members" and not options.symbol:
+        needs.append(("symbol", "id"))
+    for choices in needs:
+        if not any(role in rows for role in choices):
+            found = ", ".join(sheet.headers[:12])[:200]
+            raise sheet.error(
+                f"no column {choices[0]!r} among {found}; name it with --read columns=HEADER:{choices[0]}"
+            )
+
+
+def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[str]) -> dict[str, int]:
+    numeric: dict[str, int] = {}
+    others = []
+    for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
+        if place not in used and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore":
+            if holds_words(column) or is_dates(column):
+                others.append(header)
+            elif numeric.setdefault(f"={header}", place) != place:
+                raise sheet.error(f"two columns are called {header!r}")
+    if others:
+        notes.append(f"{sheet.origin.file}: left out what is not a number: {', '.join(others)}.")
+    return numeric
+
+
+def _melt(sheet: Sheet, tables: dict[str, dict[str, Column]], headers: dict[str, str]) -> Rows:
+    if len({getattr(table["date"], "dtype", None) for table in tables.values()}) > 1:
+        tables = {symbol: table | {"date": to_text(table["date"])} for symbol, table in tables.items()}
+    parts = [Rows({"symbol": constant(s, len(sheet.columns[0]))} | table, sheet.origin) for s, table in tables.items()]
+    if not parts:
+        raise sheet.error("no column holds prices")
+    rows = stack(parts)
+    return Rows(rows.columns, replace(rows.origin, files=None), headers)
+
+
+def _by_ticker(sheet: Sheet, options: Options) -> Rows:
+    used: dict[str, dict[str, int]] = {}
+    dates = [sheet.columns[place] for place in key_places(sheet, places_of(sheet, options).get("date", 0))]
+    for place, (header, ticker) in enumerate(zip(sheet.headers, sheet.tickers or (), strict=True)):
+        role = options.role(header)
+        if role in USES["bars"][3:] and used.setdefault(ticker, {}).setdefault(role, place) != place:
+            if is_empty(sheet.columns[place]).all():
+                continue  # a gap between two symbols
+            raise sheet.error(f"two columns hold the {role} of {ticker}")
+    headers = {role: plain(sheet.headers[place]) for places in used.values() for role, place in places.items()}
+    if not PRICE_ROLES & set(headers):
+        raise sheet.error("no column holds closing prices; name it with --read columns=HEADER:close")
+    tables = {s: {"date": dates[min(places.values())]} | typed(sheet, places, options) for s, places in used.items()}
+    return _melt(sheet, tables, headers)
+
+
+def _field_in(label: str) -> str | None:
+    """What a name such as `adj_close`, `sp500 opens` or `members` says that a wide table holds."""
+    name = label.rpartition("/")[2]
+    if INDEX_WORDS.search(name):
+        return "member"
+    words = re.findall(r"[a-z]+", name.lower())
+    phrases = ["".join(words), *map("".join, pairwise(words)), *words]
+    roles = [
+        role_of(phrase) or role_of(phrase.removesuffix("s")) for phrase in phrases if phrase.rstrip("s") != "price"
+    ]
+    # `high_yield` and `large_cap` describe the assets, so these must be the last word.
+    last = role_of(words[-1]) or role_of(words[-1].removesuffix("s")) if words else None
+    return next((role for role in roles if role in _WIDE and (role in {*PRICE_ROLES, "open", last, roles[0]})), None)
+
+
+def _are_quotes(columns: list[Column]) -> bool:
+    """Whether, of a few columns, two keep crossing inside a narrow band that two others mark."""
+    for four in combinations(columns if len(columns) < 9 else [], 4):
+        prices = np.array(four)[:, (np.array(four) > 0).all(axis=0)]
+        if prices.shape[1] >= 20:
+            low, one, other, high = prices[np.argsort(prices.sum(axis=1))]
+            inside = (low <= np.minimum(one, other)) & (np.maximum(one, other) <= high)
+            if inside.mean() > 0.98 and np.median(high / low) < 1.1 and np.diff(one > other).mean() > 0.25:
+                return True
+    return False
+
+
+def _wide(
+    sheet: Sheet, places: dict[str, int], options: Options, kind: str | None, notes: list[str]
+) -> tuple[str, Rows]:
+    across = _runs_across(sheet)
+    keys = key_places(sheet, 0 if across else places["date"])
+    field = {"weights": "weight", "members": "member"}.get(kind or "") or _field_in(sheet.label)
+    assets = [place for place, header in enumerate(sheet.headers) if plain(header) not in ("", "unnamed0")]
+    assets = [place for place in assets if options.columns.get(plain(sheet.headers[place])) != "ignore"]
+    assets = [place for place in assets if place not in (keys[0], keys[place])]
+    if words := [place for place in assets if holds_words(sheet.columns[place])]:
+        notes.append(
+            f"{sheet.origin.file}: left out what is not a number: {', '.join(sheet.headers[p] for p in words)}."
+        )
+    assets = [place for place in assets if place not in words]
+    names = [sheet.headers[place] for place in assets]
+    if list(map(plain, names)) == ["value"]:
+        names = [options.symbol_of(sheet.label, sheet.title)]
+    if len(set(names)) < len(names):
+        raise sheet.error(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}")
+    numbers = to_numbers(sheet, assets, [("", field or "")] * len(assets), options)
+    if not (across or field or options.values) and _are_quotes(numbers):
+        advice = "name them with --read columns=HEADER:open,HEADER:close, or insist on symbols with values=prices"
+        raise sheet.error(f"{', '.join(names)} look like one asset's open, high, low and close: {advice}")
+    cells = zip(names, assets, numbers, strict=True)
+    rows = _melt(sheet, {name: {"date": sheet.columns[keys[place]], "cell": cell} for name, place, cell in cells}, {})
+    if across:
+        rows["date"], rows["symbol"] = rows["symbol"], to_text(rows["date"])
+    values = rows.columns.pop("cell")
+    if (
+        field in ("cap", "high", "low", "volume", "dividend", "weight", "member")
+        and kind in (None, "bars")
+        and options.values
+    ):
+        field = None
+    if field in (None, *PRICE_ROLES) or (field == "member" and not kind and not np.isin(values[values > 0], 1).all()):
+        field, values = interpret(values, field, sheet, options, notes)
+    assert field
+    rows[field], rows.headers = values, {field: "cells"}
+    return _WIDE[field], rows

@@ -1,0 +1,152 @@
+"""Actions, index membership and characteristics, from the shapes in which people keep them."""
+
+from __future__ import annotations
+
+import re
+from itertools import groupby
+
+import numpy as np
+
+from nextopen.feeds.formats.arrow import NAT
+from nextopen.feeds.formats.names import LAST_DAY_IN, plain
+from nextopen.feeds.formats.numbers import ratio_spelling
+from nextopen.feeds.formats.options import Options
+from nextopen.feeds.formats.rows import DATES, Rows, changes, constant, is_empty, respell, sort, stack, where
+from nextopen.feeds.reconcile.adjust import ratio_text
+from nextopen.market.dataset import DAY, Dates, Floats, Text
+
+_KINDS = dict.fromkeys(("cash", "cashdividend", "div", "dividends"), "dividend") | {"spinoff": "spinoff"}
+_KINDS |= {"stocksplit": "split", "splits": "split", "delisting": "delist", "delisted": "delist"}
+
+
+def action_rows(rows: Rows, kind: str, chosen: np.ndarray, values: Floats) -> Rows:
+    """Actions of one kind on the `chosen` rows, whose `values` are ratios for a split and else amounts."""
+    actions = rows.only("date", "symbol", "id", *["pay_date"] * (kind == "dividend")).take(np.flatnonzero(chosen))
+    actions["kind"] = constant(kind, len(actions))
+    if kind == "split":
+        actions.refuse(~((values[chosen] > 1e-9) & (values[chosen] < 1e9)), "the split here is beyond belief")
+        actions["ratio"] = Text.of(map(ratio_text, values[chosen].tolist()))
+    else:
+        actions["amount"] = values[chosen]
+    return actions
+
+
+def listed_actions(rows: Rows) -> list[Rows]:
+    """The actions in a table that has a `kind`, or in columns of dividends and splits."""
+    if "kind" in rows:
+        rows["kind"] = respell(rows["kind"], lambda kind: _KINDS.get(plain(kind), kind.lower()))
+        if "ratio" in rows:
+            rows["ratio"] = respell(rows["ratio"], ratio_spelling)
+        if "dividend" in rows and "amount" not in rows:
+            rows["amount"] = rows["dividend"]
+        return [rows]
+    found = []
+    if "split" in rows:
+        rows.refuse(rows["split"] < 0, "a split must be above zero, such as 7 or 0.1")
+        found.append(action_rows(rows, "split", (rows["split"] > 0) & (rows["split"] != 1), rows["split"]))
+    if cash := [rows[role] for role in ("dividend", "capital_gain") if role in rows]:
+        amounts = cash[0] if len(cash) == 1 else np.nansum(cash, axis=0)
+        rows.refuse(amounts < 0, "a dividend is negative")
+        found.append(action_rows(rows, "dividend", amounts > 0, amounts))
+    return found
+
+
+def spells(rows: Rows, options: Options, last: np.datetime64, notes: list[str]) -> Rows:
+    """Index spells, from spells, from dated lists of members or from a log of changes."""
+    if "date" not in rows or ("start" in rows and ("symbol" in rows or "id" in rows)):
+        rows["end"] = rows.get("end", DATES)
+        if options.end == "last-day-in" or (not options.end and rows.headers.get("end") in LAST_DAY_IN):
+            # Such tables close every running spell on the day they were made.
+            ends = rows["end"]
+            running = (ends >= last) & (ends == np.nanmax(ends)) if not np.isnat(ends).all() else False
+            rows["end"] = np.where(running, NAT, ends + DAY)
+            notes.append(f"{rows.origin.file}: each spell's end was read as its last day in the index.")
+        return rows
+    rows.refuse(np.isnat(rows["date"]), "the date is empty")
+    is_log = "start" in rows or "kind" in rows
+    since: dict[str, tuple[int, np.datetime64]] = {}
+    found: list[tuple[str, int, np.datetime64, np.datetime64]] = []
+    for date, group in groupby(np.argsort(rows["date"], kind="stable").tolist(), key=rows["date"].__getitem__):
+        today = list(group)
+        joining, leaving = _logged(rows, today) if is_log else _listed(rows, today, set(since))
+        for symbol, row in leaving.items():
+            if symbol not in since:
+                raise rows.origin.error(row, f"{symbol} leaves the index but never joined: begin with every member")
+            found.append((symbol, *since.pop(symbol), date))
+        since = {symbol: (row, date) for symbol, row in joining.items()} | since
+    found += [(symbol, row, start, NAT) for symbol, (row, start) in since.items()]
+    symbols, sources, starts, ends = zip(*found, strict=True) if found else [()] * 4
+    origin = rows.only("date").take(np.array(sources, np.intp)).origin
+    key = "id" if "id" in rows else "symbol"
+    notes.append(f"{rows.origin.file}: {'changes' if is_log else 'lists'} of members, each in force from its date.")
+    return Rows({key: Text.of(symbols), "start": np.array(starts, NAT.dtype), "end": np.array(ends, NAT.dtype)}, origin)
+
+
+def _symbols(column: Text, rows: list[int]) -> dict[str, int]:
+    """Each symbol in some cells, which may hold lists, with its row."""
+    cells = {column[row]: row for row in rows}
+    return {
+        name: row for cell, row in cells.items() for part in re.split("[,;|]", cell) if (name := part.strip(" '\"[]"))
+    }
+
+
+def _listed(rows: Rows, today: list[int], members: set[str]) -> tuple[dict[str, int], dict[str, int]]:
+    listed = _symbols(rows.holder, [row for row in today if "member" not in rows or rows["member"][row] > 0])
+    return listed, dict.fromkeys(sorted(members - set(listed)), today[0])
+
+
+def _logged(rows: Rows, today: list[int]) -> tuple[dict[str, int], dict[str, int]]:
+    if "start" in rows:
+        return _symbols(rows["start"], today), _symbols(rows["end"], today) if "end" in rows else {}
+    adds = [row for row in today if re.match("(?i)add|join|in$|enter", rows["kind"][row])]
+    drops = [row for row in today if re.match("(?i)remov|del|drop|le[af]|out$|exit", rows["kind"][row])]
+    if others := sorted(set(today) - set(adds) - set(drops)):
+        raise rows.origin.error(others[0], f"{rows['kind'][others[0]]!r} is neither add nor remove")
+    return _symbols(rows.holder, adds), _symbols(rows.holder, drops)
+
+
+def dated_characteristics(rows: Rows, options: Options, notes: list[str]) -> Rows:
+    """Dated by when the figures became known, never by the end of their period."""
+    if "filed" in rows or "date" not in rows:
+        # A filing may come after the close.
+        known: Dates = rows.get("filed", DATES) + DAY
+        period = rows["period"] if "period" in rows else rows.get("date", DATES)
+        if (guessed := np.isnat(known) & ~np.isnat(period)).any():
+            notes.append(
+                f"{rows.origin.file}: {guessed.sum():,} rows count as known {options.lag} days after their period."
+            )
+        rows["date"] = np.where(guessed, period + options.lag * DAY, known)
+        # Of several periods published together, the latest holds.
+        rows = sort(rows.take(np.argsort(period, kind="stable")) if len(rows) else rows)
+        rows = rows.take(np.roll(changes(rows.holder.codes) | changes(rows["date"]), -1))
+    items = {plain(role): column for role, column in rows.columns.items() if role.startswith("=")}
+    for income, assets in (("niq", "atq"), ("ibq", "atq"), ("ni", "at")):
+        if "roa" not in rows and income in items and assets in items:
+            rows["roa"] = items[income] / np.where(items[assets] > 0, items[assets], np.nan)
+            notes.append(f"{rows.origin.file}: roa is {income} / {assets}.")
+    return rows
+
+
+def characteristics_in_bars(bars: Rows) -> list[Rows]:
+    """Share counts and the like that repeat on every bar: each change is kept, and a reminder once a year."""
+    names = [role for role in ("shares", "roa", *["cap"] * ("shares" not in bars)) if role in bars]
+    if not names:
+        return []
+    rows = sort(bars.only("date", "symbol", "id", *names))
+    news = changes(rows.holder.codes) | changes(rows["date"].astype("datetime64[Y]"))
+    for name in names:
+        rows[name] = rows[name] if name == "roa" else np.where(rows[name] > 0, rows[name], np.nan)
+        news |= changes(rows[name]) & ~is_empty(rows[name])
+    return [rows.take(news)]
+
+
+def without_repeats(parts: list[Rows]) -> Rows:
+    """Actions from several tables, of which the first to list a day's dividend or split has the say."""
+    actions = stack(parts)
+    if len(parts) == 1 or "symbol" not in actions:
+        return actions
+    source = np.repeat(np.arange(len(parts)), [len(part) for part in parts]).tolist()
+    names = zip(actions["symbol"].codes.tolist(), actions["date"].tolist(), actions["kind"].codes.tolist(), strict=True)
+    firsts: dict[object, int] = {}
+    kept = np.array([firsts.setdefault(name, part) == part for name, part in zip(names, source, strict=True)], bool)
+    return actions.take(kept | where(actions["symbol"], lambda symbol: not symbol))

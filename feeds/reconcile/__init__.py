@@ -1,0 +1,1 @@
+"""Making sources agree: prices against actions, and a new copy against a stored one."""

@@ -1,0 +1,1 @@
+"""The event loop, an agent's run, and the journal that collects its rows."""

@@ -1,0 +1,104 @@
+"""Collects a run's rows, to hand them over a batch of whole days at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nextopen.brokers.base import Broker, Ledger, Statement
+from nextopen.market.dataset import Floats
+from nextopen.market.events import Roster
+from nextopen.market.market import Market
+from nextopen.storage.batches import BULK, COLUMNS, Batch
+
+# Fills are copied into large chunks, since fresh memory is much cheaper in large pieces.
+SMALLEST_CHUNK, LARGEST_CHUNK = 2**10, 2**18
+
+
+class Journal(Ledger):
+    """Keeps equity, notices and fits alone: enough to rank the points of a large sweep."""
+
+    def __init__(self) -> None:
+        self.day = -1  # the last one begun
+        self._reset()
+
+    def _reset(self) -> None:
+        self.blocks: dict[str, list[tuple[int, Floats]]] = {table: [] for table in BULK}
+        self.rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in COLUMNS if table not in BULK}
+        self.profits: list[tuple[int, float, float]] = []
+        self.bulk_rows = 0
+
+    def equity(self, statement: Statement, benchmark: float) -> None:
+        self.rows["equity"].append((self.day, *statement, benchmark))
+
+    def notice(self, asset: int, kind: str, detail: str) -> None:
+        self.rows["notices"].append((self.day, asset, kind, detail))
+
+    def fit(self, kind: str, text: str) -> None:
+        self.rows["fits"].append((self.day, kind, text))
+
+    def signals(self, asset: int, values: Mapping[str, float | str]) -> None:
+        """Values that the agent logged."""
+
+    def positions(self, broker: Broker) -> None:
+        """The holdings at the close of `self.day`."""
+
+    def target(self, weights: Floats, broker: Broker, universe: Roster) -> None:
+        """Tomorrow's weights."""
+
+    def drain(self, market: Market, broker: Broker) -> Batch:
+        batch = Batch(market.dates, market.assets, self.day, self.blocks, self.rows, self.profits)
+        self._reset()
+        return batch
+
+
+class FullJournal(Journal):
+    def __init__(self, keep_targets: bool) -> None:
+        super().__init__()
+        self._keep_targets = keep_targets
+        self._chunk, self._used = np.empty((0, 5)), 0
+
+    def fills(self, rows: Floats) -> None:
+        count = len(rows)
+        if self._used + count > len(self._chunk):
+            size = min(max(self.bulk_rows, SMALLEST_CHUNK), LARGEST_CHUNK)
+            self._chunk, self._used = np.empty((max(size, count), 5)), 0
+        copy = self._chunk[self._used : self._used + count]
+        copy[:] = rows
+        self._used += count
+        self.bulk_rows += count
+        self.blocks["fills"].append((self.day, copy))
+
+    def cash_flow(self, asset: int, kind: str, amount: float) -> None:
+        self.rows["cash_flows"].append((self.day, asset, kind, amount))
+
+    def share_flow(self, asset: int, kind: str, quantity: float) -> None:
+        self.rows["share_flows"].append((self.day, asset, kind, quantity))
+
+    def profit(self, asset: int, amount: float) -> None:
+        self.profits.append((asset, amount, 0.0))
+
+    def signals(self, asset: int, values: Mapping[str, float | str]) -> None:
+        self.rows["signals"] += [
+            (self.day, asset, str(name), str(value) if isinstance(value, str) else float(value))
+            for name, value in values.items()
+        ]
+        self.bulk_rows += len(values)
+
+    def positions(self, broker: Broker) -> None:
+        self.blocks["positions"].append((self.day, broker.positions()))
+
+    def target(self, weights: Floats, broker: Broker, universe: Roster) -> None:
+        if self._keep_targets:
+            held = broker.weights(universe)
+            rows = np.array([universe.assets, np.where(np.isnan(weights), held, weights)]).T
+            self.blocks["targets"].append((self.day, rows[(rows[:, 1] != 0) | (held != 0)]))
+            self.bulk_rows += len(rows)
+
+    def drain(self, market: Market, broker: Broker) -> Batch:
+        # Every batch ends with the holdings and profits so far, so even a killed run's rows add up.
+        self.positions(broker)
+        self.profits += [(asset, 0.0, amount) for asset, amount in broker.profits()]
+        return super().drain(market, broker)

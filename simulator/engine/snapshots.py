@@ -1,0 +1,86 @@
+"""What a user sees when stepping through a replay."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nextopen.agents.base import Agent
+from nextopen.engine.agent_run import AgentRun
+from nextopen.market.dataset import Floats
+from nextopen.market.events import FILL_REASONS, Action
+from nextopen.market.market import Market
+from nextopen.market.view import MarketView
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Account:
+    """One run at one close. Only `agent`, which is the live one, changes afterwards."""
+
+    status: str
+    equity: float
+    cash: float
+    agent: Agent
+    _market: Market = field(repr=False)
+    _day: int = field(repr=False)
+    _positions: Floats = field(repr=False)
+    _fills: Floats = field(repr=False)
+    _target: Floats | None = field(repr=False)
+
+    @classmethod
+    def of(cls, market: Market, day: int, trader: AgentRun) -> Account:
+        last, statement = trader.journal.blocks["fills"][-1:], trader.statement
+        fills = last[0][1] if last and last[0][0] == day else np.empty((0, 5))
+        target = None if trader.holds or trader.status in ("failed", "insolvent") else trader.target()
+        positions = trader.broker.positions()
+        return cls(trader.status, statement.equity, statement.cash, trader.agent, market, day, positions, fills, target)
+
+    @property
+    def positions(self) -> pd.DataFrame:
+        frame = self._frame(self._positions, ["quantity", "price"])
+        return frame.assign(value=frame["quantity"] * frame["price"])
+
+    @property
+    def fills(self) -> pd.DataFrame:
+        """This morning's."""
+        frame = self._frame(self._fills, ["quantity", "price", "fee", "reason"])
+        return frame.assign(reason=[FILL_REASONS[int(code)] for code in frame["reason"]])
+
+    @property
+    def target(self) -> pd.Series | None:
+        """The weights for the next open; None if it holds."""
+        import pandas as pd
+
+        return None if self._target is None else pd.Series(self._target, self._market.universe(self._day).index)
+
+    def _frame(self, rows: Floats, columns: list[str]) -> pd.DataFrame:
+        import pandas as pd
+
+        assets = self._market.assets
+        symbols: Any = assets.listing_symbols[assets.listing_on(rows[:, 0].astype(np.int64), self._day)]
+        return pd.DataFrame(rows[:, 1:], pd.Index(symbols, name="symbol"), columns, copy=True)
+
+
+@dataclass(frozen=True)
+class Close:
+    """The end of a trading day."""
+
+    date: datetime.date
+    accounts: dict[str, Account]  # by run
+    actions: list[tuple[str, Action]]  # this morning's, each with its symbol
+    market: MarketView  # what the agents saw
+
+    @classmethod
+    def of(cls, market: Market, day: int, traders: dict[str, AgentRun]) -> Close:
+        return cls(
+            market.calendar_dates[day],
+            {name: Account.of(market, day, trader) for name, trader in traders.items()},
+            [(market.assets.symbol_on(action.asset, day), action) for action in market.actions.on.get(day, [])],
+            MarketView(market, day, market.universe(day), {}),
+        )

@@ -1,0 +1,185 @@
+"""Replay history: all at once with `replay`, or a day at a time with `Replay`."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from nextopen.brokers.base import Broker
+from nextopen.brokers.simulated import SimulatedBroker
+from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.journal import FullJournal, Journal
+from nextopen.engine.loop import one_blas_thread, trade_day
+from nextopen.engine.snapshots import Close
+from nextopen.inputs import DateLike, caveats_of, market_for, named_agents, new_run, span, standing
+from nextopen.results import Results
+from nextopen.settings import Settings
+from nextopen.storage.recorders import DatabaseRecorder, MemoryRecorder
+from nextopen.storage.stores import DatabaseStore, MemoryStore
+from nextopen.support.errors import NextopenError
+
+DAYS_A_STRIDE = 40  # between looks at the journals; a batch ends with a snapshot, which fewer days would not repay
+ROWS_A_BATCH = 100_000
+SECONDS_A_BATCH = 2.0  # so that readers can follow a slow run
+
+
+class Replay:
+    """A replay that has not run yet. Iterate over it to see each close, or call `run`. Arguments are `replay`'s."""
+
+    def __init__(
+        self,
+        data: Any,
+        agents: Any,
+        *,
+        start: DateLike = None,
+        end: DateLike = None,
+        name: str | None = None,
+        db: Path | str | None = None,
+        read: Mapping[str, Any] | None = None,
+        broker: type[Broker] = SimulatedBroker,
+        mode: str = "replay",
+        **settings: Any,
+    ) -> None:
+        terms, named = Settings.of(**settings), named_agents(agents, name)
+        self.market = market = market_for(data, terms, read)
+        if market is not data:
+            market.drop_bar_table()
+        self.days = span(market, start, end)
+        market.benchmark_returns(terms.benchmark)  # refused now, if at all, before anything is written
+        self._traders = [
+            AgentRun(agent, terms, FullJournal(terms.targets) if terms.keep == "all" else Journal(), broker)
+            for _, agent in named
+        ]
+        runs = [
+            new_run(own, mode, trader, market, self.days[0])
+            for (own, _), trader in zip(named, self._traders, strict=True)
+        ]
+        self._db = None if db is None else Path(db).absolute()
+        self.recorder = MemoryRecorder(runs) if db is None else DatabaseRecorder(db, runs)
+        self._next = self.days[0]
+        self._recorded_at = time.monotonic()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Close]:
+        while (close := self.step()) is not None:
+            yield close
+
+    @property
+    def done(self) -> bool:
+        return self._closed or all(trader.status != "running" for trader in self._traders)
+
+    def step(self) -> Close | None:
+        """Book the next day and show its close; None once there is no more."""
+        if self.done:
+            return None
+        with self._guarded():
+            self._record_if_due()
+            self._trade()
+            close = Close.of(self.market, self._next - 1, dict(zip(self.recorder.names, self._traders, strict=True)))
+        if self.done:
+            self.close()
+        return close
+
+    def run(self, progress: Callable[[int, int], None] | None = None) -> Results:
+        """Book all the days that are left. `progress` hears of the days done and the days in all."""
+        with self._guarded():
+            while not self.done:
+                for _ in range(min(DAYS_A_STRIDE, self.days.stop - self._next)):
+                    self._trade()
+                self._record_if_due()
+                if progress:
+                    progress(self._next - self.days.start, len(self.days))
+        self.close()
+        return self.results
+
+    def close(self) -> None:
+        """Store what has been booked. Runs that have days left end as `interrupted`."""
+        if not self._closed:
+            with self._guarded():
+                self._record()
+            self._closed = True
+            self.recorder.close("it was closed before its last day")
+
+    @property
+    def results(self) -> Results:
+        """Everything up to the last day booked."""
+        if not self._closed:
+            self._record()
+            self.recorder.wait()
+        names = self.recorder.names
+        errors = {name: trader.error for name, trader in zip(names, self._traders, strict=True) if trader.error}
+        if isinstance(self.recorder, MemoryRecorder):
+            return Results(MemoryStore(self.recorder), errors)
+        assert self._db is not None
+        return Results(DatabaseStore(self._db, names), errors)
+
+    def _trade(self) -> None:
+        trade_day(self.market, self._next, self._traders)
+        self._next += 1
+        if self._next == self.days.stop:
+            for trader in self._traders:
+                trader.status = "finished" if trader.status == "running" else trader.status
+
+    def _record_if_due(self) -> None:
+        if self._db is not None:
+            rows = sum(trader.journal.bulk_rows for trader in self._traders)
+            if rows >= ROWS_A_BATCH or time.monotonic() - self._recorded_at >= SECONDS_A_BATCH:
+                self._record()
+
+    def _record(self) -> None:
+        batches = {}
+        for position, trader in enumerate(self._traders):
+            if trader.journal.rows["equity"]:
+                batch = batches[position] = trader.journal.drain(self.market, trader.broker)
+                batch.run = standing(trader, self.market, self.days.start)
+                if trader.status != "running":
+                    batch.run["caveats"] = caveats_of(trader, self.market, self.days.start)
+        if batches:
+            self.recorder.record(batches)
+        self._recorded_at = time.monotonic()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Ctrl-C can strike in the middle of a day, so the days not yet handed over are dropped."""
+        try:
+            with one_blas_thread():
+                yield
+        except BaseException as error:
+            self._closed = True
+            self.recorder.close(str(error) if isinstance(error, NextopenError) else f"by {type(error).__name__}")
+            raise
+
+
+def replay(
+    data: Any,
+    agents: Any,
+    *,
+    start: DateLike = None,
+    end: DateLike = None,
+    name: str | None = None,
+    db: Path | str | None = None,
+    read: Mapping[str, Any] | None = None,
+    broker: type[Broker] = SimulatedBroker,
+    **settings: Any,
+) -> Results:
+    """Run agents over history, in one pass, each with its own account.
+
+    `data` is anything that `nextopen data import` reads (with its options in `read`), a `load_market`, or
+    "synthetic". `agents` is an agent or a spec, a list of them, or a mapping from run names to them. `start` is the
+    first decision day. With `db=None` the results stay in memory. Other keywords are `Settings`.
+    """
+    results = Replay(data, agents, start=start, end=end, name=name, db=db, read=read, broker=broker, **settings).run()
+    for run in results.store.runs:
+        if run["status"] == "failed":
+            warnings.warn(run["message"], RuntimeWarning, stacklevel=2)
+    return results

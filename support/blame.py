@@ -1,0 +1,55 @@
+"""Say where in a user's own code a failure happened, instead of showing a traceback through ours."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nextopen.support.errors import AgentError, NextopenError
+
+
+def is_users(file: Path) -> bool:
+    """Whether a file is the user's own: not Python's, not an installed package's, and not ours."""
+    ours = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "nextopen"]
+    folders = {Path(traceback.__file__).parent, *(Path(p) for module in ours for p in getattr(module, "__path__", ()))}
+    installed = {"site-packages", "dist-packages"} & set(file.parts)
+    return file.is_absolute() and file.is_file() and not installed and folders.isdisjoint(file.parents)
+
+
+def users_line(error: BaseException) -> str:
+    """The last line of the user's code that an error came through, as `file, line n`; empty if there is none."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}, line {error.lineno}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(Path(frame.filename))]
+    return f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+
+
+def cause_of(error: BaseException) -> str:
+    """Our own messages as they are, and any other with the name of its exception."""
+    if isinstance(error, SyntaxError):
+        return error.msg
+    return str(error) if isinstance(error, NextopenError) else f"{type(error).__name__}: {error}"
+
+
+def describe(error: BaseException) -> str:
+    """The cause of an error, followed by the line to look at."""
+    if isinstance(error, NextopenError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    line = users_line(error) or (f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else "")
+    return f"{cause_of(error)} ({line})" if line else cause_of(error)
+
+
+@contextmanager
+def blamed_on(what: str, kind: type[NextopenError] = AgentError) -> Iterator[None]:
+    """Turn a failure inside the block into one message, which begins with the user's line or else with `what`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        line = users_line(error)
+        if isinstance(error, NextopenError) and not line:
+            raise
+        raise kind(f"{line or what}: {cause_of(error)}") from error
