@@ -19,6 +19,7 @@ from nextopen.feeds.quality import caveats
 from nextopen.market.dataset import Dataset
 from nextopen.market.market import Market
 from nextopen.settings import Settings
+from nextopen.storage.runs import Mode, RunRecord, Standing
 from nextopen.support.errors import NextopenError
 
 AgentLike: TypeAlias = str | Path | Agent | type[Agent]
@@ -87,28 +88,28 @@ def named_agents(agents: Any, name: str | None) -> list[tuple[str, Agent]]:
     return [(name if len(named) == 1 else f"{name}/{own}", agent) for own, agent in named]
 
 
-def new_run(name: str, mode: str, trader: AgentRun, market: Market, first: int) -> dict[str, Any]:
+def new_run(name: str, mode: Mode, trader: AgentRun, market: Market, first: int) -> RunRecord:
     """The row of `runs` before the first day."""
     if not name.strip() or not name.isprintable():
         raise NextopenError(f"a run's name must be printable text, not {name!r}")
     parameters = vars(trader.agent).get("_spelled", {}) | parameters_of(trader.agent)
-    return {
-        "run": name,
-        "agent": trader.spec,
-        "mode": mode,
-        "first_day": str(market.dates[first]),
-        "caveats": "[]",
-        "parameters": json.dumps({key: _plain(value) for key, value in parameters.items()}),
-        "settings": trader.settings.model_dump_json(),
-        "seed": trader.settings.seed,
-        "dataset": market.about.name,
-        "fingerprint": market.fingerprint,
-        "version": __version__,
-        "created_at": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-    } | standing(trader, market, first)
+    return RunRecord(
+        run=name,
+        agent=trader.spec,
+        mode=mode,
+        first_day=str(market.dates[first]),
+        parameters=json.dumps({key: _plain(value) for key, value in parameters.items()}),
+        settings=trader.settings.model_dump_json(),
+        seed=trader.settings.seed,
+        dataset=market.about.name,
+        fingerprint=market.fingerprint,
+        version=__version__,
+        created_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        **vars(standing(trader, market, first)),
+    )
 
 
-def standing(trader: AgentRun, market: Market, first: int) -> dict[str, Any]:
+def standing(trader: AgentRun, market: Market, first: int) -> Standing:
     """The columns of `runs` that change as it goes."""
     labels = {label for member in trader.family for label in member.labels}
     if market.about.synthetic:
@@ -116,13 +117,13 @@ def standing(trader: AgentRun, market: Market, first: int) -> dict[str, Any]:
     began_without_opens = market.daily.opens_from > min(first + 1, len(market) - 1)
     if began_without_opens and market.rules.closes_only_fill == "previous-close":
         labels.add("closes-only")
-    return {
-        "status": trader.status,
-        "message": trader.message or None,
-        "trading_from": trader.trading_from or None,
-        "last_day": str(market.dates[trader.journal.day]) if trader.journal.day >= 0 else None,
-        "labels": ", ".join(sorted(labels)),
-    }
+    return Standing(
+        status=trader.status,
+        message=trader.message or None,
+        trading_from=trader.trading_from or None,
+        last_day=str(market.dates[trader.journal.day]) if trader.journal.day >= 0 else None,
+        labels=", ".join(sorted(labels)),
+    )
 
 
 def caveats_of(trader: AgentRun, market: Market, first: int) -> str:

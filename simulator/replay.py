@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from nextopen.inputs import DateLike, caveats_of, market_for, named_agents, new_
 from nextopen.results import Results
 from nextopen.settings import Settings
 from nextopen.storage.recorders import DatabaseRecorder, MemoryRecorder
+from nextopen.storage.runs import Mode
 from nextopen.storage.stores import DatabaseStore, MemoryStore
 from nextopen.support.errors import NextopenError
 
@@ -41,7 +43,7 @@ class Replay:
         db: Path | str | None = None,
         read: Mapping[str, Any] | None = None,
         broker: type[Broker] = SimulatedBroker,
-        mode: str = "replay",
+        mode: Mode = "replay",
         **settings: Any,
     ) -> None:
         terms, named = Settings.of(**settings), named_agents(agents, name)
@@ -140,10 +142,10 @@ class Replay:
         batches = {}
         for position, trader in enumerate(self._traders):
             if trader.journal.rows["equity"]:
-                batch = batches[position] = trader.journal.drain(self.market, trader.broker)
-                batch.run = standing(trader, self.market, self.days.start)
+                now = standing(trader, self.market, self.days.start)
                 if trader.status != "running":
-                    batch.run["caveats"] = caveats_of(trader, self.market, self.days.start)
+                    now = replace(now, caveats=caveats_of(trader, self.market, self.days.start))
+                batches[position] = trader.journal.drain(self.market, trader.broker, now)
         if batches:
             self.recorder.record(batches)
         self._recorded_at = time.monotonic()
@@ -180,6 +182,6 @@ def replay(
     """
     results = Replay(data, agents, start=start, end=end, name=name, db=db, read=read, broker=broker, **settings).run()
     for run in results.store.runs:
-        if run["status"] == "failed":
-            warnings.warn(run["message"], RuntimeWarning, stacklevel=2)
+        if run.status == "failed":
+            warnings.warn(run.message or "", RuntimeWarning, stacklevel=2)
     return results

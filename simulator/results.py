@@ -47,7 +47,7 @@ class Results:
 
     @property
     def names(self) -> list[str]:
-        return [run["run"] for run in self.store.runs]
+        return [run.run for run in self.store.runs]
 
     @property
     def summary(self) -> pd.DataFrame:

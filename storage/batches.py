@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from nextopen.market.assets import Assets
 from nextopen.market.dataset import Dates, Floats, Ints
+from nextopen.storage.runs import Standing
 
 EQUITY_COLUMNS = (
     "equity", "cash", "receivable", "fees", "slippage", "financing", "traded", "turnover", "over_volume", "funded",
@@ -47,7 +48,7 @@ class Batch:
     blocks: dict[str, list[tuple[int, Floats]]]  # for BULK: (day, rows that begin with the asset)
     rows: dict[str, list[tuple[Any, ...]]]  # for the others: (day, asset if there is one, the columns)
     profits: list[tuple[int, float, float]]  # (asset, earned and now settled, earned so far and still running)
-    run: dict[str, Any] = field(default_factory=dict)  # columns of `runs` to bring up to date
+    standing: Standing  # The run's, after `last_day`.
 
     def bulk(self, table: str) -> tuple[Ints, Ints, Floats]:
         """A BULK table as (days, listings, columns)."""
@@ -67,13 +68,3 @@ def as_matrix(rows: Any) -> Floats:
     return (
         rows if isinstance(rows, np.ndarray) else np.fromiter(chain.from_iterable(rows), float).reshape(len(rows), -1)
     )
-
-
-def unique_name(name: str, taken: set[str]) -> str:
-    """Repeating a command adds `equal#2` beside `equal`."""
-    candidate, count = name, 1
-    while candidate in taken:
-        count += 1
-        candidate = f"{name}#{count}"
-    taken.add(candidate)
-    return candidate

@@ -14,8 +14,9 @@ from filelock import FileLock, Timeout
 from sqlalchemy import Connection, StaticPool, create_engine, event, select
 
 from nextopen.storage import format, schema
-from nextopen.storage.batches import Batch, unique_name
+from nextopen.storage.batches import Batch
 from nextopen.storage.format import explained, require_file, stored_version
+from nextopen.storage.runs import RunRecord, unique_name
 from nextopen.storage.writer import BatchWriter
 from nextopen.support.errors import StorageError
 
@@ -98,17 +99,17 @@ class Database:
             self._writer = BatchWriter()  # what it remembers having written has been rolled back
             raise
 
-    def add_runs(self, connection: Connection, runs: Sequence[dict[str, Any]]) -> list[tuple[int, str]]:
+    def add_runs(self, connection: Connection, runs: Sequence[RunRecord]) -> list[tuple[int, str]]:
         """Insert rows of `runs`, numbering the names that are taken. Returns each one's id and name."""
-        if self.path and not self._is_alive(self._token) and any(run["status"] == "running" for run in runs):
+        if self.path and not self._is_alive(self._token) and any(run.status == "running" for run in runs):
             self._cleanup.callback(self._forget, self._token)
             self._cleanup.enter_context(self.lock(self._token))
         added = []
         for run in runs:
             column = schema.runs.c.run
-            similar = select(column).where(column >= run["run"], column < run["run"] + "$")  # "$" follows "#"
-            name = unique_name(run["run"], set(connection.scalars(similar)))
-            values = run | {"run": name, "writer": self._token if run["status"] == "running" else None}
+            similar = select(column).where(column >= run.run, column < run.run + "$")  # "$" follows "#"
+            name = unique_name(run.run, set(connection.scalars(similar)))
+            values = vars(run) | {"id": None, "run": name, "writer": self._token if run.status == "running" else None}
             added.append((connection.execute(schema.runs.insert(), values).lastrowid, name))
         return added
 

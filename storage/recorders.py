@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from nextopen.storage.batches import Batch, unique_name
+from nextopen.storage.batches import Batch
+from nextopen.storage.runs import RunRecord, unique_name
 from nextopen.support.errors import StorageError
 
 BATCHES_WAITING = 1  # then the simulation waits, so memory does not grow with the number of fills
@@ -17,30 +18,30 @@ ROWS_A_TRANSACTION = 200_000
 
 
 class MemoryRecorder:
-    def __init__(self, runs: Sequence[dict[str, Any]]) -> None:
+    def __init__(self, runs: Sequence[RunRecord]) -> None:
         taken: set[str] = set()
-        self.runs = [run | {"run": unique_name(run["run"], taken)} for run in runs]
-        self.names: list[str] = [run["run"] for run in self.runs]
+        self.runs = [replace(run, run=unique_name(run.run, taken)) for run in runs]
+        self.names: list[str] = [run.run for run in self.runs]
         self.batches: list[list[Batch]] = [[] for _ in runs]
 
     def record(self, batches: dict[int, Batch]) -> None:
         """Batches by the position of their run."""
         for position, batch in batches.items():
             self.batches[position].append(batch)
-            self.runs[position] |= batch.run
+            self.runs[position] = self.runs[position].with_standing(batch.standing)
 
     def wait(self) -> None:
         """Until everything recorded can be read."""
 
     def close(self, cause: str) -> None:
         """Whatever is still running was interrupted by `cause`."""
-        for run in self.runs:
-            if run["status"] == "running":
-                run |= {"status": "interrupted", "message": cause}
+        for position, run in enumerate(self.runs):
+            if run.status == "running":
+                self.runs[position] = replace(run, status="interrupted", message=cause)
 
 
 class DatabaseRecorder:
-    def __init__(self, path: Path | str, runs: Sequence[dict[str, Any]]) -> None:
+    def __init__(self, path: Path | str, runs: Sequence[RunRecord]) -> None:
         from nextopen.storage.database import Database
 
         self._database = Database(path)
@@ -72,7 +73,7 @@ class DatabaseRecorder:
                     position, batch = pending.popleft()
                     self._database.write(connection, self._ids[position], batch)
                     rows += sum(len(block) for blocks in batch.blocks.values() for _, block in blocks)
-                    if batch.run["status"] != "running":
+                    if batch.standing.status != "running":
                         ended.add(self._ids[position])
             self._running -= ended
         self._broken = False

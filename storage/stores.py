@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET
-from nextopen.storage.reader import as_dicts, reading
+from nextopen.storage.reader import reading
 from nextopen.storage.recorders import MemoryRecorder
+from nextopen.storage.runs import read_runs
 from nextopen.support.errors import StorageError
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class DatabaseStore:
     def __init__(self, path: Path | str, names: Sequence[str] | None = None) -> None:
         self.path = Path(path).absolute()
         with reading(path) as connection:
-            found = {run["run"]: run for run in as_dicts(connection.execute("SELECT * FROM runs ORDER BY id"))}
+            found = {run.run: run for run in read_runs(connection)}
         for name in names or ():
             if name not in found:
                 raise StorageError(f"there is no run {name!r} in {path}; `nextopen runs` lists them")
@@ -54,7 +55,7 @@ class DatabaseStore:
         names = _names(view)
         with reading(self.path) as connection:
             query = f"SELECT {', '.join(names)} FROM {view}_rows WHERE run_id = ? ORDER BY day"
-            cursor = connection.execute(query, (self.runs[position]["id"],))
+            cursor = connection.execute(query, (self.runs[position].id,))
             if view not in BULK:
                 return _transpose(view, cursor.fetchall())
             table = np.fromiter(chain.from_iterable(cursor), np.float64).reshape(-1, len(names))
@@ -63,7 +64,7 @@ class DatabaseStore:
     def count(self, view: str, position: int) -> int:
         with reading(self.path) as connection:
             query = f"SELECT count(*) FROM {view}_rows WHERE run_id = ?"
-            return int(connection.execute(query, (self.runs[position]["id"],)).fetchone()[0])
+            return int(connection.execute(query, (self.runs[position].id,)).fetchone()[0])
 
     def directory(self) -> Directory:
         with reading(self.path) as connection:
@@ -74,7 +75,8 @@ class DatabaseStore:
 
 class MemoryStore:
     def __init__(self, recorder: MemoryRecorder) -> None:
-        self.runs, self._batches = recorder.runs, recorder.batches
+        # Copies, so that results taken in the middle of a replay stay as they were.
+        self.runs, self._batches = list(recorder.runs), [list(batches) for batches in recorder.batches]
         self._copies: dict[bool, Database] = {}
 
     @contextmanager
@@ -90,12 +92,12 @@ class MemoryStore:
 
     def copy_to(self, database: Database, with_bulk: bool = True) -> list[str]:
         with database.transaction() as connection:
-            added = database.add_runs(connection, [run | {"last_day": None} for run in self.runs])
+            added = database.add_runs(connection, [replace(run, last_day=None) for run in self.runs])
             for (run_id, _), run, batches in zip(added, self.runs, self._batches, strict=True):
                 for batch in batches:
                     blocks = batch.blocks if with_bulk else batch.blocks | {"fills": [], "targets": []}
                     database.write(connection, run_id, replace(batch, blocks=blocks))
-                database.update_run(connection, run_id, status=run["status"], message=run.get("message"))
+                database.update_run(connection, run_id, status=run.status, message=run.message)
         return [name for _, name in added]
 
     def columns(self, view: str, position: int) -> Columns:

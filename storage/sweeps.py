@@ -14,8 +14,9 @@ from filelock import Timeout
 from sqlalchemy import select
 
 from nextopen.storage import schema
-from nextopen.storage.batches import Batch, unique_name
+from nextopen.storage.batches import Batch
 from nextopen.storage.database import Database
+from nextopen.storage.runs import RunRecord, unique_name
 from nextopen.support.errors import StorageError
 
 LOCK_SECONDS = 1.0  # the workers of a killed sweep hold its lock for a moment longer
@@ -25,7 +26,7 @@ LOCK_SECONDS = 1.0  # the workers of a killed sweep hold its lock for a moment l
 class PointRun:
     number: int
     parameters: dict[str, Any]
-    run: dict[str, Any]  # its row of `runs` before the first day, but with its final status
+    run: RunRecord  # its row of `runs` before the first day, but with its final status
     batches: Iterable[Batch]
 
 

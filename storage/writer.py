@@ -34,7 +34,7 @@ class BatchWriter:
         if run.last_day:  # those positions stood for the run's last day, which it no longer is
             replaced = run_id, int(np.datetime64(run.last_day).astype(np.int64))
             driver.execute("DELETE FROM positions_rows WHERE run_id = ? AND day = ?", replaced)
-        connection.execute(runs.update().where(runs.c.id == run_id).values(batch.run))
+        connection.execute(runs.update().where(runs.c.id == run_id).values(vars(batch.standing)))
 
         if len(batch.rows["equity"]):
             _write_equity(driver, run_id, batch)

@@ -42,7 +42,7 @@ def beside_eigh(name: str, dataset: Dataset, agents: list[str]) -> Figure:
     returns = closes[1:] / closes[:-1] - 1
 
     def replay() -> None:
-        statuses = {run["status"] for run in nextopen.replay(market, agents, **SETTINGS).store.runs}
+        statuses = {run.status for run in nextopen.replay(market, agents, **SETTINGS).store.runs}
         if statuses != {"finished"}:
             raise RuntimeError(f"{name}: some runs stopped early, so their time says nothing: {statuses}")
 

@@ -145,7 +145,7 @@ def _against_market(market: Market, days: range, agents: list[Agent], settings: 
     settings = settings | {"keep": "equity"}
     results = Replay(market, named, start=first, end=last, **settings).run()
     for run in results.store.runs:
-        if run["status"] != "finished":
-            raise AgentError(run["message"] or f"{run['agent']} ended as {run['status']} on {run['last_day']}")
+        if run.status != "finished":
+            raise AgentError(run.message or f"{run.agent} ended as {run.status} on {run.last_day}")
     log_wealth = np.log(results.wealth.to_numpy().T)
     return log_wealth[1:] - log_wealth[0]

@@ -11,6 +11,7 @@ import numpy as np
 
 from nextopen.analysis import statistics
 from nextopen.market.dataset import Floats
+from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import Columns, DatabaseStore, MemoryStore
 
 ENDED_EARLY = ("insolvent", "failed", "interrupted", "running")
@@ -43,14 +44,14 @@ def break_even_bps(curve: Columns) -> float:
     return 10_000 * low
 
 
-def common_start(runs: Sequence[dict[str, Any]]) -> str:
+def common_start(runs: Sequence[RunRecord]) -> str:
     """The first day on which all were trading, among the runs that traded at all."""
-    return max((run["trading_from"] for run in runs if run.get("trading_from")), default="")
+    return max((run.trading_from for run in runs if run.trading_from), default="")
 
 
-def common_end(runs: Sequence[dict[str, Any]]) -> str:
+def common_end(runs: Sequence[RunRecord]) -> str:
     """The last day that all were meant to reach. One run's failure does not cut the others short."""
-    return min((run["last_day"] for run in runs if run["last_day"] and run["status"] not in ENDED_EARLY), default="")
+    return min((run.last_day for run in runs if run.last_day and run.status not in ENDED_EARLY), default="")
 
 
 def from_day(curve: Columns, start: str, end: str = "") -> Columns:
@@ -85,7 +86,7 @@ def figures(curve: Columns) -> dict[str, Any]:
 def summarise(store: DatabaseStore | MemoryStore) -> list[dict[str, Any]]:
     start, end, rows = common_start(store.runs), common_end(store.runs), []
     for position, run in enumerate(store.runs):
-        row = {"run": run["run"], "status": run["status"], "labels": run["labels"]}
+        row: dict[str, Any] = {"run": run.run, "status": run.status, "labels": run.labels}
         if len((curve := store.columns("equity", position))["day"]):
             row |= figures(from_day(curve, start, end))
             row |= {"final_equity": float(curve["equity"][-1]), "fees": float(curve["fees"].sum())}
@@ -93,27 +94,27 @@ def summarise(store: DatabaseStore | MemoryStore) -> list[dict[str, Any]]:
     return rows
 
 
-def remarks(runs: Sequence[dict[str, Any]], rows: Sequence[dict[str, Any]]) -> list[str]:
+def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[str]:
     """What a reader should know before believing the table."""
     about: dict[str, list[str]] = {}  # remark: the runs that it is about
     large: list[str] = []
 
-    def remark(text: str, run: dict[str, Any]) -> None:
-        about.setdefault(text, []).append(run["run"])
+    def remark(text: str, run: RunRecord) -> None:
+        about.setdefault(text, []).append(run.run)
 
     for run, row in zip(runs, rows, strict=True):
-        for label in filter(None, run["labels"].split(", ")):
+        for label in filter(None, run.labels.split(", ")):
             remark(LABEL_MEANINGS.get(label, label), run)
-        if caveats := json.loads(run["caveats"]):
+        if caveats := json.loads(run.caveats):
             remark(f"Data: {'; '.join(caveats)}. `nextopen data check` has the details.", run)
-        if run["status"] in ("insolvent", "interrupted"):
-            remark(f"{run['status'].capitalize()}: {run['message']}.", run)
+        if run.status in ("insolvent", "interrupted"):
+            remark(f"{run.status.capitalize()}: {run.message}.", run)
         if "start" not in row:
             continue
-        if not run["trading_from"] and run["status"] != "failed":
+        if not run.trading_from and run.status != "failed":
             remark("Never had the history that it needs, so it only held cash.", run)
-        if (row["start"], row["end"]) != (run["first_day"], run["last_day"]):
-            until = "" if row["end"] == run["last_day"] else f" to {row['end']}"
+        if (row["start"], row["end"]) != (run.first_day, run.last_day):
+            until = "" if row["end"] == run.last_day else f" to {row['end']}"
             days = f"from {row['start']}{until}, when all were trading"
             remark(f"Compared {days}; final equity and fees cover the whole run.", run)
         if row["before_costs"] - row["yearly_return"] > max(row["before_costs"] / 2, -row["before_costs"], 0.01):
@@ -121,7 +122,7 @@ def remarks(runs: Sequence[dict[str, Any]], rows: Sequence[dict[str, Any]]) -> l
             remark(f"Costs {harm}. The rules long_only, speed, band and rebalance trade less.", run)
         if row["over_volume"] > 0:
             share = f"{row['over_volume']:.1%}" if row["over_volume"] >= 0.001 else "under 0.1%"
-            large.append(f"{share} of trading" + (f" in {run['run']}" if len(runs) > 1 else ""))
+            large.append(f"{share} of trading" + (f" in {run.run}" if len(runs) > 1 else ""))
     said = [text if len(names) == len(runs) else f"{', '.join(names)}: {text}" for text, names in about.items()]
     if large:
         said.append(f"Orders above 10% of daily volume would cost more than this assumes: {', '.join(large)}.")

@@ -9,16 +9,14 @@ import typer
 from nextopen.cli import common
 from nextopen.cli.output import Format, FormatOption, print_rows, printable
 from nextopen.storage.reader import reading
+from nextopen.storage.runs import final_equities, read_runs
 
 app = typer.Typer()
 
 Names = Annotated[list[str], typer.Argument(metavar="RUN...")]
 SharedDb = Annotated[Path | None, typer.Option("--db", metavar="FILE", help="The database.  [default: nextopen.db]")]
 
-_LIST = """
-SELECT run, mode, status, first_day, last_day,
-       (SELECT equity FROM equity_rows WHERE run_id = runs.id ORDER BY day DESC LIMIT 1) AS equity, dataset, labels
-FROM runs ORDER BY id"""
+_LISTED = ("run", "mode", "status", "first_day", "last_day", "equity", "dataset", "labels")
 
 
 @app.callback(invoke_without_command=True)
@@ -33,8 +31,9 @@ def runs(context: typer.Context, format: FormatOption = Format.table, db: common
 def list_runs(context: typer.Context, format: FormatOption = Format.table, db: SharedDb = None) -> None:
     """List the runs."""
     with reading(_noticed(db or context.obj)) as connection:
-        cursor = connection.execute(_LIST)
-        print_rows([column[0] for column in cursor.description], cursor, format)
+        equities = final_equities(connection)
+        rows = [vars(run) | {"equity": equities[run.id]} for run in read_runs(connection)]
+    print_rows(_LISTED, ([row[name] for name in _LISTED] for row in rows), format)
 
 
 @app.command()
@@ -47,8 +46,8 @@ def show(context: typer.Context, names: Names, db: SharedDb = None) -> None:
     print_summary(results)
     for run in results.store.runs:
         print()
-        for key, value in run.items():
-            if value not in (None, "", "[]") and key not in ("id", "writer"):
+        for key, value in ({"run": run.run} | vars(run)).items():
+            if value not in (None, "", "[]") and key != "id":
                 print(f"{key:>12}  {printable(str(value))}")
 
 
@@ -64,7 +63,7 @@ def delete(context: typer.Context, names: Names, db: SharedDb = None) -> None:
 def _noticed(db: Path) -> Path:
     """Opening a database for writing marks the runs whose process has died."""
     with reading(db) as connection:
-        any_running = connection.execute("SELECT 1 FROM runs WHERE status = 'running'").fetchone()
+        any_running = any(run.status == "running" for run in read_runs(connection))
     if any_running and os.access(db, os.W_OK):
         from nextopen.storage.database import Database
 

@@ -28,10 +28,10 @@ _COLUMNS = {
 
 def print_summary(results: Results) -> None:
     runs, rows = results.store.runs, summarise(results.store)
-    booked = [run for run in runs if run["last_day"]]
+    booked = [run for run in runs if run.last_day]
     if booked:
-        datasets = ", ".join(dict.fromkeys(run["dataset"] for run in runs))
-        first, last = min(run["first_day"] for run in booked), max(run["last_day"] for run in booked)
+        datasets = ", ".join(dict.fromkeys(run.dataset for run in runs))
+        first, last = min(run.first_day for run in booked), max(run.last_day or "" for run in booked)
         print(f"{printable(datasets)}, {first} to {last}\n")
     header = ["Run", "Status", *(title for title, _ in _COLUMNS.values())]
     cells = [[row["run"], row["status"], *(_shown(row, name) for name in _COLUMNS)] for row in rows]
@@ -62,5 +62,5 @@ def _fitted(header: list[str], cells: list[list[str]]) -> list[str]:
 
 
 def exit_if_failed(results: Results) -> None:
-    if failures := [printable(run["message"]) for run in results.store.runs if run["status"] == "failed"]:
+    if failures := [printable(run.message or "") for run in results.store.runs if run.status == "failed"]:
         sys.exit("\n".join(f"Error: {message}" for message in failures))

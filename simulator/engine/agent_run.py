@@ -22,6 +22,7 @@ from nextopen.market.dataset import Floats
 from nextopen.market.events import ConstituentChange, Roster
 from nextopen.market.market import Market
 from nextopen.settings import Settings
+from nextopen.storage.runs import Status
 from nextopen.support.blame import blamed_on, describe
 from nextopen.support.errors import AgentError
 
@@ -64,7 +65,8 @@ class AgentRun:
         self.settings, self.broker = settings, broker_class(settings, journal)
         self.seed, self.cost = settings.seed, settings.cost
         self.rules = Rules.of(self.agent)
-        self.status, self.message = "running", ""
+        self.status: Status = "running"
+        self.message = ""
         self.error: BaseException | None = None
         self.labels: set[str] = set()
         self.characteristics_used: set[str] = set()

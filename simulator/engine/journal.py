@@ -12,6 +12,7 @@ from nextopen.market.dataset import Floats
 from nextopen.market.events import Roster
 from nextopen.market.market import Market
 from nextopen.storage.batches import BULK, COLUMNS, Batch
+from nextopen.storage.runs import Standing
 
 # Fills are copied into large chunks, since fresh memory is much cheaper in large pieces.
 SMALLEST_CHUNK, LARGEST_CHUNK = 2**10, 2**18
@@ -48,8 +49,8 @@ class Journal(Ledger):
     def target(self, weights: Floats, broker: Broker, universe: Roster) -> None:
         """Tomorrow's weights."""
 
-    def drain(self, market: Market, broker: Broker) -> Batch:
-        batch = Batch(market.dates, market.assets, self.day, self.blocks, self.rows, self.profits)
+    def drain(self, market: Market, broker: Broker, standing: Standing) -> Batch:
+        batch = Batch(market.dates, market.assets, self.day, self.blocks, self.rows, self.profits, standing)
         self._reset()
         return batch
 
@@ -97,8 +98,8 @@ class FullJournal(Journal):
             self.blocks["targets"].append((self.day, rows[(rows[:, 1] != 0) | (held != 0)]))
             self.bulk_rows += len(rows)
 
-    def drain(self, market: Market, broker: Broker) -> Batch:
+    def drain(self, market: Market, broker: Broker, standing: Standing) -> Batch:
         # Every batch ends with the holdings and profits so far, so even a killed run's rows add up.
         self.positions(broker)
         self.profits += [(asset, 0.0, amount) for asset, amount in broker.profits()]
-        return super().drain(market, broker)
+        return super().drain(market, broker, standing)

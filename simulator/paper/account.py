@@ -83,13 +83,12 @@ class Account:
 
     def open(self, source: str, clock: Clock) -> None:
         """Book the first day and create the account together, or do neither."""
-        run = new_run(self.row["run"], "paper", self.trader, self.market, self.first) | {"status": "active"}
+        run = replace(new_run(self.row["run"], "paper", self.trader, self.market, self.first), status="active")
         batch, state = self._trade(self.first, [])
-        batch.run["caveats"] = caveats_of(self.trader, self.market, 0)
         with self.database.transaction() as connection:
             [(run_id, name)] = self.database.add_runs(connection, [run])
-            if name != run["run"]:
-                raise StorageError(f"there is already a run called {run['run']!r}")
+            if name != run.run:
+                raise StorageError(f"there is already a run called {run.run!r}")
             connection.execute(schema.accounts.insert().values(run_id=run_id, source=source, recipe=self.row["recipe"]))
             self.row["id"] = run_id
             self._write(connection, batch, state, clock())
@@ -120,9 +119,9 @@ class Account:
         if trader.status == "failed":
             raise AgentError(trader.message) from trader.error
 
-        batch = replace(journal.drain(market, trader.broker), assets=self.matching.assets)
-        batch.run = standing(trader, market, self.first)
-        batch.run["status"] = "insolvent" if trader.status == "insolvent" else "active"
+        now = replace(standing(trader, market, self.first), caveats=caveats_of(trader, market, 0))
+        now = replace(now, status="insolvent" if trader.status == "insolvent" else "active")
+        batch = replace(journal.drain(market, trader.broker, now), assets=self.matching.assets)
         try:
             with blamed_on("save_state"):
                 saved = trader.save_state()

@@ -26,7 +26,7 @@ class Books:
     connection: sqlite3.Connection
 
     def _rows(self, query: str) -> list[dict[str, Any]]:
-        return as_dicts(self.connection.execute(query, self.run.record))
+        return as_dicts(self.connection.execute(query, vars(self.run.record)))
 
     def months(self) -> dict[int, tuple[list[float | None], float]]:
         """For each year of the whole run, twelve months' returns and the year's."""
@@ -78,10 +78,10 @@ class Books:
     def origin(self) -> dict[str, Any]:
         record = self.run.record
         names = ("agent", "mode", "dataset", "fingerprint", "first_day", "last_day", "version")
-        found = {name.replace("_", " "): record[name] or "–" for name in names}
-        return found | {"created": record["created_at"][:16].replace("T", " ") + " UTC"}
+        found = {name.replace("_", " "): getattr(record, name) or "–" for name in names}
+        return found | {"created": record.created_at[:16].replace("T", " ") + " UTC"}
 
     def listed(self, column: str) -> dict[str, str]:
         """A JSON column of `runs`, with values as they would be typed."""
-        values = json.loads(self.run.record[column] or "{}")
+        values = json.loads(getattr(self.run.record, column) or "{}")
         return {name: typed(value) for name, value in values.items()}

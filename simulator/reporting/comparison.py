@@ -13,24 +13,25 @@ from nextopen.analysis import statistics
 from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, equity_before_costs, remarks
 from nextopen.market.dataset import Dates, Floats
 from nextopen.reporting.charts import Line, multiple, over_time, percent, wealth_chart
-from nextopen.reporting.measures import Record, Run, ratios
+from nextopen.reporting.measures import Run, ratios
 from nextopen.reporting.tables import Scale
+from nextopen.storage.runs import RunRecord
 
 OFF_SCALE = 2.0  # an interval wholly beyond this would press all the others flat
 
 
-def groups(records: Sequence[Record], chosen: bool) -> list[list[int]]:
+def groups(records: Sequence[RunRecord], chosen: bool) -> list[list[int]]:
     """Which runs to compare. Those that the user chose need only share some days; others need the same data and span,
     so that a week-old paper account does not cut a long replay down to a week."""
 
-    def belong(together: list[Record]) -> bool:
-        booked = [run for run in together if run["last_day"]]
+    def belong(together: list[RunRecord]) -> bool:
+        booked = [run for run in together if run.last_day]
         if chosen:
-            start = max([common_start(booked), *(run["first_day"] for run in booked)])
+            start = max([common_start(booked), *(run.first_day for run in booked)])
             if not (end := common_end(booked)) or start < end:
                 return True
-        ends = {run["last_day"] for run in booked if run["status"] not in ENDED_EARLY}
-        return len({(run["dataset"], run["first_day"]) for run in booked}) <= 1 and len(ends) <= 1
+        ends = {run.last_day for run in booked if run.status not in ENDED_EARLY}
+        return len({(run.dataset, run.first_day) for run in booked}) <= 1 and len(ends) <= 1
 
     found: list[list[int]] = []
     for position in range(len(records)):
@@ -60,8 +61,8 @@ class Comparison:
     def __init__(self, runs: list[Run]) -> None:
         self.runs = runs
         self.drawn = [run for run in runs if run.has_returns]
-        self.datasets = list(dict.fromkeys(run.record["dataset"] for run in runs))
-        self.synthetic = any("synthetic" in run.record["labels"].split(", ") for run in runs)
+        self.datasets = list(dict.fromkeys(run.record.dataset for run in runs))
+        self.synthetic = any("synthetic" in run.record.labels.split(", ") for run in runs)
         self.benchmarks: list[Benchmark] = []
         for run in sorted(self.drawn, key=lambda run: -len(run.dates)):
             wealth = _from_one(run.curve["benchmark"])
@@ -80,9 +81,9 @@ class Comparison:
     @property
     def caveats(self) -> list[str]:
         said = remarks([run.record for run in self.runs], [run.figures for run in self.runs])
-        troubled = [run for run in self.runs if run.record["status"] in ("failed", "active") and run.record["message"]]
-        said += [f"{run.name}: {run.record['message']}" for run in troubled]
-        said += [f"{run.name}: Still running." for run in self.runs if run.record["status"] == "running"]
+        troubled = [run for run in self.runs if run.record.status in ("failed", "active") and run.record.message]
+        said += [f"{run.name}: {run.record.message}" for run in troubled]
+        said += [f"{run.name}: Still running." for run in self.runs if run.record.status == "running"]
         if self.drawn and max(statistics.years_between(run.dates) for run in self.drawn) < 1:
             said.append("The span is under a year, so the yearly figures stretch a short record.")
         return said

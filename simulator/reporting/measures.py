@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from nextopen.analysis import statistics
 from nextopen.analysis.summary import common_end, common_start, figures, from_day
 from nextopen.market.dataset import Dates, Floats
+from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import Columns, DatabaseStore, MemoryStore
 from nextopen.support.errors import NextopenError
 
@@ -19,20 +20,19 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Store = DatabaseStore | MemoryStore
-Record = dict[str, Any]  # a row of `runs`
 
 
 @dataclass
 class Run:
     position: int  # in its store, and on the page
-    record: Record
+    record: RunRecord
     whole: Columns  # its `equity` rows
     curve: Columns  # those of the days compared
     risk_free: float
 
     @property
     def name(self) -> str:
-        return str(self.record["run"])
+        return str(self.record.run)
 
     @property
     def has_returns(self) -> bool:
@@ -52,7 +52,7 @@ class Run:
 
     @cached_property
     def benchmark_name(self) -> str:
-        chosen = json.loads(self.record["settings"])["benchmark"]
+        chosen = json.loads(self.record.settings)["benchmark"]
         return f"{chosen} weights, no costs" if chosen in ("equal", "market") else str(chosen)
 
     @cached_property

@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
@@ -131,7 +132,8 @@ class Shipment(distributed.WorkerPlugin):
         for batches in outcome.runs:  # messages should name the user's files, not their copies
             for batch in batches:
                 batch["rows"]["notices"] = [(*row[:-1], self._original(row[-1])) for row in batch["rows"]["notices"]]
-                batch["run"]["message"] = batch["run"]["message"] and self._original(batch["run"]["message"])
+                if message := batch["standing"].message:
+                    batch["standing"] = replace(batch["standing"], message=self._original(message))
         return outcome.packed()
 
     def _moved(self, path: str) -> Path:

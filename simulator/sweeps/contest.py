@@ -13,7 +13,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nextopen.analysis import statistics
-from nextopen.analysis.summary import common_start
 from nextopen.market.dataset import Floats
 from nextopen.market.moments import psr_z
 from nextopen.sweeps import luck
@@ -80,7 +79,7 @@ class Entrant:
 class Contest:
     def __init__(self, connection: sqlite3.Connection, points: Sequence[dict[str, Any]]) -> None:
         self._connection = connection
-        self._first = int(np.datetime64(common_start(points)).astype(np.int64))
+        self._first = int(np.datetime64(max(point["trading_from"] or "" for point in points)).astype(np.int64))
         longest = max(points, key=lambda point: point["last_day"] or "")
         self._dates = self._column(longest, "day").astype(np.int64).astype("datetime64[D]")
         self._periods, self._days = statistics.periods_per_year(self._dates), len(self._dates) - 1

@@ -6,9 +6,8 @@ import json
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
 
 from nextopen.agents.base import Agent, text_of
 from nextopen.brokers.simulated import SimulatedBroker
@@ -17,6 +16,7 @@ from nextopen.engine.journal import Journal
 from nextopen.inputs import new_run
 from nextopen.market.market import Market
 from nextopen.settings import Settings
+from nextopen.storage.runs import RunRecord
 from nextopen.storage.sweeps import PointRun, StoredSweep
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import NextopenError
@@ -41,7 +41,7 @@ class Entry:
     agent: Agent
     settings: Settings
     market: Market
-    run: dict[str, Any]  # its row of `runs`
+    run: RunRecord  # its row of `runs`
 
 
 class Coordinator:
@@ -115,7 +115,7 @@ class Coordinator:
             run = self._row(point, agent, settings, market)
         return Entry(point, agent, settings, market, run)
 
-    def _row(self, point: Point, agent: Agent, settings: Settings, market: Market) -> dict[str, Any]:
+    def _row(self, point: Point, agent: Agent, settings: Settings, market: Market) -> RunRecord:
         trader = AgentRun(agent, settings, Journal(), SimulatedBroker)
         return new_run(f"{self._stored.name}/{point.label}", "sweep", trader, market, point.days[0])
 
@@ -124,16 +124,16 @@ class Coordinator:
         asked = {name: text_of(value) for name, value in point.changes.items()}
         spec = ",".join(f"{name}={text}" for name, text in asked.items())
         run = self._row(point, Agent(), self._grid.settings, self._markets.base)
-        run["agent"], run["parameters"] = f"{point.template._name}:{spec}".rstrip(":"), json.dumps(asked)
-        run["settings"] = json.dumps(json.loads(run["settings"]) | point.settings, default=str)
-        return _failed(point, run, cause)
+        settings = json.dumps(json.loads(run.settings) | point.settings, default=str)
+        agent = f"{point.template._name}:{spec}".rstrip(":")
+        return _failed(point, replace(run, agent=agent, parameters=json.dumps(asked), settings=settings), cause)
 
     def _finished(self, entries: list[Entry], outcome: Outcome) -> list[PointRun]:
         self._watch.check()
         self._seconds_a_point = outcome.seconds / len(entries)
         runs = []
         for position, entry in enumerate(entries):
-            run, batches = entry.run | {"status": outcome.status(position)}, outcome.batches(position, entry.market)
+            run, batches = replace(entry.run, status=outcome.status(position)), outcome.batches(position, entry.market)
             runs.append(PointRun(entry.point.number, entry.point.parameters, run, batches))
         return runs
 
@@ -150,5 +150,5 @@ class Coordinator:
             self._progress(self._done, self._grid.size)
 
 
-def _failed(point: Point, run: dict[str, Any], cause: str) -> PointRun:
-    return PointRun(point.number, point.parameters, run | {"status": "failed", "message": cause}, [])
+def _failed(point: Point, run: RunRecord, cause: str) -> PointRun:
+    return PointRun(point.number, point.parameters, replace(run, status="failed", message=cause), [])

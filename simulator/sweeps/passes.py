@@ -15,6 +15,7 @@ from nextopen.market.market import Market
 from nextopen.replay import Replay
 from nextopen.settings import Settings
 from nextopen.storage.batches import Batch, as_matrix
+from nextopen.storage.runs import Status
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Outcome:
             batch["rows"]["equity"] = as_matrix(batch["rows"]["equity"])
         return self
 
-    def status(self, position: int) -> str:
-        return self.runs[position][-1]["run"]["status"]
+    def status(self, position: int) -> Status:
+        return self.runs[position][-1]["standing"].status
 
     def batches(self, position: int, market: Market) -> Iterator[Batch]:
         return (Batch(dates=market.dates, assets=market.assets, **batch) for batch in self.runs[position])

@@ -134,7 +134,7 @@ def test_spelling_does_not_matter(seed):
 def test_the_hash_seed_does_not_matter():
     program = (
         "import nextopen, hashlib; r = nextopen.replay(nextopen.synthetic(15, 140), 'thompson:agents=equal+market');"
-        "print(hashlib.md5(r.store.columns('fills', 0)['quantity']).hexdigest(), r.store.runs[0]['fingerprint'])"
+        "print(hashlib.md5(r.store.columns('fills', 0)['quantity']).hexdigest(), r.store.runs[0].fingerprint)"
     )
     outputs = {
         subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": s}) for s in "12"

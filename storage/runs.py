@@ -1,0 +1,68 @@
+"""Rows of `runs`, as typed records."""
+
+from __future__ import annotations
+
+import sqlite3
+from dataclasses import dataclass, fields, replace
+from typing import Literal
+
+Mode = Literal["replay", "paper", "sweep"]
+Status = Literal["running", "finished", "insolvent", "failed", "interrupted", "active", "stopped"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """The columns of `runs` that change as a run goes on."""
+
+    status: Status
+    message: str | None = None
+    trading_from: str | None = None
+    last_day: str | None = None
+    labels: str = ""  # Separated by ", ".
+    caveats: str = "[]"  # A JSON list.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord(Standing):
+    """One row of `runs`. docs/sql.md describes the columns."""
+
+    run: str
+    agent: str
+    mode: Mode
+    first_day: str
+    parameters: str  # A JSON object, as `settings` is.
+    settings: str
+    seed: int
+    dataset: str
+    fingerprint: str
+    version: str
+    created_at: str
+    id: int = 0  # Zero until the run is stored.
+
+    def with_standing(self, standing: Standing) -> RunRecord:
+        return replace(self, **vars(standing))
+
+
+RUN_COLUMNS = tuple(field.name for field in fields(RunRecord))
+
+
+def read_runs(connection: sqlite3.Connection) -> list[RunRecord]:
+    """Every run, oldest first."""
+    cursor = connection.execute(f"SELECT {', '.join(RUN_COLUMNS)} FROM runs ORDER BY id")
+    return [RunRecord(**dict(zip(RUN_COLUMNS, row, strict=True))) for row in cursor]
+
+
+def final_equities(connection: sqlite3.Connection) -> dict[int, float | None]:
+    """Each run's equity on its last day, by id."""
+    last = "SELECT equity FROM equity_rows WHERE run_id = runs.id ORDER BY day DESC LIMIT 1"
+    return dict(connection.execute(f"SELECT id, ({last}) FROM runs"))
+
+
+def unique_name(name: str, taken: set[str]) -> str:
+    """The name or, if it is taken, the name with a number, as in `equal#2`. The result is added to `taken`."""
+    candidate, count = name, 1
+    while candidate in taken:
+        count += 1
+        candidate = f"{name}#{count}"
+    taken.add(candidate)
+    return candidate
