@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from nextopen.agents.config.specs import build_agent
 from nextopen.agents.learned.base import Learned, Progress
 from nextopen.agents.learned.fits import Fit
-from nextopen.inputs import AgentLike, DateLike, market_for, span
+from nextopen.arguments import AgentLike, DataLike, DateLike, ReadOptions, SettingsKeywords
+from nextopen.inputs import market_for, settings_for, span
 from nextopen.market.view import MarketView
-from nextopen.settings import Settings
 from nextopen.support.errors import AgentError
 
 
 def fit(
-    data: Any,
+    data: DataLike,
     agent: AgentLike,
     *,
     start: DateLike = None,
     end: DateLike = None,
-    read: Mapping[str, Any] | None = None,
+    read: ReadOptions | None = None,
     progress: Progress | None = None,
-    **settings: Any,
+    **settings: Unpack[SettingsKeywords],
 ) -> Fit:
     """The fit that a replay would make at the close of `end`, by default the data's last day.
 
@@ -32,7 +31,7 @@ def fit(
     """
     from nextopen.agents.learned.training import train
 
-    learner, terms = learner_for(agent), Settings.of(**settings)
+    learner, terms = learner_for(agent), settings_for(data, settings)
     market = market_for(data, terms, read)
     days = span(market, start, end)
     view = MarketView(market, days[-1], market.universe(days[-1]), {})

@@ -6,7 +6,7 @@ import datetime
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Unpack
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from nextopen import __version__
 from nextopen.agents.base import Agent, parameters_of, spec_of, text_of
 from nextopen.agents.config.specs import build_agent
+from nextopen.arguments import AgentsLike, DataLike, DateLike, ReadOptions, SettingsKeywords
 from nextopen.engine.agent_run import AgentRun
 from nextopen.feeds.quality import caveats
 from nextopen.market.dataset import Dataset
@@ -22,26 +23,36 @@ from nextopen.settings import Settings
 from nextopen.storage.runs import Mode, RunRecord, Standing
 from nextopen.support.errors import NextopenError
 
-AgentLike: TypeAlias = str | Path | Agent | type[Agent]
-DateLike: TypeAlias = str | datetime.date | np.datetime64 | None
-EMBEDDED = "synthetic"  # as data: the market that needs no file
+EMBEDDED = "synthetic"  # Given as the data, this names the market that needs no file.
 MAX_AGENTS = 1000
 
-_caveats: WeakKeyDictionary[Market, dict[tuple, str]] = WeakKeyDictionary()  # most runs on a market share theirs
+_caveats: WeakKeyDictionary[Market, dict[tuple, str]] = WeakKeyDictionary()  # Most runs on a market have the same.
 
 
-def load_market(data: Any = EMBEDDED, read: Mapping[str, Any] | None = None, **settings: Any) -> Market:
-    """Read and check data once, for many replays. `read` holds the options of `data import`."""
-    return market_for(data, Settings.of(**settings), read)
+def load_market(
+    data: DataLike = EMBEDDED, read: ReadOptions | None = None, **settings: Unpack[SettingsKeywords]
+) -> Market:
+    """Read and check data once, for many replays. `read` holds the options of `data import`.
+
+    Settings that decide how data is read, such as `universe`, stay with the market. A replay may still override them.
+    """
+    return market_for(data, settings_for(data, settings), read)
 
 
-def market_for(data: Any, settings: Settings, read: Mapping[str, Any] | None = None) -> Market:
+def settings_for(data: DataLike, given: Mapping[str, object]) -> Settings:
+    """The settings that were given, on top of those that a loaded market was loaded with."""
+    rules = vars(data.rules) if isinstance(data, Market) else {}
+    inherited = {name: value for name, value in rules.items() if value != Settings.model_fields[name].default}
+    return Settings.of(**inherited | dict(given))
+
+
+def market_for(data: DataLike, settings: Settings, read: ReadOptions | None = None) -> Market:
     if isinstance(data, Market):
         return data if data.rules == settings.market_rules else Market(data.dataset, settings.market_rules)
     return Market(dataset_for(data, read), settings.market_rules)
 
 
-def dataset_for(data: Any, read: Mapping[str, Any] | None = None) -> Dataset:
+def dataset_for(data: DataLike | None, read: ReadOptions | None = None) -> Dataset:
     if isinstance(data, Dataset) and not read:
         return data
     if data is None or (isinstance(data, str) and data == EMBEDDED and not Path(data).exists()):
@@ -51,8 +62,9 @@ def dataset_for(data: Any, read: Mapping[str, Any] | None = None) -> Dataset:
     from nextopen.feeds import read_dataset
     from nextopen.feeds.formats.options import Options
 
-    Options.of(read or {})  # so that `lean` is refused like any other unknown option
-    return read_dataset(data, lean=True, **(read or {}))
+    options: dict[str, Any] = dict(read or {})
+    Options.of(options)  # This refuses `lean`, which is ours to set, like any other unknown option.
+    return read_dataset(data, lean=True, **options)
 
 
 def parse_date(value: str | datetime.date | np.datetime64, what: str) -> np.datetime64:
@@ -73,7 +85,7 @@ def span(market: Market, start: DateLike, end: DateLike) -> range:
     return range(first, stop)
 
 
-def named_agents(agents: Any, name: str | None) -> list[tuple[str, Agent]]:
+def named_agents(agents: AgentsLike, name: str | None) -> list[tuple[str, Agent]]:
     """One agent, several, or a mapping of names to agents. `name` is the run's, or a prefix if there are several."""
     if isinstance(agents, str | Path | Agent | type):
         agents = [agents]

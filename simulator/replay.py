@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, Unpack
 
+from nextopen.arguments import AgentsLike, DataLike, DateLike, ReadOptions, SettingsKeywords
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
 from nextopen.engine.journal import FullJournal, Journal
 from nextopen.engine.loop import one_blas_thread, trade_day
 from nextopen.engine.snapshots import Close
-from nextopen.inputs import DateLike, caveats_of, market_for, named_agents, new_run, span, standing
+from nextopen.inputs import caveats_of, market_for, named_agents, new_run, settings_for, span, standing
 from nextopen.results import Results
-from nextopen.settings import Settings
 from nextopen.storage.recorders import DatabaseRecorder, MemoryRecorder
 from nextopen.storage.runs import Mode
 from nextopen.storage.stores import DatabaseStore, MemoryStore
@@ -34,22 +34,20 @@ class Replay:
 
     def __init__(
         self,
-        data: Any,
-        agents: Any,
+        data: DataLike,
+        agents: AgentsLike,
         *,
         start: DateLike = None,
         end: DateLike = None,
         name: str | None = None,
         db: Path | str | None = None,
-        read: Mapping[str, Any] | None = None,
+        read: ReadOptions | None = None,
         broker: type[Broker] = SimulatedBroker,
         mode: Mode = "replay",
-        **settings: Any,
+        **settings: Unpack[SettingsKeywords],
     ) -> None:
-        terms, named = Settings.of(**settings), named_agents(agents, name)
+        terms, named = settings_for(data, settings), named_agents(agents, name)
         self.market = market = market_for(data, terms, read)
-        if market is not data:
-            market.drop_bar_table()
         self.days = span(market, start, end)
         market.benchmark_returns(terms.benchmark)  # refused now, if at all, before anything is written
         self._traders = [
@@ -163,16 +161,16 @@ class Replay:
 
 
 def replay(
-    data: Any,
-    agents: Any,
+    data: DataLike,
+    agents: AgentsLike,
     *,
     start: DateLike = None,
     end: DateLike = None,
     name: str | None = None,
     db: Path | str | None = None,
-    read: Mapping[str, Any] | None = None,
+    read: ReadOptions | None = None,
     broker: type[Broker] = SimulatedBroker,
-    **settings: Any,
+    **settings: Unpack[SettingsKeywords],
 ) -> Results:
     """Run agents over history, in one pass, each with its own account.
 
@@ -180,7 +178,10 @@ def replay(
     "synthetic". `agents` is an agent or a spec, a list of them, or a mapping from run names to them. `start` is the
     first decision day. With `db=None` the results stay in memory. Other keywords are `Settings`.
     """
-    results = Replay(data, agents, start=start, end=end, name=name, db=db, read=read, broker=broker, **settings).run()
+    replaying = Replay(data, agents, start=start, end=end, name=name, db=db, read=read, broker=broker, **settings)
+    if replaying.market is not data:  # Nobody else can use this market, so it needs only what a replay reads.
+        replaying.market.drop_bar_table()
+    results = replaying.run()
     for run in results.store.runs:
         if run.status == "failed":
             warnings.warn(run.message or "", RuntimeWarning, stacklevel=2)

@@ -11,19 +11,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from nextopen.agents.base import Agent
 from nextopen.agents.baselines.generated import Generated, MarketWeighted
 from nextopen.agents.config.specs import build_agent
+from nextopen.arguments import AgentLike, DataLike, DateLike, ReadOptions, SettingsKeywords
 from nextopen.brokers.base import FREE_OF_COSTS
-from nextopen.inputs import AgentLike, DateLike, market_for, span
+from nextopen.inputs import market_for, settings_for, span
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.market import Market
 from nextopen.replay import Replay
-from nextopen.settings import Settings
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import AgentError, DataError
 
@@ -44,13 +44,13 @@ TERMS = {
 
 
 def decompose(
-    data: Any,
+    data: DataLike,
     agent: AgentLike,
     *,
     start: DateLike = None,
     end: DateLike = None,
-    read: Mapping[str, Any] | None = None,
-    **settings: Any,
+    read: ReadOptions | None = None,
+    **settings: Unpack[SettingsKeywords],
 ) -> pd.DataFrame:
     """Split a generated portfolio's log return against the `market` agent's. Arguments are `replay`'s.
 
@@ -64,7 +64,7 @@ def decompose(
             f"{generated!r} has no generating function: choose dwp (with a fit's p, say), entropy, equal, market or "
             "a subclass of Generated"
         )
-    market = market_for(data, Settings.of(**settings), read)
+    market = market_for(data, settings_for(data, settings), read)
     days = span(market, start, end)
     if start is None:
         days = range(next((day for day in days if len(_sized(market, day)) > 1), days[0]), days.stop)
@@ -74,7 +74,7 @@ def decompose(
     with blamed_on(repr(generated)):
         daily = np.array([np.zeros(6), *(_one_day(market, day, generated) for day in days[:-1])])
     *theory, at_closes = daily.cumsum(axis=0).T
-    pure, free = _against_market(market, days, [_Pure(generated), generated], settings | FREE_OF_COSTS)
+    pure, free = _against_market(market, days, [_Pure(generated), generated], {**settings, **FREE_OF_COSTS})
     (total,) = _against_market(market, days, [generated], settings)
     columns = [*theory, pure - at_closes, free - pure, total - free, total]
     dates = pd.DatetimeIndex(market.dates[days.start : days.stop].astype("datetime64[s]"), name="date")
@@ -138,11 +138,11 @@ class _Pure(Generated):
         return self._agent.weights_at(mu)
 
 
-def _against_market(market: Market, days: range, agents: list[Agent], settings: dict[str, Any]) -> Floats:
+def _against_market(market: Market, days: range, agents: list[Agent], settings: Mapping[str, Any]) -> Floats:
     """The log of each agent's wealth over the market portfolio's, from real replays."""
     named = {str(place): agent for place, agent in enumerate([MarketWeighted(), *agents])}
     first, last = market.dates[[days[0], days[-1]]]
-    settings = settings | {"keep": "equity"}
+    settings = {**settings, "keep": "equity"}
     results = Replay(market, named, start=first, end=last, **settings).run()
     for run in results.store.runs:
         if run.status != "finished":

@@ -34,6 +34,8 @@ def replay(
     settings = common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
     with progress_bar("Replaying") as progress:
         options = common.pairs(read, "--read")
-        results = Replay(data, agent, start=start, end=end, name=name, db=db, read=options, **settings).run(progress)
+        replaying = Replay(data, agent, start=start, end=end, name=name, db=db, read=options, **settings)
+        replaying.market.drop_bar_table()  # This saves memory, and nothing else will use the market.
+        results = replaying.run(progress)
     print_summary(results)
     exit_if_failed(results)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import datetime
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from filelock import Timeout
 
 from nextopen.agents.config.recipes import recipe_of
 from nextopen.agents.config.specs import build_agent
+from nextopen.arguments import AgentLike, DataLike, DateLike, ReadOptions, SettingsKeywords
 from nextopen.engine.loop import one_blas_thread
-from nextopen.inputs import AgentLike, DateLike, parse_date, span
+from nextopen.inputs import parse_date, span
 from nextopen.market.calendar import sessions
 from nextopen.market.market import Market
 from nextopen.paper.account import Account
@@ -50,14 +51,14 @@ class Job:
 
 def start(
     name: str,
-    data: Any,
+    data: DataLike,
     agent: AgentLike,
     *,
     start: DateLike = None,
     db: Path | str = DEFAULT_PATH,
-    read: Mapping[str, Any] | None = None,
+    read: ReadOptions | None = None,
     clock: Clock = utc_now,
-    **settings: Any,
+    **settings: Unpack[SettingsKeywords],
 ) -> datetime.date:
     """Open an account and take its first decision: on `start`, or the latest finished day. Returns that day."""
     terms = Settings.of(**settings | {"targets": True})

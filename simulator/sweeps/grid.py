@@ -67,12 +67,15 @@ class Family:
 class Grid:
     """Every combination of a scenario (settings and days) with an agent and its parameters."""
 
-    def __init__(self, agents: Any, axes: Sequence[Axis], dates: Axis | range, settings: Settings) -> None:
+    def __init__(
+        self, agents: Any, axes: Sequence[Axis], dates: Axis | range, settings: Settings, fixed: set[str]
+    ) -> None:
+        """`fixed` names the settings that the user gave a single value, which therefore cannot be swept."""
         self.settings, self._days = settings, dates
         own = [axis for axis in axes if not _is_setting(axis)]
         templates = _templates(agents, own)
         parameters = {name for template in templates.values() for name in parameters_of(template)}
-        _check_names(axes, parameters, settings)
+        _check_names(axes, parameters, {name.replace("-", "_") for name in fixed})
         axes = [
             axis if axis.key in parameters else replace(axis, name=axis.key) for axis in axes
         ]  # no need of a prefix
@@ -150,7 +153,7 @@ def _template(spec: Any, axes: Sequence[Axis]) -> Agent:
         raise
 
 
-def _check_names(axes: Sequence[Axis], parameters: set[str], settings: Settings) -> None:
+def _check_names(axes: Sequence[Axis], parameters: set[str], fixed: set[str]) -> None:
     swept = Counter((axis.key, _is_setting(axis)) for axis in axes)
     for axis in axes:
         name, key = axis.name, axis.key
@@ -163,5 +166,5 @@ def _check_names(axes: Sequence[Axis], parameters: set[str], settings: Settings)
             raise NextopenError(f"an axis cannot be called {name}: write agent.{name}")
         if _is_setting(axis) and name in parameters:
             raise NextopenError(f"{name} is both a parameter and a setting: write agent.{name} or settings.{name}")
-        if _is_setting(axis) and key in settings.model_fields_set:
+        if _is_setting(axis) and key in fixed:
             raise NextopenError(f"{key} is both set and swept: give it once")

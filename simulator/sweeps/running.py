@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Unpack
 
 from nextopen import __version__
 from nextopen.agents.base import spec_of
-from nextopen.inputs import DateLike, market_for, span
-from nextopen.settings import Settings
+from nextopen.arguments import AgentsLike, DataLike, DateLike, ReadOptions, SettingsKeywords
+from nextopen.inputs import market_for, settings_for, span
 from nextopen.storage import sweeps as stored_sweeps
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
@@ -42,8 +42,8 @@ _PARTS = {  # of a definition, in the user's words
 
 
 def sweep(
-    data: Any,
-    agents: Any,
+    data: DataLike,
+    agents: AgentsLike,
     grid: Mapping[str, Any] | None = None,
     *,
     seeds: int | Iterable[int] | None = None,
@@ -52,13 +52,13 @@ def sweep(
     end: DateLike = None,
     name: str | None = None,
     db: Path | str | None = None,
-    read: Mapping[str, Any] | None = None,
+    read: ReadOptions | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     prior_trials: int | None = None,
     progress: Callable[[int, int], None] | None = None,
     say: Callable[[str], None] = lambda text: print(text, file=sys.stderr, flush=True),
-    **settings: Any,
+    **settings: Unpack[SettingsKeywords],
 ) -> Sweep:
     """Run every combination in a grid, rank the runs, and correct the winner for the search.
 
@@ -72,11 +72,11 @@ def sweep(
     check_prior_trials(prior_trials)
     if windows is not None and (start or end):
         raise NextopenError("give either windows, or a start and an end")
-    terms, axes = Settings.of(**settings), _axes(grid or {}, seeds)
+    terms, axes = settings_for(data, settings), _axes(grid or {}, seeds)
     market = market_for(data, terms, read)
     market.benchmark_returns(terms.benchmark)  # refused now, if at all, before anything is written
     days = span(market, start, end)
-    points = Grid(agents, axes, days if windows is None else date_axis(market, windows), terms)
+    points = Grid(agents, axes, days if windows is None else date_axis(market, windows), terms, set(settings))
     code = Code([agent for family in points.families for agent in family.variants])
     if code.not_portable and (scheduler or (jobs not in (None, 1) and not can_fork())):
         raise code.not_portable

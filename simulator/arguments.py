@@ -1,0 +1,64 @@
+"""The types of the arguments that the public functions share."""
+
+from __future__ import annotations
+
+import datetime
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypedDict
+
+import numpy as np
+
+from nextopen.agents.base import Agent
+from nextopen.market.dataset import Dataset
+from nextopen.market.market import Market
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class ArrowTable(Protocol):
+    """A `pyarrow.Table`, described here because pyarrow has no type annotations."""
+
+    @property
+    def column_names(self) -> list[str]: ...
+
+
+TableSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pd.Series | ArrowTable"
+# Files or frames: one, several, or a mapping to them from table names or symbols.
+Sources: TypeAlias = "TableSource | Sequence[Sources] | Mapping[str, Sources | None]"
+DataLike: TypeAlias = "Sources | Dataset | Market"
+ReadOptions: TypeAlias = Mapping[str, object]  # docs/data.md lists them.
+
+AgentLike: TypeAlias = str | Path | Agent | type[Agent]
+AgentsLike: TypeAlias = AgentLike | Iterable[AgentLike] | Mapping[str, AgentLike]  # A mapping gives the runs' names.
+
+DateLike: TypeAlias = str | datetime.date | np.datetime64 | None
+Progress: TypeAlias = Callable[[int, int], None]  # It is told how much is done, and how much there is in all.
+
+
+class SettingsKeywords(TypedDict, total=False):
+    """The fields of `Settings`, as keyword arguments. A test keeps the two the same."""
+
+    cash: float
+    cost_bps: float
+    slippage_bps: float
+    whole_shares: bool
+    size_at: Literal["open", "close"]
+    min_trade: float
+    volume_cap: float | None
+    borrow_fee: float
+    cash_rate: float
+    debt_rate: float
+    seed: int
+    universe: Literal["members", "all"]
+    also: str | Sequence[str]
+    stale_days: int
+    characteristic_days: int
+    closes_only_fill: Literal["previous-close", "next-close"]
+    net_limit: float
+    gross_limit: float
+    benchmark: str
+    targets: bool
+    keep: Literal["all", "equity"]
