@@ -1,55 +1,26 @@
-"""A dataset's folder: its `dataset.toml`, and writing it all or nothing."""
+"""Writing a dataset's folder, all or nothing."""
 
 from __future__ import annotations
 
-import ctypes
 import glob
 import os
 import shutil
-import sys
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nextopen.feeds.formats.arrow import to_arrow
+from nextopen.feeds.manifest import MANIFEST, manifest_text, parse_about
+from nextopen.feeds.names import TABLES
 from nextopen.market.dataset import About, Dataset
 from nextopen.support.errors import DataError
 
-FORMAT = 1
-MANIFEST = "dataset.toml"
-TABLES = ("bars", "actions", "members", "characteristics")
-ROW_GROUP = 2**18  # small enough that a reader decodes into memory that it has just used
-
-
-def parse_about(content: bytes, file: str) -> About:
-    try:
-        stored = tomllib.loads(content.decode("utf-8-sig"))
-    except ValueError as error:
-        raise DataError(f"{file}: {error}") from None
-
-    def setting(key: str, default: Any) -> Any:
-        value = stored.pop(key, default)
-        if type(value) is not type(default):
-            raise DataError(f"{file}: {key} must be written like {default!r}, not {value!r}")
-        return value
-
-    if (version := setting("format", FORMAT)) > FORMAT:
-        raise DataError(f"{file}: format {version} is newer than this Nextopen reads ({FORMAT}); upgrade Nextopen")
-    about = About(
-        source=setting("source", ""),
-        calendar=setting("calendar", About.calendar),
-        closures=tuple(map(str, setting("closures", []))),
-        synthetic=setting("synthetic", False),
-        notes=tuple(map(str, setting("notes", []))),
-    )
-    return replace(about, extra=stored)
+ROW_GROUP = 2**18  # rows; a group this small is decoded in the processor's cache
 
 
 def write_dataset(dataset: Dataset, folder: str | os.PathLike[str], approve: Callable[[], object] = bool) -> Path:
@@ -73,7 +44,7 @@ def write_dataset(dataset: Dataset, folder: str | os.PathLike[str], approve: Cal
 
 @contextmanager
 def _draft(target: Path) -> Iterator[Path]:
-    """An empty folder on the target's disk. A draft whose lock is free was left by a killed writer, and goes."""
+    """An empty folder on the target's disk. Drafts that killed writers left, whose locks are free, are deleted."""
     from filelock import FileLock
 
     prefix = f".{target.name}.draft-"
@@ -86,23 +57,20 @@ def _draft(target: Path) -> Iterator[Path]:
         yield Path(scratch, "dataset")
 
 
-def check_replaceable(folder: Path) -> None:
-    """Only an empty folder, or a dataset that `write_dataset` made, may be replaced."""
-    if not folder.exists():
-        return
+def check_replaceable(folder: Path) -> About | None:
+    """Refuse a folder that is neither empty nor a dataset from `write_dataset`. Return the manifest, if it has one."""
+    if not (folder := recover(folder)).exists():
+        return None
     if not folder.is_dir():
         raise DataError(f"{folder} is a file: name a folder for the dataset")
     found = {path.name for path in folder.iterdir()} - {".DS_Store"}
     ours = {MANIFEST, *(f"{table}.parquet" for table in TABLES)} if MANIFEST in found else set()
     if others := sorted(found - ours):
         raise DataError(f"{folder} holds files that Nextopen did not write, such as {others[0]}: name a new folder")
-    if found:
-        parse_about((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
+    return parse_about((folder / MANIFEST).read_bytes(), str(folder / MANIFEST)) if found else None
 
 
 def _write_files(dataset: Dataset, folder: Path) -> None:
-    import tomli_w
-
     for name in TABLES:
         if (table := getattr(dataset, name)) is not None:
             columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
@@ -119,34 +87,28 @@ def _write_files(dataset: Dataset, folder: Path) -> None:
                 write_statistics=False,
                 write_batch_size=ROW_GROUP,
             )
-    about = dataset.about
-    manifest = {"format": FORMAT, "source": about.source, "calendar": about.calendar, "closures": about.closures}
-    manifest |= {"synthetic": about.synthetic, "notes": about.notes} | about.extra
-    (folder / MANIFEST).write_bytes(tomli_w.dumps(manifest).encode())
+    (folder / MANIFEST).write_bytes(manifest_text(dataset.about).encode())
     for path in folder.iterdir():
         with path.open("rb+") as file:
             os.fsync(file.fileno())
 
 
 def _publish(draft: Path, target: Path) -> None:
+    """Replace the folder by two renames. Between them, the old dataset is under the name that `recover` looks for."""
     previous = _previous(target)
     if target.exists():
         shutil.copymode(target, draft)
-        if _exchange(draft, target):
-            return
-        # Two renames. A kill between them leaves the old dataset under a name that `recover` knows.
         shutil.rmtree(previous, ignore_errors=True)
         target.rename(previous)
-    draft.rename(target)
-    shutil.rmtree(previous, ignore_errors=True)
-
-
-def _exchange(one: Path, other: Path) -> bool:
-    """Swap two folders in one step, where the system can."""
-    paths, here, swap = (os.fsencode(one), os.fsencode(other)), -100, 2
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "renameat2"):
-        return libc.renameat2(here, paths[0], here, paths[1], swap) == 0
-    return sys.platform == "darwin" and ctypes.CDLL(None).renamex_np(*paths, swap) == 0
+    try:
+        draft.rename(target)
+    except OSError:
+        with suppress(OSError):
+            previous.rename(target)
+        raise
+    # The old dataset is deleted with the draft's scratch folder, so that no half-deleted copy can be recovered.
+    with suppress(FileNotFoundError):
+        previous.rename(draft)
 
 
 def _previous(folder: Path) -> Path:
@@ -154,5 +116,8 @@ def _previous(folder: Path) -> Path:
 
 
 def recover(path: Path) -> Path:
-    """Where to read a dataset whose replacement was cut short."""
-    return _previous(path) if not path.exists() and path.name and _previous(path).is_dir() else path
+    """Where to read a dataset: its own folder or, if a writer was killed between its two renames, the old copy."""
+    if path.exists():
+        return path
+    resolved = path.resolve()  # Writers follow links.
+    return _previous(resolved) if resolved.name and _previous(resolved).is_dir() else path

@@ -5,28 +5,40 @@ from __future__ import annotations
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from nextopen.feeds.folder import check_replaceable, write_dataset
-from nextopen.feeds.reading import read_dataset
-from nextopen.market.dataset import Dataset
+from nextopen.feeds.options import Option
+from nextopen.feeds.reading import DataSource, read_dataset
+from nextopen.market.dataset import About, Dataset
 from nextopen.support.errors import DataError
 
 
-def import_data(*sources: Any, out: str | os.PathLike[str], **options: Any) -> Dataset:
+def import_data(*sources: DataSource, out: str | os.PathLike[str], **options: Option) -> Dataset:
     """Write paths or pandas frames to the folder `out` as a Parquet dataset. `about.notes` says how they were read."""
     from nextopen.market.market import Market
 
     if not sources:
         raise DataError("name at least one file, folder or frame to import")
-    check_replaceable(Path(out).expanduser())
-    dataset = read_dataset(sources[0] if len(sources) == 1 else sources, hindsight=True, **options)
+    earlier = check_replaceable(Path(out).expanduser())
+    dataset = read_dataset(sources[0] if len(sources) == 1 else sources, lean=False, hindsight=True, **options)
+    if earlier and not earlier.synthetic:
+        dataset = replace(dataset, about=_with_calendar_of(earlier, dataset.about, bool(options.get("calendar"))))
     with ThreadPoolExecutor(1) as pool:
         write_dataset(dataset, out, approve=pool.submit(Market, dataset).result)
     return dataset
+
+
+def _with_calendar_of(earlier: About, about: About, calendar_given: bool) -> About:
+    """Keep the `calendar` and `closures` of the dataset that is replaced, as users type these in by hand."""
+    closures = tuple(dict.fromkeys([*earlier.closures, *about.closures]))
+    if calendar_given or about.calendar != About.calendar or earlier.calendar == about.calendar:
+        return replace(about, closures=closures)
+    note = f"Kept the folder's calendar, {earlier.calendar}; --read calendar= names another."
+    return replace(about, calendar=earlier.calendar, closures=closures, notes=(*about.notes, note))
 
 
 def describe(dataset: Dataset) -> list[str]:
@@ -36,7 +48,7 @@ def describe(dataset: Dataset) -> list[str]:
     listed = ", ".join(symbols[:8]) + (", ..." if len(symbols) > 8 else "")
     closes_only = "; closes only, so trades fill at the previous close" if bars.open is None else ""
     kinds = Counter(dataset.actions.kind.tolist() if dataset.actions else ())
-    days = bars.date.view(np.int64)  # no date is empty by now, and integers compare faster
+    days = bars.date.view(np.int64)  # No date is empty by now, and integers compare faster.
     first, last = bars.date[days.argmin()], bars.date[days.argmax()]
     lines = [
         f"Symbols: {len(symbols):,} ({listed})",

@@ -1,9 +1,8 @@
-"""From paths, archives, workbooks and frames to sheets."""
+"""Finding the tables in a user's sources: paths, folders, archives and frames."""
 
 from __future__ import annotations
 
 import bz2
-import csv
 import gzip
 import io
 import json
@@ -11,35 +10,31 @@ import lzma
 import mmap
 import os
 import re
-import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from nextopen.feeds.folder import MANIFEST, TABLES, parse_about, recover
-from nextopen.feeds.formats.arrow import Column, from_arrow
+from nextopen.feeds.folder import recover
+from nextopen.feeds.formats.columnar import read_frame, read_parquet
 from nextopen.feeds.formats.delimited import read_delimited
-from nextopen.feeds.formats.head import Content, EmptyFile
-from nextopen.feeds.formats.names import PRICE_ROLES
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import Sheet, in_threads
-from nextopen.market.checks import MAX_BARS
-from nextopen.market.dataset import About, Origin
+from nextopen.feeds.formats.documents import read_json, read_workbook
+from nextopen.feeds.formats.header import Content, EmptyFile
+from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.manifest import MANIFEST, parse_about
+from nextopen.feeds.names import TABLES
+from nextopen.feeds.options import Options
+from nextopen.feeds.rows import in_threads
+from nextopen.market.dataset import About, Basis, Origin
 from nextopen.support.errors import DataError
 
 MAX_BYTES = 4 * 2**30  # of one text file, unpacked
-MAX_WORKBOOK_BYTES = 2**30
 MAP_FROM = 2**22  # bytes, from which a file is mapped instead of read
-MAX_CELLS = 100_000_000  # of a worksheet or a JSON file
-MANY_ROWS = 100_000  # enough to repay starting threads
 MAX_FILES = 100_000
 _UNPACK: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 _ENDING = re.compile(r"(?i)(?:\.(csv|tsv|txt|json|parquet|pq|feather|xlsx|xlsm|xls|zip))?(?:\.(gz|bz2|xz))?$")
@@ -64,14 +59,15 @@ def _parts(name: str) -> tuple[str, str, str]:
 
 
 @dataclass
-class Collector:
-    """Opens sources and keeps what it learns on the way."""
+class SourceReader:
+    """Opens a user's sources as sheets, and keeps the notes and the manifest that it meets on the way."""
 
     options: Options
     lean: bool = False
     notes: list[str] = field(default_factory=list)
     about: About | None = None  # from a dataset.toml
     checked: set[str] = field(default_factory=set)  # the files that `write_dataset` wrote
+    bases: dict[str, Basis] = field(default_factory=dict)  # for each file that a manifest describes
 
     def sheets(self, source: Any, label: str = "") -> Iterator[Sheet]:
         if isinstance(source, str | os.PathLike):
@@ -85,7 +81,7 @@ class Collector:
             for part in source:
                 yield from self.sheets(part, label)
         elif isinstance(source, pa.Table) or hasattr(source, "reset_index"):
-            yield _frame(source, label, self.options)
+            yield read_frame(source, label, self.options)
         else:
             raise DataError(f"cannot read a {type(source).__name__}: give paths, pandas frames, or a dict of them")
 
@@ -104,7 +100,7 @@ class Collector:
 
     def _folder(self, folder: str, files: Mapping[str, Opener]) -> Iterator[Sheet]:
         visible = [name for name in sorted(files) if not re.search(r"(?i)(^|/)([.~]|__MACOSX|readme|licen[sc]e)", name)]
-        # An earlier import may lie among its own sources.
+        # The dataset that an earlier import wrote may lie inside the folder of its sources.
         inner = tuple(name.removesuffix(MANIFEST) for name in visible if name.endswith(f"/{MANIFEST}"))
         if any(not name.startswith(inner) and any(_parts(name)[1:]) for name in visible) and inner:
             visible = [name for name in visible if not name.startswith(inner)]
@@ -129,6 +125,7 @@ class Collector:
                 with files[name]() as file:
                     self.about = parse_about(file.read(2**26), f"{folder}/{name}")
                 self.checked |= {f"{folder}/{name}" for name in names if name.endswith(".parquet")}
+                self.bases |= {f"{folder}/{name}": self.about.basis for name in names}
 
         def read(name: str) -> tuple[list[Sheet], list[str]]:
             label = PurePosixPath(_parts(name)[0]).name.lower() if is_dataset else _parts(name)[0]
@@ -138,7 +135,7 @@ class Collector:
             except EmptyFile:
                 if is_dataset or len(names) == 1:
                     raise
-                return [], [f"{folder}/{name}: empty, so not read."]  # bulk downloads hold some
+                return [], [f"{folder}/{name}: empty, so not read."]  # Bulk downloads often hold a few.
 
         many_texts = len(names) > len(TABLES) and all(_parts(name)[1] in ("csv", "tsv", "txt") for name in names)
         for sheets, notes in in_threads(read, names, many_texts):
@@ -153,11 +150,12 @@ class Collector:
                 if form == "zip":
                     yield from self._archive(file, name)
                 elif form in ("parquet", "pq"):
-                    yield _parquet(name if os.path.isfile(name) else file, name, label, skip)
+                    yield read_parquet(name if os.path.isfile(name) else file, name, label, skip)
                 elif form == "feather":
-                    yield replace(_frame(pa.ipc.open_file(file).read_all(), label, self.options), origin=Origin(name))
+                    table = pa.ipc.open_file(file).read_all()
+                    yield replace(read_frame(table, label, self.options), origin=Origin(name))
                 elif form in ("xlsx", "xlsm"):
-                    yield from self._workbook(file, name, label)
+                    yield from read_workbook(file, name, label, self.options, self.notes)
                 elif form == "xls":
                     raise DataError(f"{name} is in Excel's old format: save it as .xlsx or .csv")
                 elif form == "json":
@@ -178,73 +176,23 @@ class Collector:
                 raise DataError(f"{name} unpacks to more than {MAX_BYTES >> 30} GB: unpack it first")
             yield from self._folder(name, {member.filename: partial(archive.open, member) for member in members})
 
-    def _workbook(self, file: IO[bytes], name: str, label: str) -> Iterator[Sheet]:
-        import openpyxl
-
-        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_WORKBOOK_BYTES:
-            raise DataError(f"{name} unpacks to more than {MAX_WORKBOOK_BYTES >> 30} GB: save it as CSV")
-        try:
-            with warnings.catch_warnings(action="ignore"):  # about styles
-                pages = {}
-                for page in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                    page.reset_dimensions()  # some programs record them wrongly
-                    pages[page.title] = [[_cell(cell) for cell in row] for row in page.iter_rows()]
-        except Exception as error:  # openpyxl passes on whatever its parsers raise
-            raise DataError(f"cannot read {name} as a workbook: {error}") from None
-        wanted = (self.options.table or "").lower()
-        chosen = [title for title in pages if title.lower() == wanted] or [t for t in pages if wanted in t.lower()]
-        tables = [t for t in chosen if any(sum(cell != "" for cell in row) > 1 for row in pages[t])]
-        tables = [title for title in tables if wanted or not re.fullmatch(r"(?i)read ?me|notes?|about|info", title)]
-        if not tables:
-            raise DataError(f"{name} has no table{wanted and f' named {wanted!r}'} among its sheets {list(pages)}")
-        if others := [title for title in pages if title not in tables and pages[title]]:
-            self.notes.append(f"{name}: did not read the sheets {', '.join(others)}.")
-        for title in tables:
-            # One sheet is known by its file, unless its name is plainly a ticker.
-            own = len(tables) > 1 or title.isupper()
-            yield from self._grid(
-                pages[title], f"{name}, sheet {title}", f"{label}/{title}" if own else f"{title}/{label}"
-            )
-
-    def _json(self, content: bytes, name: str, label: str) -> Iterator[Sheet]:
+    def _json(self, content: bytes, name: str, label: str) -> list[Sheet]:
         try:
             document = json.loads(content)
         except ValueError as error:
             raise DataError(f"{name} is not JSON: {error}") from None
-        if isinstance(document, dict) and len(lists := list(filter(_is_records, document.values()))) == 1:
-            # Services wrap their records, and name the symbol once.
-            symbol = document.get("symbol") or document.get("ticker")
-            label = f"={symbol}" if symbol and not self.options.symbol and label[:1] != "=" else label
-            document = lists[0]
         if isinstance(document, dict) and "facts" in document:
-            yield _company_facts(document, name, self.options.symbol_of(label))
-        elif _is_records(document):
-            headers = list({key: None for record in document for key in record})
-            _check_cells(len(headers) * len(document), name)
-            yield from self._grid(
-                [headers, *([record.get(key) for key in headers] for record in document)], name, label
-            )
-        else:
-            raise DataError(
-                f"{name} holds neither a list of records nor the SEC's company facts: {str(document)[:100]!r}"
-            )
-
-    def _grid(self, rows: Sequence[Sequence[Any]], name: str, label: str) -> list[Sheet]:
-        """Cells go through the reader of text, which knows about titles and footnotes."""
-        text, width = io.StringIO(), max(map(len, rows))
-        _check_cells(width * len(rows), name)
-        csv.writer(text).writerows([*row, *[""] * (width - len(row))] for row in rows)
-        options = self.options.model_copy(update={"separator": ",", "encoding": None, "table": None})
-        return read_delimited(text.getvalue().encode(), name, label, options, set(), self.notes)
+            return [_company_facts(document, name, self.options.symbol_of(label))]
+        return read_json(document, name, label, self.options, self.notes)
 
 
-def _is_records(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(record, dict) for record in value)
+def file_on_disk(name: str) -> Path | None:
+    """The file that holds the rows which an `Origin` calls `name`. None if they came from a frame, or it is gone.
 
-
-def _check_cells(count: int, name: str) -> None:
-    if count > MAX_CELLS:
-        raise DataError(f"{name} spans more than {MAX_CELLS:,} cells: save it as CSV or Parquet")
+    Such a name is a path as the user gave it, followed by `/member` inside a zip and by `, sheet Title` in a workbook.
+    """
+    ends = [found.start() for found in re.finditer(r"/|, sheet |$", name)]
+    return next((Path(name[:end]) for end in reversed(ends) if os.path.isfile(name[:end])), None)
 
 
 def _opener(path: Path) -> Opener:
@@ -272,65 +220,6 @@ def _content(file: IO[bytes], name: str, packing: str) -> Content:
         if content.tell() > MAX_BYTES:
             raise too_large
     return content.getvalue()
-
-
-def _cell(cell: Any) -> Any:
-    if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format or ""):
-        return str(cell.value).zfill(len(cell.number_format))  # a symbol such as 0050
-    return "" if cell.value is None else cell.value
-
-
-def _parquet(source: Any, name: str, label: str, skip: set[str]) -> Sheet:
-    with pq.ParquetFile(source, pre_buffer=False) as file:
-        schema, size = file.schema_arrow, file.metadata.num_rows
-        if size > MAX_BARS:
-            raise DataError(f"{name} has more than {MAX_BARS:,} rows")
-        if len((schema.pandas_metadata or {}).get("column_indexes", [])) > 1:
-            return replace(_frame(file.read().to_pandas(), label, Options.of({})), origin=Origin(name))
-        fields = [field for field in schema if field.name not in skip and not pa.types.is_nested(field.type)]
-
-        def column(field: pa.Field) -> Column:
-            # A reader is for one thread, and only a path can be opened again.
-            with pq.ParquetFile(source, pre_buffer=False) if threaded else nullcontext(file) as own:
-                groups = (own.read_row_group(k, [field.name], use_threads=False) for k in range(own.num_row_groups))
-                return from_arrow((chunk for group in groups for chunk in group.column(0).chunks), field.type, size)
-
-        threaded = isinstance(source, str) and size > MANY_ROWS and len(fields) < 50
-        columns = list(in_threads(column, fields, threaded))
-    headers = ["" if field.name.startswith("__index_level_") else field.name for field in fields]
-    return Sheet(headers, columns, Origin(name), label)
-
-
-def _frame(frame: Any, label: str, options: Options) -> Sheet:
-    origin = Origin(f"the frame {label.lstrip('=')}".strip())
-    if isinstance(frame, pa.Table):
-        columns = [from_arrow(column.chunks, column.type, len(frame)) for column in frame.columns]
-        return Sheet(frame.column_names, columns, origin, label or "frame")
-    if frame.ndim == 1:
-        frame = frame.to_frame("close" if label and frame.name is None else frame.name)
-    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-    levels = [level for level in levels if level.name or level.dtype.kind != "i"]  # not a count of rows
-    levels = [level for level in levels if level.name not in list(frame.columns)]
-    columns = [_series(series) for series in (*levels, *(series for _, series in frame.items()))]
-    index = [str(level.name or "") for level in levels]
-    headers, tickers = [str(header) for header in frame.columns.get_level_values(0)], None
-    if frame.columns.nlevels > 1:
-        tickers = [str(header) for header in frame.columns.get_level_values(-1)]
-        if sum(options.role(name) in PRICE_ROLES for name in tickers) > sum(
-            options.role(name) in PRICE_ROLES for name in headers
-        ):
-            headers, tickers = tickers, headers
-        headers = [header or ticker for header, ticker in zip(headers, tickers, strict=True)]
-        tickers = index + tickers
-    return Sheet(index + headers, columns, origin, label or "frame", tickers)
-
-
-def _series(series: Any) -> Any:
-    try:
-        array = pa.array(series if series.dtype.kind in "fiubM" else series.astype("string"), from_pandas=True)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise DataError(f"cannot read the frame's column {series.name!r}: {error}") from None
-    return from_arrow(getattr(array, "chunks", [array]), array.type, len(array))
 
 
 def _company_facts(document: dict[str, Any], name: str, symbol: str) -> Sheet:

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from nextopen.feeds.formats.dates import to_dates, to_text
-from nextopen.feeds.formats.names import DATE_ROLES, TEXT_ROLES
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import DATES, TEXT, Rows, Sheet, is_empty, keys, respell, stack, where
+from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts import tables
 from nextopen.feeds.layouts.bars import build_bars
 from nextopen.feeds.layouts.returns import FRENCH
 from nextopen.feeds.layouts.shapes import CHARACTERISTICS, understand
-from nextopen.feeds.opening import Collector
+from nextopen.feeds.names import DATE_ROLES, TEXT_ROLES
+from nextopen.feeds.opening import SourceReader
+from nextopen.feeds.options import Option, Options
+from nextopen.feeds.rows import DATES, TEXT, Rows, is_empty, keys, respell, stack, where
 from nextopen.market.dataset import (
     About,
     ActionTable,
@@ -36,6 +38,18 @@ from nextopen.market.dataset import (
 from nextopen.support.errors import DataError
 
 
+class Frame(Protocol):
+    """A pandas frame or series, or an Arrow table."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+DataSource: TypeAlias = (
+    "str | os.PathLike[str] | Frame | Dataset | Sequence[DataSource] | Mapping[str, DataSource | None]"
+)
+
+
 @dataclass(frozen=True)
 class WeightTable:
     """Target weights by decision day."""
@@ -46,30 +60,37 @@ class WeightTable:
     origin: Origin
 
 
-def read_dataset(source: Any, *, lean: bool = False, hindsight: bool = False, **given: Any) -> Dataset:
+def read_dataset(source: DataSource, *, lean: bool = False, hindsight: bool = False, **given: Option) -> Dataset:
     """Read paths, pandas frames, or a dict of them by table or by symbol. docs/data.md lists the options.
 
-    `lean` skips the highs and lows of a dataset folder. `hindsight` holds a dataset's own tables to their splits, as a
-    vendor's file always is. What the rows mean together is for `Market` to check.
+    `lean` skips the highs and lows of a dataset folder. With `hindsight`, the prices in a dataset's own tables are
+    compared with their splits, as those of a vendor's file always are. Faults that involve several tables, such as an
+    action for an unknown symbol, are left for `Market` to refuse.
+
+    `bars.origin.files` names each bar's file or, where it is None, `bars.origin.file` names the only one.
+    `file_on_disk` turns such a name into a path.
     """
     options = Options.of(given)
     if isinstance(source, Dataset):
         return source
-    collector, name = Collector(options, lean), _name(source)
-    notes = collector.notes
+    reader, name = SourceReader(options, lean), _name(source)
+    notes = reader.notes
     with np.errstate(all="ignore"):  # prices that are empty, zero or absurd are dealt with by name
-        found = _gather(collector.sheets(source), options, None, notes)
+        found = _gather(reader.sheets(source), options, None, notes)
         if not found["bars"]:
             kinds = " and ".join(kind for kind, parts in found.items() if parts) or "no table"
             advice = "add a file of prices, or name the closing price with --read columns=HEADER:close"
             raise DataError(f"{name} holds {kinds} but no bars: {advice}")
         _unify_case(found, notes)
-        bars, actions, characteristics = build_bars(found, options, notes, collector.checked, hindsight)
+        bars, actions, characteristics, basis = build_bars(
+            found, options, notes, reader.checked, reader.bases, hindsight
+        )
         characteristics += [tables.dated_characteristics(rows, options, notes) for rows in found["characteristics"]]
         members = [tables.spells(rows, options, bars["date"].max(), notes) for rows in found["members"]]
     pa.default_memory_pool().release_unused()
-    about = collector.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
-    about = replace(about, name=name, calendar=options.calendar or about.calendar, notes=(*about.notes, *_brief(notes)))
+    about = reader.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
+    calendar = options.calendar or about.calendar
+    about = replace(about, name=name, calendar=calendar, basis=basis, notes=(*about.notes, *_brief(notes)))
     return Dataset(
         BarTable(open=bars.columns.pop("open", None), **bars.columns, origin=bars.origin),
         _actions(actions) if len(actions) else None,
@@ -79,10 +100,10 @@ def read_dataset(source: Any, *, lean: bool = False, hindsight: bool = False, **
     )
 
 
-def read_table(source: Any, table: str, **given: Any) -> ActionTable | MemberTable | CharacteristicTable:
+def read_table(source: DataSource, table: str, **given: Option) -> ActionTable | MemberTable | CharacteristicTable:
     """The table `actions`, `members` or `characteristics` alone, with no prices to check it against."""
     options = Options.of(given)
-    parts = _gather(Collector(options).sheets(source), options, table, [])[table]
+    parts = _gather(SourceReader(options).sheets(source), options, table, [])[table]
     if table == "actions":
         return _actions(tables.without_repeats([part for rows in parts for part in tables.listed_actions(rows)]))
     if table == "members":
@@ -90,11 +111,11 @@ def read_table(source: Any, table: str, **given: Any) -> ActionTable | MemberTab
     return _characteristics(stack([tables.dated_characteristics(rows, options, []) for rows in parts]))
 
 
-def read_weights(source: Any, **given: Any) -> WeightTable:
+def read_weights(source: DataSource, **given: Option) -> WeightTable:
     """A table of `date, symbol, weight`, or one with a column of weights for each symbol."""
     try:
         options = Options.of(given)
-        parts = _gather(Collector(options).sheets(source), options, "weights", [])["weights"]
+        parts = _gather(SourceReader(options).sheets(source), options, "weights", [])["weights"]
         if not sum(map(len, parts)):
             raise DataError(f"{_name(source)} holds no weights")
         rows = stack([part.take(~np.isnan(part["weight"])) if "date" not in part.headers else part for part in parts])
@@ -115,7 +136,7 @@ def _name(source: Any) -> str:
 
 
 def _gather(sheets: Iterable[Sheet], options: Options, kind: str | None, notes: list[str]) -> dict[str, list[Rows]]:
-    """Tables by kind. Files of one layout are joined first, so that each settles what another leaves open."""
+    """Tables by kind. Files of one layout are joined first, so that one can settle, say, the order of dates."""
     alike: dict[tuple, list[Rows]] = defaultdict(list)
     for sheet in sheets:
         found, rows = understand(sheet, options, kind, notes)
@@ -183,7 +204,7 @@ def _unify_case(found: dict[str, list[Rows]], notes: list[str]) -> None:
 
 
 def _brief(notes: list[str]) -> list[str]:
-    """One line for what is true of many files."""
+    """The notes, with those that many files share merged into one line."""
     files: dict[str, list[str]] = defaultdict(list)
     for note in notes:
         file, _, text = note.partition(": ")

@@ -158,6 +158,7 @@ class About:
     synthetic: bool = False
     basis: Basis = "as-traded"
     notes: tuple[str, ...] = ()  # what an import understood or assumed
+    ids: tuple[str, ...] = ()  # permanent ids that were assigned earlier
     extra: dict[str, Any] = field(default_factory=dict)  # further tables, such as how to fetch again
 
 

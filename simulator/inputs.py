@@ -60,7 +60,7 @@ def dataset_for(data: DataLike | None, read: ReadOptions | None = None) -> Datas
 
         return synthetic(assets=60, days=1560)
     from nextopen.feeds import read_dataset
-    from nextopen.feeds.formats.options import Options
+    from nextopen.feeds.options import Options
 
     options: dict[str, Any] = dict(read or {})
     Options.of(options)  # This refuses `lean`, which is ours to set, like any other unknown option.

@@ -22,7 +22,8 @@ def refresh(
     progress: Callable[[int, int], None] | None = None,
 ) -> FetchResult | None:
     """Repeat the fetches recorded in a dataset's folder, and add what is new. None if no fetch made it."""
-    from nextopen.feeds.folder import MANIFEST, parse_about, recover
+    from nextopen.feeds.folder import recover
+    from nextopen.feeds.manifest import MANIFEST, parse_about
 
     manifest = recover(Path(folder).expanduser()) / MANIFEST
     if not manifest.is_file() or "fetch" not in parse_about(manifest.read_bytes(), str(manifest)).extra:

@@ -23,7 +23,9 @@ from nextopen.feeds.downloads.merge_lists import merge_characteristics, merge_me
 from nextopen.feeds.downloads.merge_prices import KEY, merge_prices
 from nextopen.feeds.downloads.results import FetchError, FetchResult
 from nextopen.feeds.downloads.web import log
-from nextopen.feeds.folder import MANIFEST, TABLES, check_replaceable, recover
+from nextopen.feeds.folder import check_replaceable, recover
+from nextopen.feeds.manifest import MANIFEST
+from nextopen.feeds.names import TABLES
 from nextopen.market.calendar import LONGEST_CLOSURE, sessions
 from nextopen.market.dataset import About, Dataset
 from nextopen.market.market import Market

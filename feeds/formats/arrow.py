@@ -1,4 +1,7 @@
-"""Arrow columns to and from numpy, through their buffers: pyarrow's own conversions import pandas."""
+"""Arrow columns to and from numpy, through their buffers.
+
+pyarrow's own conversions (`to_numpy`, `array`, `fill_null`) import pandas, which takes longer than a 20-year replay.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
+from nextopen.feeds.rows import NAT, Column
 from nextopen.market.dataset import Bools, Dates, Floats, Text
 
-Column = Any  # Floats, Dates or Text, as the cells or the meaning of the column have it
 WORDS = pa.dictionary(pa.int32(), pa.string())
-NAT = np.datetime64("NaT", "D")
 
 
 def _values(chunk: pa.Array, dtype: Any) -> NDArray[Any]:
@@ -26,8 +28,8 @@ def _valid(chunk: pa.Array) -> Bools:
     return bits[chunk.offset : chunk.offset + len(chunk)].view(np.bool_)
 
 
-class Collected:
-    """A column of numbers, dates or else text. Each chunk is copied as it comes, and can then be freed."""
+class ColumnBuilder:
+    """Builds one column of numbers, dates or text. Each chunk is copied as it comes, and can then be freed."""
 
     def __init__(self, kind: pa.DataType, expected: int) -> None:
         numeric = any(
@@ -37,7 +39,8 @@ class Collected:
         self.expected, self.size = expected, 0  # rows
         self.values: NDArray[Any] = np.empty(0, np.float64 if numeric else np.int32 if self.kind == WORDS else np.int64)
         self.names: dict[str, int] = {}
-        self.dictionary, self.codes = None, np.empty(0, np.int32)  # the last chunk's, and ours for each of its entries
+        # The dictionary of the last chunk, and the column's own code for each of its entries.
+        self.dictionary, self.codes = None, np.empty(0, np.int32)
 
     def add(self, *chunks: pa.Array) -> None:
         for chunk in filter(len, chunks):
@@ -70,17 +73,13 @@ class Collected:
 
     def whole(self) -> Column:
         values = self.values[: self.size]
-        return (
-            Text(values, list(self.names))
-            if self.kind == WORDS
-            else values
-            if values.dtype.kind == "f"
-            else values.view(NAT.dtype)
-        )
+        if self.kind == WORDS:
+            return Text(values, list(self.names))
+        return values if values.dtype.kind == "f" else values.view(NAT.dtype)
 
 
 def from_arrow(chunks: Iterable[pa.Array], kind: pa.DataType, size: int) -> Column:
-    column = Collected(kind, size)
+    column = ColumnBuilder(kind, size)
     for chunk in chunks:
         column.add(chunk)
     return column.whole()

@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from nextopen.feeds.formats.arrow import NAT, Column
 from nextopen.feeds.formats.numbers import MISSING
-from nextopen.feeds.formats.options import Options
+from nextopen.feeds.options import Options
+from nextopen.feeds.rows import NAT, Column
 from nextopen.market.dataset import Dates, Origin, Text
 
 FIRST, LAST = np.datetime64("1800-01-01"), np.datetime64("2199-12-31")
@@ -145,7 +145,7 @@ def _parse(column: Text, header: str, origin: Origin, options: Options) -> Dates
     readings = sorted((_moments(cells, order) for order in orders), key=lambda moments: moments.count(None))
     moments = readings[0]
     if None in moments:
-        # A format is for the odd file out, so the others may keep to ISO.
+        # The option `dates` applies to all files, and some of them may be in ISO form all the same.
         moments = [
             m or _moments([c], "day-first")[0] if re.match(r"\d{4}-", c) else m
             for m, c in zip(moments, cells, strict=True)

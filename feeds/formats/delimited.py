@@ -15,13 +15,14 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
-from nextopen.feeds.formats.arrow import WORDS, Collected, Column
+from nextopen.feeds.formats.arrow import WORDS, ColumnBuilder
 from nextopen.feeds.formats.dates import is_date
-from nextopen.feeds.formats.head import Content, Head, find_head, records
-from nextopen.feeds.formats.names import DATE_ROLES, PRICE_ROLES, TEXT_ROLES
+from nextopen.feeds.formats.header import Content, Header, find_header, split_lines
 from nextopen.feeds.formats.numbers import decimal_marks, is_number
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import Sheet, in_threads
+from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.names import DATE_ROLES, PRICE_ROLES, TEXT_ROLES
+from nextopen.feeds.options import Options
+from nextopen.feeds.rows import Column, in_threads
 from nextopen.market.dataset import Origin
 from nextopen.support.errors import DataError
 
@@ -36,8 +37,8 @@ def read_delimited(
     """The table in `data`, in several parts if its header recurs. Columns whose role is in `skip` are left out."""
     try:
         data = bytes(data).decode(options.encoding).encode() if options.encoding else data
-        head = find_head(data, file, options)
-        # Searching a large file for more headers takes time and memory, and a clean one has none.
+        head = find_header(data, file, options)
+        # Searching a large file for more headers is slow, so first try to parse it as one clean table.
         if isinstance(data, mmap.mmap) and not head.above:
             with suppress(pa.ArrowInvalid):
                 return _sheets(data, head, file, label, options, skip, notes, clean=True)
@@ -50,7 +51,7 @@ def read_delimited(
 
 
 def _sheets(
-    data: Content, head: Head, file: str, label: str, options: Options, skip: set[str], notes: list[str], clean: bool
+    data: Content, head: Header, file: str, label: str, options: Options, skip: set[str], notes: list[str], clean: bool
 ) -> list[Sheet]:
     blocks = list(_blocks(data, head, file, notes, clean))
     if len(blocks) > 1 and any(title for title, _, _ in blocks[1:]):
@@ -58,12 +59,12 @@ def _sheets(
     sheets = []
     for title, first_row, body in blocks:
         title = "\n".join([*head.above[:-1], title])
-        sheet = Sheet(head.headers, [], Origin(file, first_row), label, head.tickers, title, head.separator == ";")
+        sheet = Sheet(head.names, [], Origin(file, first_row), label, head.tickers, title, head.separator == ";")
         sheets.append(_parse(data, body, head, sheet, options, skip, clean))
     return sheets
 
 
-def _blocks(data: Content, head: Head, file: str, notes: list[str], clean: bool) -> Iterator[tuple[str, int, slice]]:
+def _blocks(data: Content, head: Header, file: str, notes: list[str], clean: bool) -> Iterator[tuple[str, int, slice]]:
     """The title, first row number and bytes of each table under a copy of the header."""
     header, start = data[slice(*head.span)].removeprefix(codecs.BOM_UTF8), head.span[1]
     title, row = head.above[-1] if head.above else "", head.rows + 1
@@ -74,10 +75,10 @@ def _blocks(data: Content, head: Head, file: str, notes: list[str], clean: bool)
         while end > start + 2**16 and not data[end - 2**16 : end].strip(b"\r\n " + head.separator.encode()):
             end -= 2**12
         while end > start:
-            floor = max(start, end - 2000)  # a longer line is no footnote
+            floor = max(start, end - 2000)  # A line longer than this is not taken for a footnote.
             line = data[floor:end].splitlines(keepends=True)[-1]
             whole = len(line) < 2000 and line.count(b'"') % 2 == 0
-            if not whole or not _is_footnote(cells := next(records(line, head.separator))[0], head):
+            if not whole or not _is_footnote(cells := next(split_lines(line, head.separator))[0], head):
                 break
             end -= len(line)
             below += [text] if (text := " ".join(filter(None, cells))) else []
@@ -91,7 +92,7 @@ def _blocks(data: Content, head: Head, file: str, notes: list[str], clean: bool)
         start = following + len(header)
 
 
-def _is_footnote(cells: list[str], head: Head) -> bool:
+def _is_footnote(cells: list[str], head: Header) -> bool:
     filled = [cell for cell in cells if cell.strip("\x1a")]
     if not filled:
         return True
@@ -99,7 +100,7 @@ def _is_footnote(cells: list[str], head: Head) -> bool:
         return False
     if re.fullmatch(r"(?i)(grand )?totals?:?|sum|average|mean", filled[0]):
         return True
-    return not any(map(is_number, cells)) and (len(cells) < len(head.headers) or " " in filled[0])
+    return not any(map(is_number, cells)) and (len(cells) < len(head.names) or " " in filled[0])
 
 
 def _choose(
@@ -117,9 +118,9 @@ def _choose(
 
 
 def _parse(
-    data: Content, body: slice, head: Head, sheet: Sheet, options: Options, skip: set[str], clean: bool
+    data: Content, body: slice, head: Header, sheet: Sheet, options: Options, skip: set[str], clean: bool
 ) -> Sheet:
-    roles = [options.role(header) for header in head.headers]
+    roles = [options.role(header) for header in head.names]
     sample = [*head.sample, *[""] * len(roles)][: len(roles)]
     marks = [options.decimal] if options.decimal else ["point"]
     if not options.decimal and (sheet.semicolons or "," in "".join(sample)):
@@ -140,13 +141,16 @@ def _parse(
         regular = _regular(data[body], head, sheet.origin, roles)
         columns = _columns(regular, slice(0, len(regular)), len(roles), text, "\t", ".")
     tickers = head.tickers and [head.tickers[place] for place in kept]
-    return replace(sheet, headers=[head.headers[place] for place in kept], columns=columns, tickers=tickers)
+    return replace(sheet, headers=[head.names[place] for place in kept], columns=columns, tickers=tickers)
 
 
 def _columns(
     data: Content, body: slice, width: int, types: dict[int, pa.DataType], separator: str, decimal: str
 ) -> list[Column]:
-    """Parse piece by piece into the final arrays, so that the file is never in memory as a whole."""
+    """Parse the text in pieces, on all cores, straight into the final arrays.
+
+    pyarrow's `read_csv` on a whole file needs twice the memory, and its streaming reader takes half as long again.
+    """
     size = max(PIECE, 1000 * width)
     reading = arrow_csv.ReadOptions(column_names=list(map(str, range(width))), block_size=2**30, use_threads=False)
     parsing = arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
@@ -166,7 +170,7 @@ def _columns(
     while cuts[-1] < body.stop:
         cuts.append(data.find(b"\n", cuts[-1] + size, body.stop) + 1 or body.stop)
     pieces = [slice(*ends) for ends in pairwise(cuts)]
-    columns = [Collected(kind, 0) for kind in types.values()]
+    columns = [ColumnBuilder(kind, 0) for kind in types.values()]
     for count, table in enumerate(in_threads(parse, pieces)):
         for column, parsed in zip(columns, table.columns, strict=True):
             column.expected = len(table) if len(pieces) == 1 else int(1.2 * len(table) * len(pieces))
@@ -178,7 +182,7 @@ def _columns(
 
 
 def _release(data: Content) -> None:
-    """Hand back the pages of a mapped file, which would count as ours."""
+    """Let go of the pages of a mapped file that have been parsed, so that they do not add to the memory in use."""
     if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
         data.madvise(mmap.MADV_DONTNEED)
 
@@ -192,15 +196,15 @@ def _type(role: str | None, cell: str, place: int) -> pa.DataType:
 
 
 def _misquoted(body: bytes, rows: int, separator: str) -> bool:
-    """A stray quote swallows lines, and one after a space is taken for text."""
+    """Whether pyarrow may have misread quotes: a stray one swallows lines, and one after a space is kept as text."""
     lines = max(body.count(b"\n"), body.count(b"\r")) + (body[-1:] not in b"\r\n")
     return lines != rows or body.count(b'"') % 2 == 1 or f'{separator} "'.encode() in body
 
 
-def _regular(body: bytes, head: Head, origin: Origin, roles: list[str | None]) -> bytes:
-    """The rows again, a line each, between tabs and as wide as the header; or the reason why one cannot be."""
-    width, out, row = len(head.headers), io.StringIO(), -1
-    needed = max(place for place, header in enumerate(head.headers) if header) + 1
+def _regular(body: bytes, head: Header, origin: Origin, roles: list[str | None]) -> bytes:
+    """Rewrite ragged or oddly quoted rows as tab-separated lines as wide as the header, or refuse one by its row."""
+    width, out, row = len(head.names), io.StringIO(), -1
+    needed = max(place for place, header in enumerate(head.names) if header) + 1
     # Actions and spells are often typed without their empty last cells. A short row of prices has lost one.
     least = 2 if "start" in roles else 3 if "kind" in roles and not PRICE_ROLES & set(roles) else needed
     lines = io.StringIO(body.decode(), newline="")

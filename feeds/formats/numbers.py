@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from nextopen.feeds.formats.arrow import Column
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import Sheet
+from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.options import Options
+from nextopen.feeds.rows import Column
 from nextopen.market.dataset import Floats, Origin, Text, parse_ratio
 
 MISSING = {"", "-", "--", "—", ".", "na", "n/a", "n.a.", "#n/a", "#n/a n/a", "<na>", "nan", "nat", "none", "null"}

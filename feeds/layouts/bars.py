@@ -1,37 +1,48 @@
-"""Each table of prices or returns, sent the way that its columns call for."""
+"""Turn each table of prices or returns into bars as traded and their actions, in the way that its columns call for."""
 
 from __future__ import annotations
 
+import re
+from typing import get_args
+
 import numpy as np
 
-from nextopen.feeds.formats.names import UNADJUSTED
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import DATES, TEXT, Rows, changes, codes_in, distinct, keys, sort, stack, where
 from nextopen.feeds.layouts import crsp, returns, tables
 from nextopen.feeds.layouts.prices import Restorer
+from nextopen.feeds.names import UNADJUSTED
+from nextopen.feeds.options import Options
 from nextopen.feeds.reconcile.opens import check_runs
 from nextopen.feeds.reconcile.splits import CLEAR, bar_of, hides_splits
-from nextopen.market.dataset import Origin
+from nextopen.feeds.rows import DATES, TEXT, Rows, changes, codes_in, distinct, keys, sort, stack, where
+from nextopen.market.dataset import Basis, Origin
 from nextopen.support.errors import DataError
 
 COLUMNS = ("date", "symbol", "id", "open", "high", "low", "close", "volume")
 
 
 def build_bars(
-    found: dict[str, list[Rows]], options: Options, notes: list[str], checked: set[str], hindsight: bool
-) -> tuple[Rows, Rows, list[Rows]]:
-    """Bars as traded, all actions, and the characteristics that came with the prices."""
+    found: dict[str, list[Rows]],
+    options: Options,
+    notes: list[str],
+    checked: set[str],
+    stated: dict[str, Basis],
+    hindsight: bool,
+) -> tuple[Rows, Rows, list[Rows], Basis]:
+    """Bars as traded, all actions, the characteristics that came with the prices, and the least exact basis."""
     listed = [part for rows in found["actions"] for part in tables.listed_actions(rows)]
     listed = listed or [Rows({"date": DATES, "symbol": TEXT, "kind": TEXT}, Origin("actions"))]
     actions = tables.without_repeats(listed)
     if "symbol" in actions and "id" in actions and not any("id" in rows for rows in found["bars"]):
         del actions.columns["id"]  # a vendor's number for the event
-    parts, characteristics = [], []
+    parts, characteristics, bases = [], [], []
     for rows in _with_fields(found["bars"], found["fields"]):
         if not len(rows):
             raise DataError(f"{rows.origin.file} has a header but no rows")
+        files = rows.origin.files.names if rows.origin.files else [rows.origin.file]
+        bases += [stated[file] for file in files if file in stated]
         if rows.origin.file not in checked or not _is_contract(rows) or options.prices:
-            rows, actions = _as_traded(rows, actions, found, options, notes, hindsight)
+            rows, actions, basis = _as_traded(rows, actions, found, options, notes, hindsight)
+            bases.append(basis)
         if "open" in rows and np.isnan(rows["open"][0]) and np.isnan(rows["open"]).all():
             del rows.columns["open"]
         characteristics += tables.characteristics_in_bars(rows)
@@ -44,7 +55,7 @@ def build_bars(
     if any("id" in rows for rows in parts):
         for rows in parts:
             rows["id"] = rows.holder
-    return stack(parts), actions, characteristics
+    return stack(parts), actions, characteristics, max(bases, key=get_args(Basis).index)
 
 
 def _is_contract(rows: Rows) -> bool:
@@ -61,7 +72,7 @@ def _is_no_identity(rows: Rows) -> bool:
 
 def _as_traded(
     rows: Rows, actions: Rows, found: dict[str, list[Rows]], options: Options, notes: list[str], hindsight: bool
-) -> tuple[Rows, Rows]:
+) -> tuple[Rows, Rows, Basis]:
     file = rows.origin.file
     if "symbol" in rows and "id" in rows and _is_no_identity(rows):
         del rows.columns["id"]
@@ -76,10 +87,11 @@ def _as_traded(
     rows["symbol"] = rows["symbol"] if "symbol" in rows else rows["id"]
 
     if not {"close", "adj_close"} & set(rows.columns) or _has_total_returns(rows, notes):
+        priced = "close" in rows
         bars, implied = _from_returns(rows, found["delistings"], options, notes)
         if "return" in bars:
             actions = _without_earned(actions, bars, notes)
-        return bars, tables.without_repeats([actions, *implied])
+        return bars, tables.without_repeats([actions, *implied]), "recovered" if priced else "index"
     total_return = "close" not in rows
     if total_return:
         _use_adjusted(rows, notes)
@@ -102,11 +114,14 @@ def _as_traded(
     if believed and not (hindsight and not options.prices and hides_splits(rows, actions, notes)):
         if not options.prices:
             check_runs(rows, 20)
-        return rows, actions
+        # A bare table of prices could be anything, unless it is called `bars` or comes with a table of actions.
+        promised = options.prices or found["actions"] or re.search(r"(?i)(^|[/\\ ])bars(\.|$)", file)
+        return rows, actions, "as-traded" if promised else "adjusted"
     actions = tables.without_repeats(
         [actions, *(distinct(sort(part.take(_held(part, rows))), ("amount",)) for part in own)]
     )
-    return Restorer(rows, actions, options, total_return).restore(notes)
+    restorer = Restorer(rows, actions, options, total_return)
+    return *restorer.restore(notes), restorer.basis()
 
 
 def _without_earned(actions: Rows, bars: Rows, notes: list[str]) -> Rows:

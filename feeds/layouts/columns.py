@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from nextopen.feeds.formats.arrow import Column
 from nextopen.feeds.formats.dates import is_date, to_text
-from nextopen.feeds.formats.names import (
+from nextopen.feeds.formats.numbers import MISSING, is_number, to_numbers, to_ratios
+from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.names import (
     ACTION_WORDS,
     DATE_ROLES,
     INITIALS,
@@ -18,9 +19,8 @@ from nextopen.feeds.formats.names import (
     UNITS,
     plain,
 )
-from nextopen.feeds.formats.numbers import MISSING, is_number, to_numbers, to_ratios
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import Sheet, is_empty
+from nextopen.feeds.options import Options
+from nextopen.feeds.rows import Column, is_empty
 from nextopen.market.dataset import Text
 
 
@@ -41,7 +41,7 @@ def places_of(sheet: Sheet, options: Options) -> dict[str, int]:
             places.setdefault(named[1].lower(), place)
     if "prccd" in names and "period" in places:  # Compustat has one name for days and for fiscal periods
         places.setdefault("date", places.pop("period"))
-    # DAY is a ticker too, so a first column of dates beats a later one of numbers.
+    # A column called DAY may hold the prices of that ticker, so a column that really holds dates is preferred.
     doubtful = "date" in places and not _holds_dates(sheet.columns[places["date"]])
     if doubtful or not DATE_ROLES & set(places):
         free = [place for place in range(len(names)) if place not in places.values()]
@@ -82,7 +82,7 @@ def holds_words(column: Column) -> bool:
 
 
 def check_unused(sheet: Sheet, used: dict[str, int], options: Options) -> None:
-    """Prices without the column that adjusts them would give a wrong return, with no sign of it."""
+    """Refuse an unknown column that may hold dividends, splits or an adjusted close, as returns would miss them."""
     if "adj_close" in used or "return" in used:
         return
     for header, column in zip(sheet.headers, sheet.columns, strict=True):

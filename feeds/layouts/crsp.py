@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import TEXT, Rows, changes, codes_in, distinct, is_empty, keys, latest, sort, where
 from nextopen.feeds.layouts.returns import without_codes
 from nextopen.feeds.layouts.tables import action_rows
+from nextopen.feeds.options import Options
 from nextopen.feeds.reconcile.adjust import split_in, tick
+from nextopen.feeds.rows import TEXT, Rows, changes, codes_in, distinct, is_empty, keys, latest, sort, where
 from nextopen.market.dataset import Bools, Dates, Floats, Text
 
 _OWN_HEADERS = {"prc", "dlyprc", "mthprc", "permno", "prccd"}  # the last is Compustat's

@@ -48,6 +48,8 @@ class Filing(NamedTuple):
 
 
 class _Fact(NamedTuple):
+    """One figure in a filing."""
+
     tag: str
     unit: str
     start: datetime.date | None
@@ -62,12 +64,12 @@ def read_filings(reply: Any, file: str = "companyfacts") -> list[Filing]:
         by_day = _facts_by_filing_day(reply)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise DataError(f"{file}: not an SEC companyfacts reply ({type(error).__name__}: {error})") from None
-    filings, books = [], _Books()
+    filings, statements = [], _Statements()
     for filed, facts in sorted(by_day.items()):
-        books.learn(facts)
+        statements.learn(facts)
         recent = [fact for fact in facts if filed - OLDEST_FACT <= fact.end <= filed]
         shares, counted = _share_count(recent, filed)
-        roa = books.roa(recent)
+        roa = statements.roa(recent)
         if not (math.isnan(shares) and math.isnan(roa)):
             filings.append(Filing(filed + DAY, shares, counted, roa, facts[0].form))
     return filings
@@ -106,8 +108,8 @@ def _share_count(facts: list[_Fact], filed: datetime.date) -> tuple[float, datet
     return math.nan, filed
 
 
-class _Books:
-    """The latest word on each period's income and each date's assets."""
+class _Statements:
+    """The most recently filed income of each period, and total assets on each date."""
 
     def __init__(self) -> None:
         self.income: dict[tuple[str, str], dict[tuple[datetime.date, datetime.date], float]] = defaultdict(dict)

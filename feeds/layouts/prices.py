@@ -7,21 +7,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from nextopen.feeds.formats.arrow import NAT
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import Rows, changes, distinct, latest, sort, stack, where
 from nextopen.feeds.layouts.tables import action_rows
+from nextopen.feeds.options import Options
 from nextopen.feeds.reconcile.adjust import later_splits
 from nextopen.feeds.reconcile.implied import reconcile
 from nextopen.feeds.reconcile.opens import APART, check_sorted, factor_for_opens
 from nextopen.feeds.reconcile.splits import bar_of, check_no_splits, falls, ratios, times_shown
-from nextopen.market.dataset import Floats
+from nextopen.feeds.rows import NAT, Rows, changes, distinct, latest, sort, stack, where
+from nextopen.market.dataset import Basis, Floats
 
 PRICES = ("open", "high", "low", "close")
 
 
 class Restorer:
-    """Works on one table of bars, with `split` and `dividend` as a value for each bar."""
+    """Undoes a vendor's adjustments in one table of bars. `split` and `dividend` hold a value for each bar."""
 
     def __init__(self, bars: Rows, actions: Rows, options: Options, total_return: bool) -> None:
         for role in ("close", "adj_close"):
@@ -63,6 +62,18 @@ class Restorer:
             check_sorted(bars)
         self._explain(notes)
         return bars, self._revised_actions(*before)
+
+    def basis(self) -> Basis:
+        """Judged by the layout as well as by what was found, so that it holds for the rows that are yet to come."""
+        bars, has_adjusted = self.bars, "adj_close" in self.bars
+        lists_actions = "dividend" in bars or "split" in bars or len(self.actions) > 0
+        if self.total_return or self.counts["dividends in the prices already, so not paid again"]:
+            return "adjusted"
+        if not (has_adjusted or self.options.prices or self.dividend.any()) and (self.is_yahoo or not lists_actions):
+            return "adjusted"
+        is_scaled = self.is_yahoo or self.options.prices == "split-adjusted"
+        unlisted = has_adjusted and not ("dividend" in bars and "split" in bars)
+        return "recovered" if is_scaled or unlisted or any(self.counts.values()) else "as-traded"
 
     def _undo_splits(self) -> Floats:
         """Scale prices, volumes and dividends back to the shares of their own day, and return the factor."""

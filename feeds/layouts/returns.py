@@ -6,8 +6,9 @@ import re
 
 import numpy as np
 
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import Rows, Sheet, changes, distinct, sort, stack
+from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.options import Options
+from nextopen.feeds.rows import Rows, changes, distinct, sort, stack
 from nextopen.market.dataset import DAY, Dates, Floats
 from nextopen.support.errors import DataError
 

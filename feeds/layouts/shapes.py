@@ -8,19 +8,9 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from nextopen.feeds.folder import TABLES
-from nextopen.feeds.formats.arrow import Column
 from nextopen.feeds.formats.dates import is_date, to_text
-from nextopen.feeds.formats.names import (
-    ACTION_WORDS,
-    INDEX_WORDS,
-    PRICE_ROLES,
-    plain,
-    role_of,
-)
 from nextopen.feeds.formats.numbers import is_number, to_numbers
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import Rows, Sheet, constant, is_empty, stack
+from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts.columns import (
     check_unused,
     first_cells,
@@ -31,6 +21,16 @@ from nextopen.feeds.layouts.columns import (
     typed,
 )
 from nextopen.feeds.layouts.returns import interpret
+from nextopen.feeds.names import (
+    ACTION_WORDS,
+    INDEX_WORDS,
+    PRICE_ROLES,
+    TABLES,
+    plain,
+    role_of,
+)
+from nextopen.feeds.options import Options
+from nextopen.feeds.rows import Column, Rows, constant, is_empty, stack
 
 KEYS = ("date", "symbol", "id")
 CHARACTERISTICS = ("shares", "cap", "roa")
@@ -106,7 +106,7 @@ def _without_blank_columns(sheet: Sheet) -> Sheet:
 
 
 def _split_headers(sheet: Sheet, options: Options) -> Sheet:
-    """`AAPL.Close` and `Close_AAPL` are two header rows in one."""
+    """Split headers such as `AAPL.Close` and `Close_AAPL` into a row of fields and a row of symbols."""
 
     def split(header: str) -> tuple[str, str] | None:
         cuts = [(header[: cut.start()], header[cut.end() :]) for cut in re.finditer(r"[_.:|, -]+", header)]
@@ -162,7 +162,7 @@ def _kind(sheet: Sheet, places: dict[str, int]) -> str:
 
 
 def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
-    terms = [role for role in ("ratio", "amount") if role in rows]  # one alone tells the kind
+    terms = [role for role in ("ratio", "amount") if role in rows]  # If there is only one, it tells the kind.
     terms = terms if len(terms) == 1 and sheet.label != kind else []
     named = [word.lower() for word in ACTION_WORDS.findall(sheet.label)]
     needs = {
@@ -238,7 +238,7 @@ def _field_in(label: str) -> str | None:
 
 
 def _are_quotes(columns: list[Column]) -> bool:
-    """Whether, of a few columns, two keep crossing inside a narrow band that two others mark."""
+    """Whether four of the columns behave like one asset's open and close, which keep crossing, and its high and low."""
     for four in combinations(columns if len(columns) < 9 else [], 4):
         prices = np.array(four)[:, (np.array(four) > 0).all(axis=0)]
         if prices.shape[1] >= 20:

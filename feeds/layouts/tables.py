@@ -7,12 +7,11 @@ from itertools import groupby
 
 import numpy as np
 
-from nextopen.feeds.formats.arrow import NAT
-from nextopen.feeds.formats.names import LAST_DAY_IN, plain
 from nextopen.feeds.formats.numbers import ratio_spelling
-from nextopen.feeds.formats.options import Options
-from nextopen.feeds.formats.rows import DATES, Rows, changes, constant, is_empty, respell, sort, stack, where
+from nextopen.feeds.names import LAST_DAY_IN, plain
+from nextopen.feeds.options import Options
 from nextopen.feeds.reconcile.adjust import ratio_text
+from nextopen.feeds.rows import DATES, NAT, Rows, changes, constant, is_empty, respell, sort, stack, where
 from nextopen.market.dataset import DAY, Dates, Floats, Text
 
 _KINDS = dict.fromkeys(("cash", "cashdividend", "div", "dividends"), "dividend") | {"spinoff": "spinoff"}
@@ -128,7 +127,7 @@ def dated_characteristics(rows: Rows, options: Options, notes: list[str]) -> Row
 
 
 def characteristics_in_bars(bars: Rows) -> list[Rows]:
-    """Share counts and the like that repeat on every bar: each change is kept, and a reminder once a year."""
+    """Share counts and the like that repeat on every bar. Keep each change, and a row a year so that none expires."""
     names = [role for role in ("shares", "roa", *["cap"] * ("shares" not in bars)) if role in bars]
     if not names:
         return []
@@ -141,7 +140,7 @@ def characteristics_in_bars(bars: Rows) -> list[Rows]:
 
 
 def without_repeats(parts: list[Rows]) -> Rows:
-    """Actions from several tables, of which the first to list a day's dividend or split has the say."""
+    """Join tables of actions. Where several list an action of one kind, symbol and date, the first table's is kept."""
     actions = stack(parts)
     if len(parts) == 1 or "symbol" not in actions:
         return actions

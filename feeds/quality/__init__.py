@@ -1,4 +1,4 @@
-"""Find what would make a replay lie. Malformed data is refused when a `Market` is built; this is about the rest."""
+"""Checks for data that is well formed, so that a `Market` accepts it, and would still make a replay wrong."""
 
 from __future__ import annotations
 

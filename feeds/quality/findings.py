@@ -19,6 +19,8 @@ Severity = Literal["warning", "note"]
 
 
 class Case(NamedTuple):
+    """One place in the data where a finding applies."""
+
     date: datetime.date
     symbol: str  # empty where the case is about the whole market
     detail: str
@@ -26,7 +28,7 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """A warning could make a replay wrong. A note is worth knowing, and often has an innocent cause."""
+    """One kind of doubt about the data. A warning could make a replay wrong; a note often has an innocent cause."""
 
     kind: str
     severity: Severity
@@ -45,7 +47,10 @@ def counted(count: int, one: str, several: str = "") -> str:
 
 @dataclass(frozen=True)
 class Scope:
-    """The days from `first` to `last`, for every asset or only while an agent could hold it."""
+    """The part of a market that is checked: the days from `first` to `last`.
+
+    With `held_only`, an asset is checked only on the days when an agent could hold it.
+    """
 
     market: Market
     first: int
@@ -68,7 +73,7 @@ class Scope:
         return keys < stops[np.searchsorted(starts, keys, "right") - 1]
 
     def covers(self, assets: Ints, days: Ints) -> Bools:
-        """A day's prices matter to those who chose the asset the evening before, or chose it last and sell now."""
+        """Whether each bar is checked. An asset that left the universe last night counts: it is sold today."""
         if not self.held_only:
             return np.ones(len(assets), bool)
         chosen = self.investable(assets, days - 1) | self.investable(assets, np.maximum(days - 2, 0))
@@ -87,7 +92,7 @@ class Scope:
 
     @cached_property
     def sample_days(self) -> Ints:
-        """About a day a month: enough for shares of the universe, which move slowly."""
+        """The last day of each month. That is enough to measure how much of the universe is covered."""
         months = self.market.dates[self.first : self.last + 1].astype("datetime64[M]")
         return self.first + np.flatnonzero(np.append(months[1:] != months[:-1], True))
 

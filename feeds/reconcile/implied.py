@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nextopen.feeds.formats.rows import latest
 from nextopen.feeds.reconcile.adjust import later_splits, split_in, tick
+from nextopen.feeds.rows import latest
 from nextopen.market.dataset import Bools, Floats, Ints
 
 NOISE = 1e-5  # of single precision, over a long product of factors

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nextopen.feeds.formats.rows import Rows
+from nextopen.feeds.rows import Rows
 from nextopen.market.dataset import Floats, Ints
 
 APART = 1.2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nextopen.feeds.formats.rows import TEXT, Rows, codes_in, keys, sort, where
+from nextopen.feeds.rows import TEXT, Rows, codes_in, keys, sort, where
 from nextopen.market.dataset import Bools, Floats, Ints, parse_ratio
 
 ADVICE = "mend the row, or settle it with --read prices=as-traded or prices=split-adjusted"

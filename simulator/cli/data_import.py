@@ -39,8 +39,8 @@ def import_files(
       delisting_return=-0.3       where CRSP has none for a failure
       calendar=XLON               New York's by default
     """
-    from nextopen.feeds.formats.options import Options
     from nextopen.feeds.importing import describe, import_data
+    from nextopen.feeds.options import Options
 
     options = pairs(read, "--read")
     Options.of(options)  # so that `out` or `lean` is refused like any other unknown option

@@ -24,8 +24,10 @@ def synth(
     from nextopen.feeds import write_dataset
     from nextopen.feeds.folder import check_replaceable
     from nextopen.market.synthetic import synthetic
+    from nextopen.support.errors import DataError
 
-    check_replaceable(folder)
+    if (earlier := check_replaceable(folder.expanduser())) and not earlier.synthetic:
+        raise DataError(f"{folder} holds a dataset that is not synthetic: name a new folder, or delete this one first")
     dataset = synthetic(assets, days, seed, drift=drift, turnover=turnover, events=events)
     write_dataset(dataset, folder)
     dates, actions = dataset.bars.date, len(dataset.actions.date) if dataset.actions else 0

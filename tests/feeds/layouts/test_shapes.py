@@ -11,7 +11,7 @@ from vendor_files import actions_of, bars_of, company, growth, split_adjusted
 
 from nextopen import DataError, read_dataset, replay
 from nextopen.feeds import import_data, read_table, read_weights
-from nextopen.feeds.formats.names import symbol_in
+from nextopen.feeds.names import symbol_in
 
 FRAMES = {name: company(seed).iloc[:30, :3] for seed, name in enumerate(["0050", "LOW", "NA", "OPEN", "SYM"])}
 LONG = pd.concat(FRAMES, names=["symbol"]).reset_index()

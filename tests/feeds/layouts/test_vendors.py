@@ -9,7 +9,7 @@ from vendor_files import actions_of, adjusted_close, bars_of, company, growth, l
 
 from nextopen import DataError, import_data, read_dataset, replay
 from nextopen.feeds import read_weights
-from nextopen.feeds.formats.names import symbol_in
+from nextopen.feeds.names import symbol_in
 
 TRUE = company(0, splits=(4, 0.1))
 SCALED, ADJUSTED = split_adjusted(TRUE), adjusted_close(TRUE)

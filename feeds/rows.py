@@ -1,4 +1,4 @@
-"""Tables on their way in: a `Sheet` as it stood in a file, and `Rows` once its columns have a meaning."""
+"""A table whose columns have a meaning, on its way to becoming a dataset, and the operations on such tables."""
 
 from __future__ import annotations
 
@@ -11,32 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from nextopen.feeds.formats.arrow import NAT, Column
 from nextopen.market.dataset import Bools, Dates, Ints, Origin, Text
-from nextopen.support.errors import DataError
 
+Column = Any  # Floats, Dates or Text, whichever the cells or the meaning of the column call for
+NAT = np.datetime64("NaT", "D")
 LARGE = 200_000  # rows, from which threads pay
 # An empty column of each type.
 TEXT, DATES, NUMBERS = Text.of([]), np.empty(0, NAT.dtype), np.empty(0)
 
 
-@dataclass(frozen=True)
-class Sheet:
-    headers: list[str]
-    columns: list[Column]
-    origin: Origin
-    label: str  # the name of the file or worksheet, which may tell the symbol or the kind of table
-    tickers: list[str] | None = None  # a second header row, with each column's symbol
-    title: str = ""  # the lines above the header
-    semicolons: bool = False  # where these separate cells, 1.234 may well be a whole number
-
-    def error(self, cause: str) -> DataError:
-        return self.origin.error(-1, cause)
-
-
 @dataclass
 class Rows:
-    """Columns by meaning. `headers` has the plain name under which each was found."""
+    """A table of columns, each under its role. `headers` gives the plain header that a column had in its file."""
 
     columns: dict[str, Column]
     origin: Origin
@@ -56,7 +42,7 @@ class Rows:
 
     @property
     def holder(self) -> Text:
-        """The column that tells assets apart."""
+        """The column that tells assets apart: the permanent id if there is one, and otherwise the symbol."""
         return self.columns["id" if "id" in self.columns else "symbol"]
 
     def get(self, role: str, like: Column = NUMBERS) -> Column:
@@ -76,7 +62,7 @@ class Rows:
         taken = in_threads(lambda column: column.take(rows), list(self.columns.values()), len(rows) > LARGE)
         return Rows(dict(zip(self.columns, taken, strict=True)), origin, self.headers)
 
-    def numbers(self) -> Ints:
+    def row_numbers(self) -> Ints:
         first = self.origin.first_row
         return np.arange(first, first + len(self), dtype=np.int32) if self.origin.rows is None else self.origin.rows
 
@@ -150,7 +136,7 @@ def stack(parts: Sequence[Rows]) -> Rows:
     columns = dict(zip(likes, joined, strict=True))
     files = join([part.origin.files or constant(part.origin.file, len(part)) for part in parts])
     name = files.names[0] + (f" and {len(files.names) - 1} more" if len(files.names) > 1 else "")
-    return Rows(columns, Origin(name, rows=join([part.numbers() for part in parts]), files=files), parts[0].headers)
+    return Rows(columns, Origin(name, rows=join([part.row_numbers() for part in parts]), files=files), parts[0].headers)
 
 
 def keys(codes: Ints, dates: Dates) -> Ints:

@@ -11,13 +11,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from nextopen.feeds.formats.dates import is_date
-from nextopen.feeds.formats.names import PRICE_ROLES
 from nextopen.feeds.formats.numbers import is_number
-from nextopen.feeds.formats.options import Options
+from nextopen.feeds.names import PRICE_ROLES
+from nextopen.feeds.options import Options
 from nextopen.support.errors import DataError
 
 Content = bytes | mmap.mmap
-HEAD_ROWS = 100  # the header must be among these
+HEADER_ROWS = 100  # the header must be among these
 MAX_COLUMNS = 50_000
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
@@ -27,17 +27,19 @@ class EmptyFile(DataError):
 
 
 @dataclass(frozen=True)
-class Head:
+class Header:
+    """The header of a text file, and what was learnt about the file while looking for it."""
+
     separator: str
-    headers: list[str]
-    tickers: list[str] | None
+    names: list[str]
+    tickers: list[str] | None  # each column's symbol, if a second header row gives them
     above: list[str]  # the title lines
     sample: list[str]  # the first row of data
     rows: int  # how many rows come before the data
     span: tuple[int, int]  # the header's place in the file, in bytes
 
 
-def records(data: Content, separator: str) -> Iterator[tuple[list[str], int]]:
+def split_lines(data: Content, separator: str) -> Iterator[tuple[list[str], int]]:
     """Rows of cells, each with the place where it ends."""
     end = 0
 
@@ -56,7 +58,7 @@ def _is_data(cells: list[str]) -> bool:
     return any(dates) and any(is_number(cell) for cell in cells if not is_date(cell))
 
 
-def find_head(data: Content, file: str, options: Options) -> Head:
+def find_header(data: Content, file: str, options: Options) -> Header:
     start = data[:2000].decode("utf-8-sig", errors="ignore").strip()
     if not start:
         raise EmptyFile(f"{file} is empty")
@@ -68,12 +70,12 @@ def find_head(data: Content, file: str, options: Options) -> Head:
     candidates = []
     for separator in separators:
         rows = []
-        for record in islice(records(data, separator), HEAD_ROWS):
-            rows.append(record)
-            if _is_data(record[0]) and len(rows) > 1 and len(record[0]) >= max(len(cells) for cells, _ in rows[-2:]):
+        for parsed in islice(split_lines(data, separator), HEADER_ROWS):
+            rows.append(parsed)
+            if _is_data(parsed[0]) and len(rows) > 1 and len(parsed[0]) >= max(len(cells) for cells, _ in rows[-2:]):
                 break
         candidates += [
-            (_score(cells, rows[-1][0], options), place, separator, rows) for place, (cells, _) in enumerate(rows)
+            (_fit(cells, rows[-1][0], options), place, separator, rows) for place, (cells, _) in enumerate(rows)
         ]
     # Of two rows that fit equally, the one nearer the data is the header, unless it only repeats the other.
     score, place, separator, rows = max(candidates, key=lambda c: (c[0], -c[1] if c[0].meanings else c[1]))
@@ -83,7 +85,7 @@ def find_head(data: Content, file: str, options: Options) -> Head:
         place = next((place for place, cells in enumerate(grid) if any(map(is_date, cells))), 0)
         separator = max(separators, key=start.count)
         end = rows[place - 1][1] if place else 0
-        return Head(separator, headers, None, [], [], place, (end, end))
+        return Header(separator, headers, None, [], [], place, (end, end))
     if not score.possible:
         raise DataError(f"{file}, row 1: no header names the columns; give one, as in --read header=date,open,close")
     if len(grid[place]) > MAX_COLUMNS:
@@ -99,7 +101,7 @@ def find_head(data: Content, file: str, options: Options) -> Head:
         headers[0] = next((cells[0] for cells in grid[place : last + 1] if cells and cells[0]), "")
     above = [line for cells in grid[:first] if (line := " ".join(filter(None, cells)))]
     sample = grid[-1] if len(grid) > last + 1 else []
-    return Head(
+    return Header(
         separator, headers, tickers, above, sample, last + 1, (rows[first - 1][1] if first else 0, rows[last][1])
     )
 
@@ -110,18 +112,18 @@ def _is_caption(cells: list[str], header: list[str], options: Options) -> bool:
     return not any(is_date(cell) or is_number(cell) for cell in cells) and not re.match(r"\d", "".join(cells))
 
 
-class Score(NamedTuple):
+class HeaderFit(NamedTuple):
     """How much a row looks like the header. Earlier fields count for more."""
 
     possible: bool
     names_a_price: bool
-    meanings: int  # if there are several
+    meanings: int  # how many different roles it names; 0 unless there are several
     as_wide_as_data: bool
     known: int
     filled: int
 
 
-def _score(cells: list[str], last: list[str], options: Options) -> Score:
+def _fit(cells: list[str], last: list[str], options: Options) -> HeaderFit:
     roles = [role for cell in cells if (role := options.role(cell))]
     across = len(cells) > 2 and all(map(is_date, cells[1:])) and (not cells[0] or bool(roles))
     filled = sum(map(bool, cells[1:]))
@@ -129,7 +131,7 @@ def _score(cells: list[str], last: list[str], options: Options) -> Score:
     if possible and not across and cells[0] and "date" not in roles:
         possible = not all(is_number(cell) for cell in cells[1:] if cell)
     meanings = len(set(roles)) if len(set(roles)) > 1 else 0
-    return Score(
+    return HeaderFit(
         possible, meanings > 0 and bool(PRICE_ROLES & set(roles)), meanings, len(cells) == len(last), len(roles), filled
     )
 
@@ -151,7 +153,7 @@ def _two_levels(
             width = max(len(grid[place]), len(grid[other]))
             fields, tickers = spread(grid[place], width), spread(grid[other], width)
             if list(map(options.role, fields[1:])) == list(map(options.role, tickers[1:])):
-                continue  # the fields again, in other words
+                continue  # This row names the same fields in other words.
             prices = [field for field in fields[1:] if options.role(field) in PRICE_ROLES]
             named = options.role(tickers[0]) == "symbol" and "symbol" not in map(options.role, fields)
             unnamed = other > place and not fields[0] and not tickers[0] and tickers[1].isupper()

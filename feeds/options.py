@@ -5,17 +5,19 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from nextopen.feeds.formats.names import NAMES, plain, role_of, symbol_in
+from nextopen.feeds.names import NAMES, plain, role_of, symbol_in
 from nextopen.support.errors import DataError
+
+Option: TypeAlias = str | float | Mapping[str, str] | None  # the value of one option, as a user gives it
 
 
 class Options(BaseModel):
-    """Each is `--read key=value` on the command line and a keyword in Python. docs/data.md explains them."""
+    """The reading options. Each is `--read key=value` in a command and a keyword in Python; see docs/data.md."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
@@ -39,7 +41,7 @@ class Options(BaseModel):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Options:
         if not given:
-            return cls.model_construct()  # spares a plain replay the building of a validator
+            return cls.model_construct()  # A plain replay should not have to wait for pydantic to build a validator.
         try:
             return cls(**{key.replace("-", "_"): value for key, value in given.items()})
         except ValidationError as error:

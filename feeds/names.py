@@ -1,4 +1,7 @@
-"""What the names of columns and files mean."""
+"""What the names of columns and files mean. A column's meaning, such as `close` or `adj_close`, is its role.
+
+Both `formats` and `layouts` use these: a header row is recognised by the roles that it names.
+"""
 
 from __future__ import annotations
 
@@ -59,6 +62,7 @@ NAMES = {
     "delisting_code": "dlstcd",
     "delisting_flag": "dlydelflg",
 }
+TABLES = ("bars", "actions", "members", "characteristics")
 DATE_ROLES = {"date", "pay_date", "start", "end", "filed", "period"}
 TEXT_ROLES = {"symbol", "id", "kind", "ratio", "other", "side", "share_class", "delisting_flag"}
 PRICE_ROLES = {"close", "adj_close", "return"}
