@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from nextopen.feeds.folder import check_replaceable, write_dataset
-from nextopen.feeds.options import Option
-from nextopen.feeds.reading import DataSource, read_dataset
+from nextopen.feeds.reading import read_dataset
+from nextopen.feeds.sources import Sources
 from nextopen.market.dataset import About, Dataset
 from nextopen.support.errors import DataError
 
 
-def import_data(*sources: DataSource, out: str | os.PathLike[str], **options: Option) -> Dataset:
+def import_data(*sources: Sources, out: str | os.PathLike[str], **options: object) -> Dataset:
     """Write paths or pandas frames to the folder `out` as a Parquet dataset. `about.notes` says how they were read."""
     from nextopen.market.market import Market
 

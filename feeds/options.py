@@ -5,15 +5,13 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from nextopen.feeds.names import NAMES, plain, role_of, symbol_in
 from nextopen.support.errors import DataError
-
-Option: TypeAlias = str | float | Mapping[str, str] | None  # the value of one option, as a user gives it
 
 
 class Options(BaseModel):

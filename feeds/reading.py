@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +20,9 @@ from nextopen.feeds.layouts.returns import FRENCH
 from nextopen.feeds.layouts.shapes import CHARACTERISTICS, understand
 from nextopen.feeds.names import DATE_ROLES, TEXT_ROLES
 from nextopen.feeds.opening import SourceReader
-from nextopen.feeds.options import Option, Options
+from nextopen.feeds.options import Options
 from nextopen.feeds.rows import DATES, TEXT, Rows, is_empty, keys, respell, stack, where
+from nextopen.feeds.sources import Sources
 from nextopen.market.dataset import (
     About,
     ActionTable,
@@ -38,18 +38,6 @@ from nextopen.market.dataset import (
 from nextopen.support.errors import DataError
 
 
-class Frame(Protocol):
-    """A pandas frame or series, or an Arrow table."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-
-DataSource: TypeAlias = (
-    "str | os.PathLike[str] | Frame | Dataset | Sequence[DataSource] | Mapping[str, DataSource | None]"
-)
-
-
 @dataclass(frozen=True)
 class WeightTable:
     """Target weights by decision day."""
@@ -60,7 +48,7 @@ class WeightTable:
     origin: Origin
 
 
-def read_dataset(source: DataSource, *, lean: bool = False, hindsight: bool = False, **given: Option) -> Dataset:
+def read_dataset(source: Sources | Dataset, *, lean: bool = False, hindsight: bool = False, **given: object) -> Dataset:
     """Read paths, pandas frames, or a dict of them by table or by symbol. docs/data.md lists the options.
 
     `lean` skips the highs and lows of a dataset folder. With `hindsight`, the prices in a dataset's own tables are
@@ -100,7 +88,7 @@ def read_dataset(source: DataSource, *, lean: bool = False, hindsight: bool = Fa
     )
 
 
-def read_table(source: DataSource, table: str, **given: Option) -> ActionTable | MemberTable | CharacteristicTable:
+def read_table(source: Sources, table: str, **given: object) -> ActionTable | MemberTable | CharacteristicTable:
     """The table `actions`, `members` or `characteristics` alone, with no prices to check it against."""
     options = Options.of(given)
     parts = _gather(SourceReader(options).sheets(source), options, table, [])[table]
@@ -111,7 +99,7 @@ def read_table(source: DataSource, table: str, **given: Option) -> ActionTable |
     return _characteristics(stack([tables.dated_characteristics(rows, options, []) for rows in parts]))
 
 
-def read_weights(source: DataSource, **given: Option) -> WeightTable:
+def read_weights(source: Sources, **given: object) -> WeightTable:
     """A table of `date, symbol, weight`, or one with a column of weights for each symbol."""
     try:
         options = Options.of(given)

@@ -3,31 +3,17 @@
 from __future__ import annotations
 
 import datetime
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypedDict
+from typing import Literal, TypeAlias, TypedDict
 
 import numpy as np
 
 from nextopen.agents.base import Agent
+from nextopen.feeds.sources import Sources
 from nextopen.market.dataset import Dataset
 from nextopen.market.market import Market
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-class ArrowTable(Protocol):
-    """A `pyarrow.Table`, described here because pyarrow has no type annotations."""
-
-    @property
-    def column_names(self) -> list[str]: ...
-
-
-TableSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pd.Series | ArrowTable"
-# Files or frames: one, several, or a mapping to them from table names or symbols.
-Sources: TypeAlias = "TableSource | Sequence[Sources] | Mapping[str, Sources | None]"
 DataLike: TypeAlias = "Sources | Dataset | Market"
 ReadOptions: TypeAlias = Mapping[str, object]  # docs/data.md lists them.
 

@@ -53,6 +53,7 @@ def market_for(data: DataLike, settings: Settings, read: ReadOptions | None = No
 
 
 def dataset_for(data: DataLike | None, read: ReadOptions | None = None) -> Dataset:
+    data = data.dataset if isinstance(data, Market) else data
     if isinstance(data, Dataset) and not read:
         return data
     if data is None or (isinstance(data, str) and data == EMBEDDED and not Path(data).exists()):
