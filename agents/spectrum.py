@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from nextopen.agents.context import Day
 
 MAX_WINDOW = 10_000
-CONSTANT = 1e-24  # a variance of returns that is only the rounding of prices
-SINGULAR = 1e-12  # an eigenvalue this much smaller than the largest is rounding too
+CONSTANT = 1e-24  # A smaller variance of returns is only the rounding of prices.
+SINGULAR = 1e-12  # An eigenvalue below this share of the largest is rounding too.
 
 
 class Spectrum(NamedTuple):
-    """Covers the assets with a full window of returns that vary. Components have positive variance, largest first."""
+    """The principal components of a window of returns: those of positive variance, largest first.
+
+    It covers the assets that have a full window of returns that vary.
+    """
 
     positions: Ints  # of those assets in `day.symbols`
     means: Floats  # [asset]
@@ -31,7 +34,7 @@ class Spectrum(NamedTuple):
 
 
 class WindowAgent(Agent):
-    """Decides from the covariance of a rolling window of returns."""
+    """An agent that decides from the covariance of a rolling window of returns."""
 
     window: Annotated[int, Field(ge=3, le=MAX_WINDOW, description="how many daily returns to estimate from")] = 120
 
@@ -42,7 +45,7 @@ class WindowAgent(Agent):
         return self.window
 
     def wait(self, day: Day) -> None:
-        """Hold, and say why on the first day of a spell."""
+        """Say why the agent holds, unless it held for the same reason yesterday."""
         if not self._stuck:
             detail = f"nothing can be estimated from the assets with {self.window} returns in a row, so it holds"
             day.notice("no estimate", detail)
@@ -94,7 +97,7 @@ def _centre(returns: Floats, positions: Ints, means: Floats, deviations: Floats)
             deviation = returns[asset, day] - mean
             deviations[kept, day] = deviation
             square += deviation * deviation
-        if CONSTANT < square / days < np.inf:  # which NaN, from a gap, is not
+        if CONSTANT < square / days < np.inf:  # This is false for the NaN that a gap gives.
             positions[kept], means[kept] = asset, mean
             kept += 1
     return kept

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Unpack
 
 from nextopen.agents.config.specs import build_agent
-from nextopen.agents.learned.base import Learned, Progress
+from nextopen.agents.learned.base import Learned
 from nextopen.agents.learned.fits import Fit
-from nextopen.arguments import AgentLike, DataLike, DateLike, ReadOptions, SettingsKeywords
+from nextopen.arguments import AgentLike, DataLike, DateLike, Progress, ReadOptions, SettingsKeywords
+from nextopen.engine.loop import one_blas_thread
 from nextopen.inputs import market_for, settings_for, span
 from nextopen.market.view import MarketView
 from nextopen.support.errors import AgentError
@@ -26,16 +27,16 @@ def fit(
 ) -> Fit:
     """The fit that a replay would make at the close of `end`, by default the data's last day.
 
-    `start` replaces the agent's `years`. `progress` hears of the draws done and the most there can be. The other
+    `start` replaces the agent's `years`. `progress` is told the draws done and the most that there can be. The other
     arguments are `replay`'s.
     """
-    from nextopen.agents.learned.training import train
-
     learner, terms = learner_for(agent), settings_for(data, settings)
     market = market_for(data, terms, read)
     days = span(market, start, end)
     view = MarketView(market, days[-1], market.universe(days[-1]), {})
-    return train(learner, view, terms.cost, terms.seed, progress, None if start is None else len(days) - 1)
+    with one_blas_thread():
+        training = learner.prepare(view, terms.cost, None if start is None else len(days) - 1)
+        return learner.learn(training, terms.seed, progress or (lambda done, total: None))
 
 
 def learner_for(agent: AgentLike) -> Learned:

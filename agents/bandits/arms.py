@@ -13,37 +13,37 @@ from nextopen.market.moments import psr_z
 from nextopen.support.compiled import kernel
 
 ZERO_SUM = 1e-8  # an eigenvector whose entries sum to less cannot be scaled to a portfolio
-NET, GROSS = 0, 1  # the rows of what depends on whether a return is r or 1 + r
+NET, GROSS = 0, 1  # Statistics have one row for net returns r, and one for gross returns 1 + r.
 
 _psr_z = kernel(error_model="numpy")(psr_z)
 
 
 class Arms(NamedTuple):
-    """By rank, largest eigenvalue first. An arm that cannot be played has a Sharpe ratio of NaN."""
+    """One day's arms, largest eigenvalue first. An arm that cannot be played has a Sharpe ratio of NaN."""
 
     positions: Ints  # of the assets in `day.symbols`
     weights: Floats  # [arm, asset]
     variances: Floats  # [arm]
     sharpe: Floats  # [NET or GROSS, arm], per day
-    z: Floats  # the same: by how many standard errors that beats the mean of all arms
-    probability: Floats  # the same: the probabilistic Sharpe ratio
+    z: Floats  # [NET or GROSS, arm]: by how many standard errors the Sharpe ratio beats the mean of all arms
+    probability: Floats  # [NET or GROSS, arm]: the probabilistic Sharpe ratio
 
 
 def arms_of(spectrum: Spectrum, l1: bool = False) -> Arms:
     """Scale each eigenvector so that its entries sum to one or, with `l1`, their absolute values do."""
     count = len(spectrum.loadings)
-    weights, variances, table = np.empty(spectrum.loadings.shape), np.empty(count), np.empty((3, 2, count))
-    _measure(spectrum.means, spectrum.loadings, spectrum.scores, l1, weights, variances, table)
-    return Arms(spectrum.positions, weights, variances, table[0], table[1], table[2])
+    statistics = np.empty((3, 2, count))
+    arms = Arms(spectrum.positions, np.empty(spectrum.loadings.shape), np.empty(count), *statistics)
+    _measure(spectrum, l1, arms)
+    return arms
 
 
 @kernel(error_model="numpy", fastmath={"reassoc"})
-def _measure(
-    means: Floats, loadings: Floats, scores: Floats, l1: bool, weights: Floats, variances: Floats, table: Floats
-) -> None:
-    """Fills its last three arguments."""
+def _measure(spectrum: Spectrum, l1: bool, arms: Arms) -> None:
+    """Fill in the arms' weights and statistics."""
+    means, loadings, scores = spectrum.means, spectrum.loadings, spectrum.scores
+    weights, variances, sharpe, z, probability = arms.weights, arms.variances, arms.sharpe, arms.z, arms.probability
     (count, assets), days = loadings.shape, scores.shape[1]
-    sharpe, z, probability = table[0], table[1], table[2]
     skew, kurtosis = np.empty(count), np.empty(count)
     for arm in range(count):
         total = length = mean = 0.0
@@ -77,17 +77,16 @@ def _measure(
 
 @kernel()
 def add_exploration_bonus(scores: Floats, pulls: Ints, rounds: int, window: int) -> None:
-    """UCB1's, with the window counted as that many earlier pulls of every arm."""
+    """Add UCB1's bonus to each score. The window counts as that many earlier pulls of every arm."""
     log_rounds = math.log(rounds + window)
     for arm in range(len(scores)):
         scores[arm] += math.sqrt(2 * log_rounds / (window + pulls[arm]))
 
 
 @kernel()
-def play(
-    scores: Floats, split: int, swapped: bool, positions: Ints, weights: Floats, variances: Floats, target: Floats
-) -> tuple[int, int, float]:
+def play(arms: Arms, scores: Floats, split: int, swapped: bool, target: Floats) -> tuple[int, int, float]:
     """Write the mix of each group's best arm into `target`. Returns both arms, -1 for none, and the first's share."""
+    positions, weights, variances = arms.positions, arms.weights, arms.variances
     first, second = _best(scores, 0, min(split, len(scores))), _best(scores, split, len(scores))
     if first < 0 or second < 0:
         share = 1.0 if first >= 0 else 0.0

@@ -18,7 +18,7 @@ _ROW = {"net": NET, "gross": GROSS}
 
 
 class Bandit(WindowAgent):
-    """Picks the best-scoring systematic arm and the best idiosyncratic one, and mixes the two."""
+    """An agent that picks the best-scoring systematic arm and the best idiosyncratic one, and mixes the two."""
 
     split: Annotated[int | None, Field(ge=1, description="how many arms are systematic; by default half of them")] = (
         None
@@ -37,7 +37,7 @@ class Bandit(WindowAgent):
         raise NotImplementedError
 
     def on_start(self, day: Day) -> None:
-        # Arms are known by rank, so this outlasts any change of the universe. There are fewer arms than days.
+        # Pulls are counted by rank, so they carry on when the universe changes. There are fewer arms than days.
         self.rounds, self.pulls = 0, np.zeros(self.window, np.int64)
 
     def on_close(self, day: Day) -> Floats | None:
@@ -45,7 +45,7 @@ class Bandit(WindowAgent):
         arms = day.shared((arms_of, window, l1), lambda: arms_of(spectrum_of(day, window), l1))
         scores, target = self.scores(arms), np.zeros(len(day.symbols))
         split, swapped = self.split or len(scores) // 2, self.mix == "swapped"
-        first, second, share = play(scores, split, swapped, arms.positions, arms.weights, arms.variances, target)
+        first, second, share = play(arms, scores, split, swapped, target)
         if first < 0 and second < 0:
             self.wait(day)
             return None
@@ -87,4 +87,4 @@ class MaxPSR(Bandit, name="max-psr"):
     """The orthogonal bandit that plays the arms most likely to beat the mean Sharpe ratio of all arms."""
 
     def scores(self, arms: Arms) -> Floats:
-        return arms.z[_ROW[self.reward]]  # the probabilities themselves round to 1 and tie
+        return arms.z[_ROW[self.reward]]  # The probabilities themselves would round to 1 and tie.

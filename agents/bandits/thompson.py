@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from nextopen.agents.context import Day
 
 MAX_CHILDREN = 1000
-TIE = 1e-12  # accounts of different sizes round the same return differently
+TIE = 1e-12  # Returns this close are a tie, since accounts of different sizes round differently.
 
 
 def _distinct(agents: tuple[Agent, ...]) -> tuple[Agent, ...]:
@@ -52,7 +52,7 @@ class Thompson(Agent, name="thompson"):
         return Shadows({spec_of(agent): agent for agent in self.agents}, pay_costs=self.after_costs)
 
     def on_start(self, day: Day) -> None:
-        # The counts go by their names in `signals`.
+        # Each count is kept under the name that it is logged with.
         self._names = {child: (f"successes:{child}", f"failures:{child}") for child in day.children}
         self.counts = {name: 0.0 for names in self._names.values() for name in names}
         self._has_decided = False

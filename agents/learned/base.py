@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from nextopen.agents.base import RULES, Agent, parameter_model, parameters_of, text_of
-from nextopen.agents.baselines.generated import power_weights
+from nextopen.agents.base import RULES, Agent, parameter_model, parameters_of, spec_of, text_of
 from nextopen.agents.learned.features import Features, is_complete
-from nextopen.agents.learned.grid import cell_of, map_weights
+from nextopen.agents.learned.fits import Fit
+from nextopen.agents.learned.policy import Policy
 from nextopen.agents.limits import cap_weights
 from nextopen.market.dataset import Floats
 from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     from nextopen.agents.context import Day
-    from nextopen.agents.learned.fits import Fit
-    from nextopen.agents.learned.training import Training
+    from nextopen.agents.learned.training import Progress, Training
+    from nextopen.market.view import MarketView
 
-Progress: TypeAlias = Callable[[int, int], None]
 MONTHS_A_PERIOD = {"monthly": 1, "quarterly": 3, "yearly": 12}
 
 
@@ -45,10 +44,10 @@ class Learned(Agent):
     file: Annotated[Path | None, Field(description="a fit from `nextopen fit`, to trade without training")] = None
     in_sample: Annotated[bool, Field(description="allow that fit on the days that it was trained on")] = False
 
-    _policy: dict[str, Any] | None = None
+    _policy: Policy | None = None
     _days_to_wait = 0  # until there can be enough history, or until the next refit
-    _period = 0  # of the calendar, in which it last trained
-    _lacking: tuple[str, ...] = ()
+    _period = 0  # the month, quarter or year in which it last trained
+    _lacking: tuple[str, ...] = ()  # the symbols that lack a feature, and have had their notice
 
     def __init__(self, **parameters: Any) -> None:
         super().__init__(**parameters)
@@ -64,6 +63,29 @@ class Learned(Agent):
 
     def learn(self, training: Training, seed: int, progress: Progress) -> Fit:
         raise NotImplementedError
+
+    def prepare(self, view: MarketView, cost: float, days: int | None = None) -> Training:
+        """Read the last `days` days of the view; by default the agent's `years`."""
+        from nextopen.agents.learned.training import Training, TrainingPlan  # Trading a saved fit does without these.
+
+        plan = TrainingPlan(
+            agent=spec_of(self),
+            features=self.features_to_learn(),
+            years=self.years,
+            min_history=self.min_history,
+            objective=self.objective,
+            benchmark=self.benchmark,
+            cost=cost,
+            max_weight=self.max_weight,
+        )
+        return Training.of(plan, view, days)
+
+    def save_state(self) -> dict[str, Any]:
+        return super().save_state() | {"_policy": self._policy and self._policy.as_data()}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        policy = state.get("_policy")
+        super().load_state(state | {"_policy": policy and Policy.from_data(policy)})
 
     def on_start(self, day: Day) -> None:
         if self.file is not None:
@@ -85,30 +107,28 @@ class Learned(Agent):
         return (12 * date.year + date.month - 1) // months if months else 0
 
     def _train(self, day: Day) -> None:
-        from nextopen.agents.learned.objective import NoPositiveObjective
-        from nextopen.agents.learned.training import ShortHistory, train
+        from nextopen.agents.learned.scoring.objective import NoPositiveObjective
+        from nextopen.agents.learned.training import ShortHistory
 
         try:
-            self._adopt(train(self, day, day.cost, day.seed), day)
+            self._adopt(self.learn(self.prepare(day, day.cost), day.seed, lambda done, total: None), day)
         except ShortHistory as error:
             day.notice("warm-up", f"{error}; until then it {'holds cash' if self._policy is None else 'keeps its map'}")
             self._days_to_wait = error.days_missing
             return
         except NoPositiveObjective as error:
             day.notice("no fit", f"{error}. Until the next fit it holds equal weights, which is the prior's mean")
-            self._policy = self.features_to_learn().as_data() | {"max_weight": None}
+            self._policy = Policy(self.features_to_learn())
         self._period = self._period_of(day.date)
         self._days_to_wait = self.refit if isinstance(self.refit, int) else 0
 
     def _adopt(self, fit: Fit, day: Day) -> None:
-        self._policy = fit.policy()
+        self._policy = Policy.of(fit)
         day.keep_fit(fit.kind, fit.model_dump(mode="json"))
         for warning in fit.warnings:
             day.notice("fit", warning)
 
     def _load(self, file: Path, day: Day) -> Fit:
-        from nextopen.agents.learned.fits import Fit
-
         fit = Fit.load(file)
         if fit.kind not in [getattr(base, "_name", "") for base in type(self).__mro__]:
             raise AgentError(f"{file} is a fit of {fit.kind}: load it with {fit.kind}:file=...")
@@ -128,23 +148,17 @@ class Learned(Agent):
             day.notice("fit", f"It was trained at {fit.cost * 1e4:g} bps, and this run pays {day.cost * 1e4:g}.")
         return fit
 
-    def _weights(self, policy: dict[str, Any], day: Day) -> Floats:
-        values = Features(policy["features"], policy["momentum_days"], policy["volatility_days"]).today(day)
+    def _weights(self, policy: Policy, day: Day) -> Floats:
+        values = policy.features.today(day)
         known = is_complete(values)
-        self._notice_lacking(tuple(compress(day.symbols, (~known).tolist())), policy["features"], values, day)
+        self._notice_lacking(tuple(compress(day.symbols, (~known).tolist())), policy.features.names, values, day)
         weights = np.zeros(len(known))
-        if not known.any():
-            return weights
-        if "log_map" in policy:
-            weights[known] = map_weights(policy["log_map"], cell_of(values[known], policy["edges"]))
-        else:
-            weights[known] = (
-                power_weights(np.exp(values[known, 0]), policy["p"]) if policy.get("p") else 1 / known.sum()
-            )
+        if known.any():
+            weights[known] = policy.weights(values[known])
         # The agent's own cap is applied by the trading rules. A loaded map keeps the one that it was trained under.
-        return cap_weights(weights, policy["max_weight"]) if policy["max_weight"] and not self.max_weight else weights
+        return cap_weights(weights, policy.max_weight) if policy.max_weight and not self.max_weight else weights
 
-    def _notice_lacking(self, lacking: tuple[str, ...], features: list[str], values: Floats, day: Day) -> None:
+    def _notice_lacking(self, lacking: tuple[str, ...], features: Sequence[str], values: Floats, day: Day) -> None:
         if lacking != self._lacking:
             for symbol in sorted(set(lacking) - set(self._lacking)):
                 name = features[int(np.isnan(values[day.symbols.index(symbol)]).argmax())]
@@ -162,7 +176,7 @@ class Bayesian(Learned):
     target_sd: Annotated[float | None, Field(ge=1e-9, le=1e12, description="by default a 14th of the mean")] = None
     seed: Annotated[int | None, Field(ge=0, description="for the sampler; by default the run's")] = None
     max_rhat: Annotated[float, Field(gt=1, description="sample until split R-hat is below this")] = 1.05
-    min_ess: Annotated[float, Field(ge=0, description="and the effective sample size above this")] = 400.0
+    min_ess: Annotated[float, Field(ge=0, description="sample until the effective sample size is above this")] = 400.0
 
     def __init__(self, **parameters: Any) -> None:
         super().__init__(**parameters)

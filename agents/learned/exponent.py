@@ -3,80 +3,122 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nextopen.agents.learned.backtest import PowerBacktest
-from nextopen.agents.learned.base import Progress
-from nextopen.agents.learned.dwp import DwpBayes, DwpGrid, Exponent
-from nextopen.agents.learned.fits import Curve, Fit
-from nextopen.agents.learned.objective import Gamma, NoPositiveObjective
-from nextopen.agents.learned.training import Training
+from nextopen.agents.learned.fit_format import Curve
+from nextopen.agents.learned.fits import Fit
+from nextopen.agents.learned.scoring.backtest import PowerBacktest
+from nextopen.agents.learned.scoring.objective import NoPositiveObjective, Target
+from nextopen.agents.learned.training import Progress, Training
 from nextopen.market.dataset import Floats
 
-DRAWS_A_ROUND = 5000  # as many as the paper keeps; the diagnostics are read after each round
-JUMP_SHARE = 0.1  # of proposals are uniform on the prior's range, since Gaussian ones cannot cross between modes
-FINE_POINTS = 64_001
+DRAWS_A_ROUND = 5000  # The paper keeps this many. The diagnostics are read after each round.
+JUMP_SHARE = 0.1  # This share of proposals is uniform on the range, as Gaussian ones cannot cross between modes.
+FINE_POINTS = 64_001  # The objective is interpolated at this many values of p.
 CHECKED_POINTS = 32
 INTERPOLATION_TOLERANCE = 0.05  # in standard deviations of the target
 MAX_REFINEMENTS = 4
 BINS = 80
-SMALLEST_MODE = 0.02
+SMALLEST_MODE = 0.02  # A mode with less than this share of the posterior is not reported.
 
 
-class Scorer:
+@dataclass(frozen=True)
+class ExponentRange:
+    """The values that p may take, and the largest step of the grid over them."""
+
+    low: float
+    high: float
+    step: float
+
+    def grid(self) -> Floats:
+        steps = int(np.ceil(round((self.high - self.low) / self.step, 6)))
+        return np.linspace(self.low, self.high, steps + 1).round(12)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetropolisOptions:
+    """How to sample p. These are the parameters of `dwp-bayes` with the same names."""
+
+    chains: int
+    burn_in: int
+    draws: int
+    proposal_sd: float
+    max_rhat: float
+    min_ess: float
+
+
+class _Scorer:
     """The objective as a function of p."""
 
-    def __init__(self, agent: Exponent, training: Training) -> None:
-        self.agent, self.training, self.log_mu = agent, training, training.history.values[:, 0]
-        self.backtest = PowerBacktest(training.history, self.log_mu, training.cost, agent.max_weight)
+    def __init__(self, training: Training, exponents: ExponentRange) -> None:
+        self.training, self.exponents, self.log_mu = training, exponents, training.data.values[:, 0]
+        self.backtest = PowerBacktest(training.data, self.log_mu, training.plan.cost, training.plan.max_weight)
         self.evaluations = 0
 
     def __call__(self, exponents: Floats) -> Floats:
         self.evaluations += len(exponents)
         return self.training.score(self.backtest, exponents)
 
-    def fit(self, p: float, warnings: list[str], **found: Any) -> Fit:
-        if min(p - self.agent.p_min, self.agent.p_max - p) < self.agent.p_step:
+    def fit(self, p: float, warnings: dict[str, str], **found: Any) -> Fit:
+        if min(p - self.exponents.low, self.exponents.high - p) < self.exponents.step:
             cause = " In real data, that is a sign of survivorship bias." if p < 0 else ""
-            warnings = [*warnings, f"p = {p:.4g} is at the edge of its range.{cause}"]
+            warnings = warnings | {"p-at-edge": f"p = {p:.4g} is at the edge of its range.{cause}"}
         returns = self.backtest.returns(p)
         return self.training.fit(returns, p * self.log_mu, warnings, p=p, evaluations=self.evaluations, **found)
 
 
-def best_exponent(agent: DwpGrid, training: Training) -> Fit:
-    scorer, grid = Scorer(agent, training), agent.exponents()
+def best_exponent(training: Training, exponents: ExponentRange) -> Fit:
+    scorer, grid = _Scorer(training, exponents), exponents.grid()
     values = scorer(grid)
     best = grid[values == values.max()]
-    p = float(best[abs(best).argmin()])  # of several, as under a tight cap, the nearest to equal weights
-    warnings = [] if values.max() > 0 else [f"No p has a positive objective; the best has {values.max():.4g}."]
+    p = float(best[abs(best).argmin()])  # A tight cap makes several tie. Take the nearest to equal weights.
+    warnings = (
+        {} if values.max() > 0 else {"no-gain": f"No p has a positive objective; the best has {values.max():.4g}."}
+    )
     return scorer.fit(p, warnings, kind="dwp-grid", curve=Curve(p=grid.tolist(), objective=_with_gaps(values)))
 
 
-def posterior_exponent(agent: DwpBayes, training: Training, seed: int, progress: Progress) -> Fit:
-    from nextopen.agents.learned.diagnostics import Diagnostics
+def posterior_exponent(
+    training: Training,
+    exponents: ExponentRange,
+    target: Target,
+    options: MetropolisOptions,
+    seed: int,
+    progress: Progress,
+) -> Fit:
+    from nextopen.agents.learned.sampling.diagnostics import (  # Slow to load, and dwp-grid does without.
+        Diagnostics,
+        Thresholds,
+    )
 
-    scorer, target = Scorer(agent, training), training.objective.target(agent.target_mean, agent.target_sd)
-    grid, fine = agent.exponents(), np.linspace(agent.p_min, agent.p_max, FINE_POINTS)
+    scorer, thresholds = _Scorer(training, exponents), Thresholds(options.max_rhat, options.min_ess)
+    grid, fine = exponents.grid(), np.linspace(exponents.low, exponents.high, FINE_POINTS)
     values = scorer(grid)
     objective, error = _interpolate(scorer, grid, values, fine, target)
     log_density = _log_density(objective, target)
 
     rng = np.random.default_rng(seed)
-    sample = rng.choice(fine[objective > 0], (agent.chains, 1))  # spread out, so that R-hat can tell
+    sample = rng.choice(fine[objective > 0], (options.chains, 1))  # spread out, so that R-hat can tell
 
     def advance(count: int) -> Floats:
         return metropolis(
-            lambda p: _log_density(np.interp(p, fine, objective), target), sample[:, -1], count, agent, rng
+            lambda p: _log_density(np.interp(p, fine, objective), target),
+            sample[:, -1],
+            count,
+            exponents,
+            options.proposal_sd,
+            rng,
         )
 
-    sample = np.hstack([sample, advance(agent.burn_in)])[:, -1:]
+    sample = np.hstack([sample, advance(options.burn_in)])[:, -1:]
     while True:
-        sample = np.hstack([sample, advance(min(DRAWS_A_ROUND, agent.draws + 1 - sample.shape[1]))])
-        diagnostics = Diagnostics.of(sample[None, :, 1:], agent)
-        progress(diagnostics.draws, agent.draws)
-        if not diagnostics.faults or diagnostics.draws == agent.draws:
+        sample = np.hstack([sample, advance(min(DRAWS_A_ROUND, options.draws + 1 - sample.shape[1]))])
+        diagnostics = Diagnostics.of(sample[None, :, 1:], thresholds)
+        progress(diagnostics.draws, options.draws)
+        if not diagnostics.faults or diagnostics.draws == options.draws:
             break
 
     draws, mass = sample[:, 1:].ravel(), _normalised(log_density)
@@ -84,9 +126,13 @@ def posterior_exponent(agent: DwpBayes, training: Training, seed: int, progress:
     warnings = diagnostics.warnings(target, reached)
     if len(modes) > 1:
         places = ", ".join(f"{p:.3g} ({share:.0%})" for p, share in modes)
-        warnings.append(f"The posterior of p has modes at {places}. Its mean, which is traded, may lie in none.")
+        warnings["several-modes"] = (
+            f"The posterior of p has modes at {places}. Its mean, which is traded, may lie in none."
+        )
     if error > INTERPOLATION_TOLERANCE:
-        warnings.append(f"The objective is rough in p: its interpolation is off by {error:.2g} of the target's sd.")
+        warnings["rough-objective"] = (
+            f"The objective is rough in p: its interpolation is off by {error:.2g} of the target's sd."
+        )
     curve = Curve(
         p=grid.tolist(),
         objective=_with_gaps(values),
@@ -99,17 +145,24 @@ def posterior_exponent(agent: DwpBayes, training: Training, seed: int, progress:
 
 
 def metropolis(
-    log_density: Callable[[Floats], Floats], start: Floats, count: int, agent: DwpBayes, rng: np.random.Generator
+    log_density: Callable[[Floats], Floats],
+    start: Floats,
+    count: int,
+    exponents: ExponentRange,
+    proposal_sd: float,
+    rng: np.random.Generator,
 ) -> Floats:
-    """Chains by draws. Both proposals are symmetric, so equation 25 accepts either."""
+    """Returns a row of draws for each chain. Both proposals are symmetric, so equation 25 accepts either."""
     size = (count, len(start))
-    steps, jumps = rng.normal(0, agent.proposal_sd, size), rng.uniform(agent.p_min, agent.p_max, size)
+    steps, jumps = rng.normal(0, proposal_sd, size), rng.uniform(exponents.low, exponents.high, size)
     is_jump, slack = rng.random(size) < JUMP_SHARE, rng.standard_exponential(size)
     draws, p, density = np.empty(size), start, log_density(start)
     for draw in range(count):
         proposed = np.where(is_jump[draw], jumps[draw], p + steps[draw])
         proposed_density = log_density(proposed)
-        accepted = (proposed_density + slack[draw] > density) & (agent.p_min <= proposed) & (proposed <= agent.p_max)
+        accepted = (
+            (proposed_density + slack[draw] > density) & (exponents.low <= proposed) & (proposed <= exponents.high)
+        )
         draws[draw] = p = np.where(accepted, proposed, p)
         density = np.where(accepted, proposed_density, density)
     return draws.T
@@ -124,8 +177,11 @@ def find_modes(p: Floats, mass: Floats) -> list[tuple[float, float]]:
     return [mode for mode in modes if mode[1] >= SMALLEST_MODE]
 
 
-def _interpolate(scorer: Scorer, grid: Floats, values: Floats, fine: Floats, target: Gamma) -> tuple[Floats, float]:
-    """The objective at `fine`, and its worst error at the posterior's quantiles, which join the grid if need be."""
+def _interpolate(scorer: _Scorer, grid: Floats, values: Floats, fine: Floats, target: Target) -> tuple[Floats, float]:
+    """The objective at each of `fine`, and its worst error at the posterior's quantiles.
+
+    While that error is too large, the exact values at those quantiles are added to the grid.
+    """
     from scipy.interpolate import Akima1DInterpolator
 
     if not (values > 0).any():
@@ -146,7 +202,7 @@ def _interpolate(scorer: Scorer, grid: Floats, values: Floats, fine: Floats, tar
     return objective, error
 
 
-def _log_density(objective: Floats, target: Gamma) -> Floats:
+def _log_density(objective: Floats, target: Target) -> Floats:
     return np.where(objective > 0, target.log_density(np.maximum(objective, 1e-200)), -np.inf)
 
 

@@ -16,14 +16,17 @@ BUILT_IN = ("momentum", "volatility")
 
 @dataclass(frozen=True)
 class Features:
-    """`cap` is the log market weight. A dataset's own `momentum` or `volatility` goes before the built-in one."""
+    """The names of a map's features, and the windows of the built-in ones.
+
+    `cap` is the log market weight. A dataset's own column `momentum` or `volatility` replaces the built-in one.
+    """
 
     names: Sequence[str]
     momentum_days: int = 252
     volatility_days: int = 63
 
     def as_data(self) -> dict[str, Any]:
-        """As a fit names them."""
+        """The same, as fields of a fit."""
         return {
             "features": list(self.names),
             "momentum_days": self.momentum_days,
@@ -47,7 +50,7 @@ class Features:
                 return _momentum(view.returns_array(days + self.momentum_days, assets), self.momentum_days)
             return _volatility(view.returns_array(days + self.volatility_days, assets), self.volatility_days)
         if days == 1 and assets is view.assets:
-            values = view.characteristic_array(name)[None]  # needs no compiled kernel, which a day's trading can spare
+            values = view.characteristic_array(name)[None]  # This spares a day's trading from loading a kernel.
         else:
             values = view.characteristic_history(name, days, assets)
         return _log_market_weight(values, members) if name == "cap" else values

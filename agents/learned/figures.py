@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nextopen.agents.learned.fits import Curve, Fit, GridMap
+from nextopen.agents.learned.fit_format import Curve, FitRecord, GridMap
 from nextopen.support.errors import AgentError
 
 SIZE = (5.5, 3.4)  # inches
@@ -20,7 +20,7 @@ MAX_HEAT_MAPS = 6
 BLUE, ORANGE, GREY = "#2463a6", "#d9731a", "#777777"
 
 
-def drawings(fit: Fit) -> dict[str, Callable[[Axes], None]]:
+def drawings(fit: FitRecord) -> dict[str, Callable[[Axes], None]]:
     """Each figure's title, and a function that draws it."""
     found: dict[str, Callable[[Axes], None]] = {}
     if fit.curve is not None:
@@ -35,7 +35,7 @@ def drawings(fit: Fit) -> dict[str, Callable[[Axes], None]]:
     return found
 
 
-def separate_figures(fit: Fit) -> dict[str, Figure]:
+def separate_figures(fit: FitRecord) -> dict[str, Figure]:
     figures = {}
     for title, draw in drawings(fit).items():
         figures[title] = Figure(SIZE, layout="constrained")
@@ -50,7 +50,7 @@ def check_picture(path: Path) -> None:
         raise AgentError(f"{path}: there is no folder {path.parent}")
 
 
-def write_picture(fit: Fit, path: Path) -> Path:
+def write_picture(fit: FitRecord, path: Path) -> Path:
     check_picture(path)
     panels = drawings(fit)
     columns, rows = min(len(panels), 2), (len(panels) + 1) // 2
@@ -65,14 +65,14 @@ def write_picture(fit: Fit, path: Path) -> Path:
     return path
 
 
-def _posterior_of_p(fit: Fit, curve: Curve, axes: Axes) -> None:
+def _posterior_of_p(fit: FitRecord, curve: Curve, axes: Axes) -> None:
     centres = np.array(curve.bin_centres)
     axes.bar(centres, np.array(curve.histogram), centres[1] - centres[0], color=BLUE, alpha=0.45, label="Metropolis")
     axes.plot(centres, np.array(curve.quadrature), color=BLUE, label="quadrature")
     _finish_p(fit, axes, "density")
 
 
-def _objective_by_p(fit: Fit, curve: Curve, axes: Axes) -> None:
+def _objective_by_p(fit: FitRecord, curve: Curve, axes: Axes) -> None:
     axes.plot(curve.p, np.array(curve.objective, float), color=BLUE)
     axes.axhline(0, color=GREY, linewidth=0.6)
     if fit.target_mean is not None:
@@ -80,14 +80,14 @@ def _objective_by_p(fit: Fit, curve: Curve, axes: Axes) -> None:
     _finish_p(fit, axes, f"wealth above {fit.benchmark}" if fit.objective == "excess" else fit.objective)
 
 
-def _finish_p(fit: Fit, axes: Axes, y_label: str) -> None:
+def _finish_p(fit: FitRecord, axes: Axes, y_label: str) -> None:
     axes.axvline(fit.p or 0.0, color=ORANGE, linestyle="--", label=f"traded, p = {fit.p:.3g}")
     axes.set_xlabel("p")
     axes.set_ylabel(y_label, parse_math=False)
     axes.legend(frameon=False, fontsize="small")
 
 
-def _band(fit: Fit, grid: GridMap, axes: Axes) -> None:
+def _band(fit: FitRecord, grid: GridMap, axes: Axes) -> None:
     x, mean, sd = (np.array(values) for values in (grid.centres[0], grid.log_map, grid.log_map_sd))
     axes.fill_between(x, mean - 2 * sd, mean + 2 * sd, color=BLUE, alpha=0.2, linewidth=0, label="± 2 sd")
     axes.plot(x, mean, color=BLUE, marker=".", label="posterior mean")
@@ -97,7 +97,7 @@ def _band(fit: Fit, grid: GridMap, axes: Axes) -> None:
     axes.legend(frameon=False, fontsize="small")
 
 
-def _heat_map(fit: Fit, grid: GridMap, x: int, y: int, axes: Axes) -> None:
+def _heat_map(fit: FitRecord, grid: GridMap, x: int, y: int, axes: Axes) -> None:
     others = tuple(axis for axis in range(len(fit.features)) if axis not in (x, y))
     values = np.reshape(grid.log_map, grid.shape).mean(axis=others).T
     limit = abs(values).max() or 1.0

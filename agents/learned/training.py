@@ -2,102 +2,121 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from nextopen.agents.base import spec_of
-from nextopen.agents.learned.backtest import Backtest, PowerBacktest
-from nextopen.agents.learned.base import Learned, Progress
+from nextopen.agents.learned.features import Features
 from nextopen.agents.learned.fits import Fit
-from nextopen.agents.learned.history import History, days_within, read_history
-from nextopen.agents.learned.objective import Objective, terminal_wealth
+from nextopen.agents.learned.scoring.backtest import Backtest, PowerBacktest
+from nextopen.agents.learned.scoring.data import TrainingData, days_within, read_training_data
+from nextopen.agents.learned.scoring.objective import Objective, terminal_wealth
 from nextopen.market.dataset import Floats
 from nextopen.market.view import MarketView
 from nextopen.support.errors import AgentError
 
+Progress: TypeAlias = Callable[[int, int], None]  # It is told the draws done, and the most that there can be.
 LARGE_WEIGHT = 0.25
 
 
 class ShortHistory(AgentError):
+    """There are too few days to train on so far."""
+
     def __init__(self, names: str, days: int, needed: int) -> None:
         super().__init__(f"training needs {needed} days with {names} (min_history), and there are {days}")
         self.days_missing = needed - days
 
 
-def train(
-    agent: Learned, view: MarketView, cost: float, seed: int, progress: Progress | None = None, days: int | None = None
-) -> Fit:
-    """Learn from the last `days` days of the view; by default from the agent's `years`."""
-    with threadpool_limits(1, "blas"):  # a sum split over threads depends on their number
-        return agent.learn(Training.of(agent, view, cost, days), seed, progress or (lambda done, total: None))
+@dataclass(frozen=True, kw_only=True)
+class TrainingPlan:
+    """What an agent asks training to do. Most fields are its parameters of the same name."""
+
+    agent: str  # its spec
+    features: Features
+    years: float
+    min_history: int
+    objective: str | Callable[..., float]
+    benchmark: str
+    cost: float
+    max_weight: float | None
 
 
 @dataclass(frozen=True)
 class Training:
-    agent: Learned
-    history: History
-    cost: float
+    """A plan with the data and the objective that it leads to. It scores maps, and writes the fit of the chosen one."""
+
+    plan: TrainingPlan
+    data: TrainingData
     objective: Objective
 
     @classmethod
-    def of(cls, agent: Learned, view: MarketView, cost: float, days: int | None = None) -> Training:
-        features, needed = agent.features_to_learn(), agent.min_history
+    def of(cls, plan: TrainingPlan, view: MarketView, days: int | None = None) -> Training:
+        """On the last `days` days of the view; by default on the plan's `years`."""
+        needed = plan.min_history
         if days is None:
-            days = days_within(view, agent.years)
-            if days < view.history:  # there is more, but `years` may ask for less than `min_history`
+            days = days_within(view, plan.years)
+            if days < view.history:  # There is more history, but `years` may ask for less than `min_history`.
                 needed = max(min(needed, days), 2)
-        history = read_history(view, features, days, with_caps=agent.benchmark == "market")
-        if history.days_with_choices < needed:
-            raise ShortHistory(" and ".join(features.names), history.days_with_choices, needed)
-        benchmark = _benchmark_returns(agent.benchmark, view, history, cost)
-        return cls(agent, history, cost, Objective(agent.objective, benchmark, history.years))
+        data = read_training_data(view, plan.features, days, with_caps=plan.benchmark == "market")
+        if data.days_with_candidates < needed:
+            raise ShortHistory(" and ".join(plan.features.names), data.days_with_candidates, needed)
+        benchmark = _benchmark_returns(plan.benchmark, view, data, plan.cost)
+        return cls(plan, data, Objective(plan.objective, benchmark, data.years))
 
     def score(self, backtest: Backtest | PowerBacktest, maps: Floats) -> Floats:
         """The objective of each map."""
         return self.objective(backtest.batches(maps, at_closes=self.objective.kind != "excess"))
 
-    def fit(self, returns: Floats, log_scores: Floats, warnings: list[str], **found: Any) -> Fit:
-        """`returns` and `log_scores`, one for each choice, are those of the map that will be traded."""
-        agent, history = self.agent, self.history
-        scores = np.exp(log_scores - history.each_evening(np.maximum, log_scores))
-        largest = min(1 / history.each_evening(np.add, scores).min(), agent.max_weight or 1.0)
-        if largest > LARGE_WEIGHT and agent.max_weight is None:
-            warnings = [*warnings, f"The map put {largest:.0%} in one asset. max_weight limits that, in training too."]
-        if idle := history.days - history.days_with_choices:
-            names = " and ".join(agent.features_to_learn().names)
-            warnings = [*warnings, f"On {idle:,} of the {history.days:,} days no asset had {names}, so it held cash."]
+    def fit(self, returns: Floats, log_scores: Floats, warnings: dict[str, str], **found: Any) -> Fit:
+        """`returns` and `log_scores`, one for each candidate, are those of the map that will be traded.
+
+        `warnings` are by their labels, and `found` holds the fields that belong to one kind of fit.
+        """
+        plan, data = self.plan, self.data
+        scores = np.exp(log_scores - data.over_each_evening(np.maximum, log_scores))
+        largest = min(1 / data.over_each_evening(np.add, scores).min(), plan.max_weight or 1.0)
+        if largest > LARGE_WEIGHT and plan.max_weight is None:
+            warnings = warnings | {
+                "concentrated": f"The map put {largest:.0%} in one asset. max_weight limits that, in training too."
+            }
+        if idle := data.days - data.days_with_candidates:
+            names = " and ".join(plan.features.names)
+            warnings = warnings | {
+                "idle-days": f"On {idle:,} of the {data.days:,} days no asset had {names}, so it held cash."
+            }
         reached = float(self.objective([returns[:, None]])[0])
         return Fit(
-            agent=spec_of(agent),
-            start=history.dates[0].item(),
-            end=history.dates[-1].item(),
-            days=history.days,
-            assets=len(history.values) / history.days,
-            **agent.features_to_learn().as_data(),
-            cost=self.cost,
-            max_weight=agent.max_weight,
+            agent=plan.agent,
+            start=data.dates[0].item(),
+            end=data.dates[-1].item(),
+            spans=[(data.dates[0].item(), data.dates[-1].item())],
+            days=data.days,
+            assets=len(data.values) / data.days,
+            **plan.features.as_data(),
+            cost=plan.cost,
+            max_weight=plan.max_weight,
             objective=self.objective.name,
-            benchmark=agent.benchmark,
+            benchmark=plan.benchmark,
             reached=reached if np.isfinite(reached) else None,
-            yearly_return=terminal_wealth(returns) ** (1 / history.years) - 1,
-            benchmark_return=terminal_wealth(self.objective.benchmark) ** (1 / history.years) - 1,
+            yearly_return=terminal_wealth(returns) ** (1 / data.years) - 1,
+            benchmark_return=terminal_wealth(self.objective.benchmark) ** (1 / data.years) - 1,
             largest_weight=largest,
-            warnings=warnings,
+            warnings=list(warnings.values()),
+            labels=list(warnings),
             **found,
         )
 
 
-def _benchmark_returns(name: str, view: MarketView, history: History, cost: float) -> Floats:
+def _benchmark_returns(name: str, view: MarketView, data: TrainingData, cost: float) -> Floats:
     if name == "equal":
-        return Backtest(history, np.zeros(len(history.values), np.int32), cost, None).returns(np.zeros(1))
+        return Backtest(data, np.zeros(len(data.values), np.int32), cost, None).returns(np.zeros(1))
     if name == "market":
-        return PowerBacktest(history, history.log_market_weight, cost, None).returns(1.0)
+        return PowerBacktest(data, data.log_market_weight, cost, None).returns(1.0)
     if not (assets := view.assets_of(name)):
         raise AgentError(f"the benchmark must be equal, market or a symbol listed on {view.date}, not {name!r}")
-    returns = view.returns_array(history.days, np.array(assets[-1:]))[:, 0]
+    returns = view.returns_array(data.days, np.array(assets[-1:]))[:, 0]
     if (missing := np.isnan(returns).mean()) > 0.05:
-        raise AgentError(f"the benchmark {name} has no price on {missing:.0%} of the days from {history.dates[0]}")
+        raise AgentError(f"the benchmark {name} has no price on {missing:.0%} of the days from {data.dates[0]}")
     return np.nan_to_num(returns)

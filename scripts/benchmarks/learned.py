@@ -12,14 +12,13 @@ from joblib import cpu_count
 import nextopen
 from benchmarks.measure import NEXTOPEN, Figure, best_of, timed_process
 from nextopen.agents import GP
-from nextopen.agents.learned.backtest import Backtest
 from nextopen.agents.learned.grid import cell_of, equal_count_edges
-from nextopen.agents.learned.objective import terminal_wealth
-from nextopen.agents.learned.training import Training
+from nextopen.agents.learned.scoring.backtest import Backtest
+from nextopen.agents.learned.scoring.objective import terminal_wealth
 from nextopen.market.view import MarketView
 
 ASSETS, DAYS, SIDE, COST = 500, 2520, 16, 0.001
-MAPS_A_CALL = 64  # as a team of chains asks for them
+MAPS_A_CALL = 64  # as a group of chains asks for them
 NUMPY = "one evaluation in numpy"
 
 
@@ -43,8 +42,8 @@ def run(folder: Path) -> Iterator[Figure]:
     dataset = nextopen.synthetic(ASSETS, DAYS + 1, events=False)
     market = nextopen.load_market(dataset)
     view = MarketView(market, DAYS, market.universe(DAYS), {})
-    training = Training.of(GP(features="cap+roa"), view, COST)
-    history = training.history
+    training = GP(features="cap+roa").prepare(view, COST)
+    history = training.data
     cells = cell_of(history.values, [equal_count_edges(values, SIDE) for values in history.values.T])
     backtest, reference = Backtest(history, cells, COST, None), plain_numpy(view, cells.reshape(DAYS, ASSETS))
     maps = np.random.default_rng(0).standard_normal((MAPS_A_CALL, SIDE**2))

@@ -13,12 +13,12 @@ from scipy import integrate, stats
 import nextopen
 from nextopen import AgentError, Fit, fit
 from nextopen.agents import GP, DwpBayes, DwpGrid, build_agent
-from nextopen.agents.learned import history as history_module
-from nextopen.agents.learned.backtest import Backtest, PowerBacktest
 from nextopen.agents.learned.exponent import find_modes
 from nextopen.agents.learned.features import Features
 from nextopen.agents.learned.grid import cell_of, equal_count_edges, map_weights
-from nextopen.agents.learned.history import read_history
+from nextopen.agents.learned.scoring import data as data_module
+from nextopen.agents.learned.scoring.backtest import Backtest, PowerBacktest
+from nextopen.agents.learned.scoring.data import read_training_data
 from nextopen.market.view import MarketView
 
 QUICK = {"cells": 4, "chains": 4, "burn_in": 0, "draws": 10, "min_history": 50}
@@ -67,7 +67,7 @@ class Mapped(nextopen.Agent):
 
 def trained_and_replayed(data, names, side, spread, days, cost_bps=10, max_weight=None):
     """Daily wealth of a random map, by the training kernel and by the broker."""
-    history = read_history(last_view(data), Features(names, 40, 20), days)
+    history = read_training_data(last_view(data), Features(names, 40, 20), days)
     edges = [equal_count_edges(values, side) for values in history.values.T]
     log_map = np.random.default_rng(3).normal(0, spread, side ** len(names))
     backtest = Backtest(history, cell_of(history.values, edges), cost_bps / 1e4, max_weight)
@@ -102,14 +102,14 @@ def test_training_follows_the_broker_on_real_data(real_data):
 
 @pytest.mark.parametrize(("p", "max_weight"), [(-8, None), (-0.35, None), (0, None), (1, None), (8, None), (-3, 0.1)])
 def test_powers_follow_the_dwp_agent(plain, p, max_weight):
-    history = read_history(last_view(plain), Features(["cap"]), 519)
+    history = read_training_data(last_view(plain), Features(["cap"]), 519)
     returns = PowerBacktest(history, history.values[:, 0], 0.001, max_weight).returns(p)
     assert np.cumprod(1 + returns) == pytest.approx(wealth(plain, f"dwp:p={p},max_weight={max_weight}")[1:], rel=2e-4)
 
 
 @pytest.mark.parametrize("max_weight", [None, 0.05])
 def test_a_map_scores_the_same_alone_as_among_others(eventful, max_weight):
-    history = read_history(last_view(eventful), Features(["roa"]), 300)
+    history = read_training_data(last_view(eventful), Features(["roa"]), 300)
     backtest = Backtest(history, cell_of(history.values, [equal_count_edges(history.values, 6)]), 0.001, max_weight)
     maps = np.random.default_rng(0).normal(0, 5, (70, 6))
     together = np.hstack(list(backtest.batches(maps)))
@@ -118,9 +118,11 @@ def test_a_map_scores_the_same_alone_as_among_others(eventful, max_weight):
 
 
 def test_history_is_the_same_in_blocks_of_any_size(eventful, monkeypatch):
-    whole = read_history(last_view(eventful), Features(["cap", "roa"]), 200, with_caps=True)
-    monkeypatch.setattr(history_module, "BLOCK_DAYS", 7)
-    for name, values in vars(read_history(last_view(eventful), Features(["cap", "roa"]), 200, with_caps=True)).items():
+    whole = read_training_data(last_view(eventful), Features(["cap", "roa"]), 200, with_caps=True)
+    monkeypatch.setattr(data_module, "BLOCK_DAYS", 7)
+    for name, values in vars(
+        read_training_data(last_view(eventful), Features(["cap", "roa"]), 200, with_caps=True)
+    ).items():
         expected = getattr(whole, name)
         assert values.tolist() == (pytest.approx(expected, rel=1e-12) if values.dtype == float else expected.tolist())
 
@@ -344,7 +346,7 @@ def test_damaged_fits_are_refused(plain, tmp_path):
     for text, message in [
         ("{", "is not a fit"),
         ("[]", "is not a fit"),
-        (json.dumps(good | {"version": 2}), "format version 2"),
+        (json.dumps(good | {"version": 3}), "in format 3, from a newer Nextopen"),
         (json.dumps(good | {"features": ["cap", "roa"]}), "edges for each feature"),
         (json.dumps(good | {"map": good["map"] | {"log_map": [0.0]}}), "a value for each cell"),
         (json.dumps(good | {"map": good["map"] | {"log_map": [np.nan] * 4}}), "map.log_map.0"),
@@ -371,7 +373,13 @@ def test_the_command_saves_and_plots_and_its_fit_trades_with_few_imports(tmp_pat
     replay = ["-m", "nextopen", "replay", "data", "--agent", "gp:file=gp-2.json", "--start", "2000-06-30"]
     imported = {line.rpartition("|")[2].strip() for line in run("-X", "importtime", *replay).stderr.splitlines()}
     assert "nextopen.agents.learned.fits" in imported
-    assert not imported & {"pandas", "matplotlib", "scipy.stats", "arviz_stats", "nextopen.agents.learned.backtest"}
+    assert not imported & {
+        "pandas",
+        "matplotlib",
+        "scipy.stats",
+        "arviz_stats",
+        "nextopen.agents.learned.scoring.backtest",
+    }
 
 
 def test_days_on_which_no_asset_has_the_features_are_no_history():

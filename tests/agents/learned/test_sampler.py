@@ -7,10 +7,10 @@ import pytest
 from scipy import stats
 
 from nextopen.agents import GP
-from nextopen.agents.learned import surface
-from nextopen.agents.learned.moves import Block, Particles, Posterior
-from nextopen.agents.learned.objective import Gamma, NoPositiveObjective
-from nextopen.agents.learned.prior import Prior
+from nextopen.agents.learned.sampling import chains
+from nextopen.agents.learned.sampling.moves import Block, Particles, Posterior
+from nextopen.agents.learned.sampling.prior import Prior
+from nextopen.agents.learned.scoring.objective import NoPositiveObjective, Target
 
 
 def dense_kernel(shape, k0, lengths, alphas):
@@ -21,7 +21,9 @@ def dense_kernel(shape, k0, lengths, alphas):
 
 
 def sample(posterior, seed=0, **parameters):
-    return surface.sample(posterior, GP(**parameters), seed, lambda totals, sums: 1.0, lambda done, total: None)
+    return chains.sample(
+        posterior, GP(**parameters).chain_options(), seed, lambda totals, sums: 1.0, lambda done, total: None
+    )
 
 
 @pytest.mark.parametrize("shape", [(7,), (8, 5), (1, 3), (3, 2, 4), (3, 4, 2, 3)])
@@ -48,7 +50,7 @@ def test_the_root_is_smooth_in_the_hyperparameters():
 def test_the_likelihood_is_the_gamma_density_with_that_mean_and_sd():
     values, gamma = np.array([0.01, 3.0, 7.0, 8.5, 400.0]), stats.gamma(196, scale=7 / 196)
     assert (gamma.mean(), gamma.std()) == pytest.approx((7, 0.5))
-    ours = Gamma(7, 0.5).log_density(values)
+    ours = Target(7, 0.5).log_density(values)
     assert ours - ours[2] == pytest.approx(gamma.logpdf(values) - gamma.logpdf(7))
 
 
@@ -80,7 +82,7 @@ def two_peaks(log_maps):
 @pytest.fixture(scope="module")
 def exact():
     """A posterior with two modes, by weighting draws from the prior: points, their log maps and their weights."""
-    posterior = Posterior(Prior((3, 3)), two_peaks, Gamma(0.7, 0.1).log_density)
+    posterior = Posterior(Prior((3, 3)), two_peaks, Target(0.7, 0.1).log_density)
     points = np.random.default_rng(0).standard_normal((200_000, posterior.prior.size))
     log_maps = posterior.prior.log_maps(points, posterior.prior.roots(points))
     weights = stats.gamma.pdf(two_peaks(log_maps), 49, scale=0.1 / 7)
@@ -120,7 +122,7 @@ def test_each_move_keeps_the_posterior_even_about_a_wrong_centre(exact, move):
 def test_the_result_does_not_depend_on_the_cores(exact, monkeypatch):
     results = []
     for cores in (1, 3):
-        monkeypatch.setattr(surface, "cpu_count", lambda cores=cores: cores)
+        monkeypatch.setattr(chains, "cpu_count", lambda cores=cores: cores)
         results.append(sample(exact[0], chains=40, draws=10, burn_in=0).log_map)
     assert results[0].tobytes() == results[1].tobytes()
 

@@ -14,7 +14,10 @@ LogNormal = tuple[float, float]  # the mean and sd of the logarithm
 
 @dataclass(frozen=True)
 class Prior:
-    """A *point* is X and then the logs of k0, each l and each α, all standardised: a standard normal vector."""
+    """The prior over maps on a grid of this shape, with log-normal priors on the kernel's hyperparameters.
+
+    A *point* is one map as a standard normal vector: X, then the standardised logs of k0, each l and each α.
+    """
 
     shape: tuple[int, ...]
     k0: LogNormal = (0.0, 1.0)

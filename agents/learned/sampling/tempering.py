@@ -1,4 +1,4 @@
-"""A team of chains: sequential Monte Carlo finds the posterior, and parallel tempering then samples it.
+"""A group of chains: sequential Monte Carlo finds the posterior, and parallel tempering then samples it.
 
 Each chain is a ladder of copies at inverse temperatures β up to 1. The warm ones cross between modes, and neighbours
 swap places. Only the copy at β = 1 gives draws, and with their weights these follow the paper's posterior exactly.
@@ -11,20 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextopen.agents.learned.moves import QUARTER_TURN, Block, Particles, Posterior
-from nextopen.agents.learned.objective import NoPositiveObjective
+from nextopen.agents.learned.sampling.moves import QUARTER_TURN, Block, Particles, Posterior
+from nextopen.agents.learned.scoring.objective import NoPositiveObjective
 from nextopen.market.dataset import Floats, Ints
 
-PARTICLES_A_CHAIN = 16
-MAX_SEARCH_STAGES = 20  # each halves the prior mass that is left, down to a millionth
+PARTICLES_A_CHAIN = 16  # Sequential Monte Carlo uses this many particles for each chain.
+MAX_SEARCH_STAGES = 20  # Each stage of the search for a positive start halves the prior mass, down to a millionth.
 MAX_COOLING_STAGES = 30
-KEPT_SHARE = 0.5  # of the effective sample, at each stage of cooling
-STAGES_A_RUNG = 1.25  # at most, or swaps would become rare
-ROUNDS_A_SWEEP = 4  # of Metropolis moves
-SWEEPS_A_CENTRE = 5
-ACCEPTANCE = 0.25  # that their angles are tuned to
-BRACKET = 3.0  # a slice's first bracket, in such angles
-FREE_ANGLE = 1.4  # with steps this long, X forgets its past in a few moves, and no warmer rung is needed
+KEPT_SHARE = 0.5  # Each stage of cooling keeps this share of the effective sample.
+STAGES_A_RUNG = 1.25  # Rungs of a ladder are at most this many stages apart, or swaps would become rare.
+ROUNDS_A_SWEEP = 4  # A round is one Metropolis move of each kind.
+SWEEPS_A_CENTRE = 5  # In the burn-in, the centre of the ellipses is estimated again this often.
+ACCEPTANCE = 0.25  # The angles of the Metropolis moves are tuned to accept this share.
+BRACKET = 3.0  # A slice's first bracket is this many times the tuned angle.
+FREE_ANGLE = 1.4  # With steps this long, X forgets its past in a few moves, and no warmer rung is needed.
 
 
 class Draw(NamedTuple):
@@ -37,8 +37,8 @@ class Draw(NamedTuple):
     sums: Floats  # by chain, of weight x (1, log map, its square) over all the sweep's moves
 
 
-class Team:
-    """A team has its own generator and tuning, so any number of cores gives the same result."""
+class ChainGroup:
+    """Chains that run on one thread. Each group has its own generator and tuning, so cores change no result."""
 
     def __init__(self, posterior: Posterior, chains: int, max_rungs: int, seed: np.random.SeedSequence) -> None:
         self.chains, self.rng, features = chains, np.random.default_rng(seed), len(posterior.prior.shape)
@@ -54,7 +54,7 @@ class Team:
         return self.particles.beta[:: self.chains]
 
     def burn_in(self, sweeps: int) -> Floats:
-        """Tune the moves, which then stay as they are, so that the chains are Markov. Answers a rough mean map."""
+        """Tune the moves, and return a rough mean map. The tuning then stays fixed, so the chains are Markov."""
         particles, cold = self.particles, slice(-self.chains, None)
         means, log_maps = [], [particles.log_maps(cold).mean(axis=0)]
         for done in range(1, sweeps + 1):
@@ -62,7 +62,7 @@ class Team:
             means.append(particles.points.reshape(len(self.ladder), self.chains, -1).mean(axis=1))
             log_maps.append(particles.log_maps(cold).mean(axis=0))
             if done % SWEEPS_A_CENTRE == 0:
-                particles.centre = np.repeat(_clear_of_noise(np.mean(means, axis=0)), self.chains, axis=0)
+                particles.centre = np.repeat(_significant(np.mean(means, axis=0)), self.chains, axis=0)
         return np.mean(log_maps, axis=0)
 
     def draw(self) -> Draw:
@@ -76,7 +76,7 @@ class Team:
         return Draw(log_map, hyperparameters, particles.values[cold].copy(), weight, sums)
 
     def _sweep(self, tune: bool) -> Iterator[None]:
-        """The paper's slice move in each of its blocks, then Metropolis moves. Pauses after each move and its swaps."""
+        """The paper's slice move in each of its blocks, then Metropolis moves. Yields after each move and its swaps."""
         for block in (Block.MAP, Block.HYPERPARAMETERS):
             self.particles.slice_sample(block, BRACKET * self._each_particle(self.angles[block]))
             self._swap()
@@ -102,7 +102,7 @@ class Team:
             self.angles[block] = np.minimum(self.angles[block] * np.exp(np.sqrt(gain) * excess), QUARTER_TURN)
 
     def _shift(self, tune: bool) -> None:
-        """Mostly along the features on which shifts have worked."""
+        """Shift the maps along one feature, more often along those on which shifts have been accepted."""
         odds = (self._shifts_accepted / self._shifts_tried) ** 2
         self.particles.axis = axis = int(self.rng.choice(len(odds), p=odds / odds.sum()))
         accepted = self.particles.shift()
@@ -128,7 +128,7 @@ class Team:
         self._resample(np.where(particles.values > 0, 0.0, -np.inf))
 
     def _cool(self) -> list[tuple[float, Floats]]:
-        """Raise β from 0 to 1. Answers each stage's β and its tuned angles."""
+        """Raise β from 0 to 1. Returns each stage's β and its tuned angles."""
         particles, beta = self.particles, 0.0
         stages: list[tuple[float, Floats]] = []
         while beta < 1:
@@ -142,7 +142,7 @@ class Team:
 
     def _resample(self, log_weights: Floats) -> None:
         self.particles.select(_systematic(log_weights, len(log_weights), self.rng))
-        self.particles.centre[:] = _clear_of_noise(self.particles.points.mean(axis=0, keepdims=True))
+        self.particles.centre[:] = _significant(self.particles.points.mean(axis=0, keepdims=True))
         self._tuning_sweep()
 
     def _build_ladders(self, stages: list[tuple[float, Floats]], max_rungs: int) -> None:
@@ -188,7 +188,7 @@ def _systematic(log_weights: Floats, count: int, rng: np.random.Generator) -> In
     return np.searchsorted(cumulative, (np.arange(count) + rng.random()) / count * cumulative[-1], "right")
 
 
-def _clear_of_noise(means: Floats) -> Floats:
+def _significant(means: Floats) -> Floats:
     """Most coordinates have a mean near zero, so the median size measures the noise. Keep what stands out of it."""
     noise = 2 * np.median(abs(means), axis=1, keepdims=True) / 0.6745
     return np.where(abs(means) > noise, means, 0.0)

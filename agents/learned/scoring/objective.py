@@ -8,20 +8,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextopen.agents.learned.kernel import compound
+from nextopen.agents.learned.scoring.kernel import compound
 from nextopen.market.dataset import Floats
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import AgentError
 
 # The paper's excess wealth of 7 after ten years means beating equal weights by about this much a year.
 GREEDY_EXCESS = 0.135
-GREEDY_SD = 0.5 / 7  # of the mean
+GREEDY_SD = 0.5 / 7  # as a share of the mean
 SHARPE_MEAN, SHARPE_SD = 2.0, 0.25  # the paper's 2 and 0.5, the sd again as a share of the mean
-ROUNDING = 5e-5  # of wealth, in single precision: by less than this, not even the benchmark counts as ahead of itself
+# An excess below this share of wealth is float32 rounding. It counts as zero, or the benchmark could beat itself.
+ROUNDING = 5e-5
 LARGEST = 1e100  # far beyond any target, and small enough for the likelihood's arithmetic
 
 
 class NoPositiveObjective(AgentError):
+    """No map has a positive objective, so there is no posterior to sample."""
+
     def __init__(self, best: float) -> None:
         super().__init__(
             f"no map was found with a positive objective (the best had {best:.4g}), and the likelihood is zero "
@@ -31,6 +34,8 @@ class NoPositiveObjective(AgentError):
 
 @dataclass(frozen=True)
 class Objective:
+    """Turns a map's daily returns into one number, of which more is better."""
+
     kind: str | Callable[..., float]  # excess, sharpe, or a function of a map's and the benchmark's daily returns
     benchmark: Floats  # daily returns
     years: float
@@ -56,14 +61,14 @@ class Objective:
         with blamed_on(f"the objective {self.name}"):
             return np.array([float(self.kind(column, self.benchmark.copy())) for column in returns.T.copy()])
 
-    def target(self, mean: float | None, sd: float | None) -> Gamma:
+    def target(self, mean: float | None, sd: float | None) -> Target:
         if self.kind == "sharpe":
             mean = mean or SHARPE_MEAN
-            return Gamma(mean, sd or SHARPE_SD * mean)
+            return Target(mean, sd or SHARPE_SD * mean)
         mean = mean or float(terminal_wealth(self.benchmark)) * ((1 + GREEDY_EXCESS) ** self.years - 1)
         if not mean > 0:
             raise AgentError("the benchmark lost everything, so no target follows from it: set target_mean")
-        return Gamma(mean, sd or GREEDY_SD * mean)
+        return Target(mean, sd or GREEDY_SD * mean)
 
 
 def terminal_wealth(returns: np.ndarray) -> Floats:
@@ -74,7 +79,9 @@ def terminal_wealth(returns: np.ndarray) -> Floats:
 
 
 @dataclass(frozen=True)
-class Gamma:
+class Target:
+    """The likelihood of a map: a Gamma density of its objective, with this mean and standard deviation."""
+
     mean: float
     sd: float
 

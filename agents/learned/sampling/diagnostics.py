@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from arviz_stats.base import array_stats
 
-from nextopen.agents.learned.base import Bayesian
-from nextopen.agents.learned.objective import Gamma
+from nextopen.agents.learned.scoring.objective import Target
 from nextopen.market.dataset import Floats
 
-MISSED_SDS = 2.0  # a posterior this far from the target has missed it
+MISSED_SDS = 2.0  # A posterior whose mean objective is this far from the target has missed it.
+
+
+class Thresholds(NamedTuple):
+    """What a sample must meet to count as converged."""
+
+    max_rhat: float
+    min_ess: float
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Diagnostics:
     faults: list[str]
 
     @classmethod
-    def of(cls, sample: Floats, agent: Bayesian, weights: Floats | None = None) -> Diagnostics:
+    def of(cls, sample: Floats, thresholds: Thresholds, weights: Floats | None = None) -> Diagnostics:
         """`sample` is quantities by chains by draws. Uneven weights of the draws lower the effective sample size."""
         _, chains, draws = sample.shape
         varied = sample[np.ptp(sample, axis=(1, 2)) > 0]  # a constant, such as a pinned hyperparameter, has no R-hat
@@ -36,11 +42,13 @@ class Diagnostics:
                 rhat, ess = float(np.max(array_stats.rhat(varied))), float(np.min(array_stats.ess(varied)))
         if weights is not None:
             ess *= float(weights.mean() ** 2 / (weights**2).mean())
-        faults = [f"R-hat is {rhat:.3f}, not under {agent.max_rhat:g}"] * (not rhat < agent.max_rhat)
-        faults += [f"the effective sample size is {ess:.0f}, not {agent.min_ess:g}"] * (not ess >= agent.min_ess)
+        faults = [f"R-hat is {rhat:.3f}, not under {thresholds.max_rhat:g}"] * (not rhat < thresholds.max_rhat)
+        faults += [f"the effective sample size is {ess:.0f}, not {thresholds.min_ess:g}"] * (
+            not ess >= thresholds.min_ess
+        )
         return cls(chains, draws, rhat, ess, faults)
 
-    def fields(self, target: Gamma, reached: float, settled: bool = True) -> dict[str, Any]:
+    def fields(self, target: Target, reached: float, settled: bool = True) -> dict[str, Any]:
         """For a `Fit`. `settled` says that any further rule for stopping was met too."""
         return {
             "chains": self.chains,
@@ -54,16 +62,17 @@ class Diagnostics:
             "posterior_objective": reached,
         }
 
-    def warnings(self, target: Gamma, reached: float) -> list[str]:
-        warnings = []
+    def warnings(self, target: Target, reached: float) -> dict[str, str]:
+        """By their labels."""
+        warnings = {}
         if abs(reached - target.mean) > MISSED_SDS * target.sd:
             what = "those that did best in the past" if reached < target.mean else "the least good of them"
-            warnings.append(
+            warnings["target-missed"] = (
                 f"The target of {target.mean:.4g} is out of reach: the posterior's maps score {reached:.4g}, "
                 f"and it settles on {what}. target_mean sets another."
             )
         if self.faults:
-            warnings.append(
+            warnings["not-converged"] = (
                 f"The budget of {self.draws:,} draws ended before the chains converged: {'; '.join(self.faults)}. "
                 "The result depends on the seed. Raise draws, or ask for less with target_mean."
             )

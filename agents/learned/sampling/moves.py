@@ -9,14 +9,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from nextopen.agents.learned.prior import Prior
+from nextopen.agents.learned.sampling.prior import Prior
 from nextopen.market.dataset import Bools, Floats, Ints
 
 # A slice that has found nothing after these tries stays put. The reverse move takes as many, so this is still exact.
 TRIES = 3
-STRIP_SHARE = 0.25  # of a feature's cells
-LEAST_SPREAD = 2.0  # in the tilt, so that no importance weight is huge
-QUARTER_TURN = np.pi / 2  # makes a step independent of where it began
+STRIP_SHARE = 0.25  # A strip is this share of a feature's cells.
+LEAST_SPREAD = 2.0  # The tilt is never below this, so that no importance weight is huge.
+QUARTER_TURN = np.pi / 2  # A step of this angle is independent of where it began.
 
 
 class Block(IntEnum):
@@ -30,13 +30,15 @@ class Block(IntEnum):
 
 @dataclass(frozen=True)
 class Posterior:
+    """What is sampled: the prior, times the likelihood of each map's objective."""
+
     prior: Prior
     objective: Callable[[Floats], Floats]  # of log maps
     log_likelihood: Callable[[Floats], Floats]  # of positive objectives
 
 
 class Particles:
-    """Points of the prior, each with its own inverse temperature β, and what has been worked out from them."""
+    """Many maps that move together. Each has a point, an inverse temperature β, kernel roots and an objective value."""
 
     log_tilt: Floats
 
@@ -47,7 +49,7 @@ class Particles:
         self.values = posterior.objective(self.prior.log_maps(self.points, self.roots))
         self.evaluations = count
         self.beta = np.zeros(count)
-        self.centre = np.zeros_like(self.points)  # of the ellipses; nearer the posterior's mean, they reach further
+        self.centre = np.zeros_like(self.points)  # Ellipses about the posterior's mean allow longer steps.
         self.axis = 0  # the feature along which maps are shifted and cut into strips
         self.emphasise(np.zeros(self.prior.cells))
         self.floor = 0.0  # objectives must exceed it. It is negative only in the search for a positive start.
@@ -66,7 +68,8 @@ class Particles:
     def emphasise(self, cell_weights: Floats) -> None:
         """Tilt the target by a map's spread over the cells that matter. Draws then weigh 1 / tilt, which undoes it.
 
-        The posterior has a heavy tail of steep maps. Met at their own rate they would be most of the error in its mean.
+        The posterior has a heavy tail of steep maps. Visited as rarely as it asks, they would cause most of the error
+        in the estimate of its mean.
         """
         self.emphasis = cell_weights
         self.log_tilt = self._log_tilt(self.log_maps(slice(None)))
@@ -78,7 +81,7 @@ class Particles:
     def slice_sample(self, block: Block, width: Floats) -> None:
         """Elliptical slice sampling (Murray et al., 2010), from a bracket of `width` radians placed at random."""
         threshold, ellipse = self._threshold(), self._ellipse(block)
-        width = np.minimum(self._suited(block, width), 2 * np.pi)
+        width = np.minimum(self._scaled_angle(block, width), 2 * np.pi)
         low = -width * self.rng.random(len(self))
         high, waiting = low + width, np.arange(len(self))
         for _ in range(TRIES):
@@ -90,11 +93,11 @@ class Particles:
 
     def step(self, block: Block, angle: Floats) -> Bools:
         """One Metropolis step along such an ellipse. For each evaluation it goes further than a slice does."""
-        angle = np.minimum(self._suited(block, angle), QUARTER_TURN)
+        angle = np.minimum(self._scaled_angle(block, angle), QUARTER_TURN)
         return self._turn(block, np.arange(len(self)), self._ellipse(block), angle, self._threshold())
 
-    def _suited(self, block: Block, angle: Floats) -> Floats:
-        """A turn of X changes the map in proportion to k0, which stays as it is meanwhile."""
+    def _scaled_angle(self, block: Block, angle: Floats) -> Floats:
+        """A turn of X changes the map in proportion to k0, so a particle with a large k0 takes a smaller angle."""
         if block != Block.MAP:
             return angle
         above_usual = self.points[:, self.prior.cells] - self.centre[:, self.prior.cells]
@@ -123,7 +126,7 @@ class Particles:
         points, columns = self.points[rows], self._columns(block)
         points[:, columns] += change
         threshold = threshold + (self.centre[rows, columns] * change).sum(axis=1)
-        return self._try(rows, points, threshold, new_roots=block == Block.HYPERPARAMETERS)
+        return self._accept_or_refuse(rows, points, threshold, new_roots=block == Block.HYPERPARAMETERS)
 
     def shift(self) -> Bools:
         """Slide X along a feature, round the end, and mirror it half of the time: a Metropolis move between modes.
@@ -137,7 +140,7 @@ class Particles:
         points = self.points.copy()
         X = points[:, :cells].reshape(count, math.prod(shape[:axis]), side, -1)
         points[:, :cells] = np.take_along_axis(X, source[:, None, :, None], axis=2).reshape(count, cells)
-        return self._try(np.arange(count), points, self._threshold(), new_roots=False)
+        return self._accept_or_refuse(np.arange(count), points, self._threshold(), new_roots=False)
 
     def _threshold(self) -> Floats:
         return self._log_density(self.values, self.beta) + self.log_tilt - self.rng.standard_exponential(len(self))
@@ -148,7 +151,7 @@ class Particles:
         density[positive] += beta[positive] * self.posterior.log_likelihood(values[positive])
         return density
 
-    def _try(self, rows: Ints, points: Floats, threshold: Floats, new_roots: bool) -> Bools:
+    def _accept_or_refuse(self, rows: Ints, points: Floats, threshold: Floats, new_roots: bool) -> Bools:
         roots = self.prior.roots(points) if new_roots else [root[rows] for root in self.roots]
         log_maps = self.prior.log_maps(points, roots)
         values, log_tilt = self.posterior.objective(log_maps), self._log_tilt(log_maps)
