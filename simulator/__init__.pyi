@@ -1,15 +1,16 @@
 from . import agents as agents
 from . import paper as paper
+from . import statistics as statistics
 from .agents.base import Agent as Agent
 from .agents.context import Day as Day
 from .agents.learned.fits import Fit as Fit
-from .analysis import statistics as statistics
-from .analysis.attribution import decompose as decompose
+from .api import report as report
 from .brokers.base import Broker as Broker
 from .brokers.base import Ledger as Ledger
 from .brokers.base import Statement as Statement
 from .brokers.simulated import SimulatedBroker as SimulatedBroker
 from .checking import check_data as check_data
+from .decomposition import decompose as decompose
 from .feeds import import_data as import_data
 from .feeds import read_dataset as read_dataset
 from .feeds import write_dataset as write_dataset
@@ -28,7 +29,6 @@ from .market.events import ConstituentChange as ConstituentChange
 from .market.synthetic import synthetic as synthetic
 from .replay import Replay as Replay
 from .replay import replay as replay
-from .reporting import report as report
 from .results import Results as Results
 from .results import delete_runs as delete_runs
 from .results import load as load
@@ -38,9 +38,9 @@ from .support.errors import AgentError as AgentError
 from .support.errors import DataError as DataError
 from .support.errors import NextopenError as NextopenError
 from .support.errors import StorageError as StorageError
-from .sweeps.ranking import Sweep as Sweep
-from .sweeps.ranking import load_sweep as load_sweep
-from .sweeps.running import delete_sweep as delete_sweep
+from .sweeps.result import Sweep as Sweep
+from .sweeps.result import delete_sweep as delete_sweep
+from .sweeps.result import load_sweep as load_sweep
 from .sweeps.running import sweep as sweep
 
 __version__: str

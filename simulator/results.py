@@ -10,64 +10,90 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextopen.analysis.summary import remarks, summarise
+from nextopen.analysis.measures import statistics_frame
+from nextopen.analysis.summary import for_display, remarks, summarise
 from nextopen.market.events import FILL_REASONS
 from nextopen.storage.batches import COLUMNS, NO_ASSET
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.reader import Parameters, guarded
-from nextopen.storage.stores import DatabaseStore, MemoryStore
+from nextopen.storage.stores import DatabaseStore, MemoryStore, Store
 from nextopen.support.errors import NextopenError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def _view(name: str) -> Any:
-    return property(lambda results: results._frame(name), doc=f"The `{name}` view, for these runs.")
+class _View:
+    """An attribute of `Results` that reads the SQL view of its own name, for those runs."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, results: Results, owner: type | None = None) -> pd.DataFrame:
+        return self if results is None else results._frame(self._name)
 
 
 class Results:
-    """Each public SQL view is a frame of the same name, with dates as timestamps."""
+    """Some runs, in memory or in a database. Each public SQL view is a frame of its name, with dates as timestamps.
 
-    equity, fills, positions, targets = map(_view, ("equity", "fills", "positions", "targets"))
-    cash_flows, share_flows, notices = map(_view, ("cash_flows", "share_flows", "notices"))
-    signals, fits = map(_view, ("signals", "fits"))
+    Runs in a database are read when they are asked for, so a paper account's results follow it from day to day.
+    """
 
-    def __init__(self, store: DatabaseStore | MemoryStore, errors: dict[str, BaseException] | None = None) -> None:
+    equity = _View()
+    fills = _View()
+    positions = _View()
+    targets = _View()
+    cash_flows = _View()
+    share_flows = _View()
+    notices = _View()
+    signals = _View()
+    fits = _View()
+
+    def __init__(self, store: Store, errors: dict[str, BaseException] | None = None) -> None:
         self.store = store
-        self.errors = errors or {}  # what each failed run raised, with its traceback
+        self.errors = errors or {}  # What each failed run raised, with its traceback.
 
     def __repr__(self) -> str:
-        return "\n".join([self.summary.to_string(float_format="{:,.4f}".format), *self.remarks])
+        import pandas as pd
+
+        with self.store.frozen() as store:
+            runs, rows = store.runs, summarise(store)
+        table = pd.DataFrame(map(for_display, rows), columns=None if rows else ["run"]).set_index("run")
+        return "\n".join([table.to_string(float_format="{:,.4f}".format), *remarks(runs, rows)])
 
     def _repr_html_(self) -> str | None:
         from nextopen.reporting.page import notebook_html
 
-        return notebook_html(self.store)
+        with self.store.frozen() as store:
+            return notebook_html(store)
 
     @property
     def names(self) -> list[str]:
-        return [run.run for run in self.store.runs]
+        return list(self.store.names)
 
     @property
     def summary(self) -> pd.DataFrame:
         """The table that the command line prints, one row a run."""
         import pandas as pd
 
-        return pd.DataFrame(summarise(self.store), self.names).drop(columns="run", errors="ignore").rename_axis("run")
+        with self.store.frozen() as store:
+            rows = summarise(store)
+        return pd.DataFrame(rows, self.names).drop(columns="run", errors="ignore").rename_axis("run")
 
     @property
     def remarks(self) -> list[str]:
         """The warnings that go under that table."""
-        return remarks(self.store.runs, summarise(self.store))
+        with self.store.frozen() as store:
+            return remarks(store.runs, summarise(store))
 
     @property
     def wealth(self) -> pd.DataFrame:
         """Equity by date, a column for each run."""
         import pandas as pd
 
-        curves = (self.store.columns("equity", position) for position in range(len(self.names)))
-        columns = [pd.Series(curve["equity"], _timestamps(curve["day"])) for curve in curves]
+        with self.store.frozen() as store:
+            curves = (store.columns("equity", position) for position in range(len(self.names)))
+            columns = [pd.Series(curve["equity"], _timestamps(curve["day"])) for curve in curves]
         return pd.DataFrame(dict(zip(self.names, columns, strict=True))).rename_axis(index="date", columns="run")
 
     @property
@@ -98,15 +124,15 @@ class Results:
 
     def statistics(self, risk_free: float = 0.0) -> pd.DataFrame:
         """Every ratio in the report, with its interval, one row a run."""
-        from nextopen.reporting.measures import statistics_frame
-
-        return statistics_frame(self.store, risk_free)
+        with self.store.frozen() as store:
+            return statistics_frame(store, risk_free)
 
     def report(self, out: Path | str = "report.html", risk_free: float = 0.0) -> Path:
         """Write one self-contained HTML page on these runs."""
-        from nextopen.reporting import report
+        from nextopen.reporting.contents import Contents
+        from nextopen.reporting.writing import write_report
 
-        return report(self, out=out, risk_free=risk_free)
+        return write_report(Contents(self.store), Path(out), risk_free)
 
     def save(self, db: Path | str = DEFAULT_PATH) -> Results:
         """Add runs that are in memory to a database."""
@@ -124,15 +150,16 @@ class Results:
         import pandas as pd
 
         def texts(values: Sequence[str | None], codes: np.ndarray) -> Any:
-            return pd.Series(["", *values]).array[1:].take(codes)  # in whichever type this pandas gives to text
+            return pd.Series(["", *values]).array[1:].take(codes)  # This has the type that pandas gives to text.
 
-        parts = [self.store.columns(view, position) for position in range(len(self.names))]
+        with self.store.frozen() as store:
+            parts = [store.columns(view, position) for position in range(len(self.names))]
+            symbols, assets = ([], []) if view in NO_ASSET else store.directory()
         if not parts:
             return self.sql(f"SELECT * FROM {view} LIMIT 0")
         raw = parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
         positions = np.repeat(np.arange(len(parts)), [len(part["day"]) for part in parts])
         columns = {"run": texts(self.names, positions), "date": _timestamps(raw["day"])}
-        symbols, assets = ([], []) if view in NO_ASSET else self.store.directory()
         if symbols:
             columns["symbol"] = texts(symbols, raw["listing"])
         columns |= {name: raw[name] for name in COLUMNS[view]}

@@ -46,9 +46,10 @@ class RunRecord(Standing):
 RUN_COLUMNS = tuple(field.name for field in fields(RunRecord))
 
 
-def read_runs(connection: sqlite3.Connection) -> list[RunRecord]:
-    """Every run, oldest first."""
-    cursor = connection.execute(f"SELECT {', '.join(RUN_COLUMNS)} FROM runs ORDER BY id")
+def read_runs(connection: sqlite3.Connection, ids: list[int] | None = None) -> list[RunRecord]:
+    """Every run, or those with these ids, oldest first."""
+    chosen = "" if ids is None else f"WHERE id IN ({', '.join(map(str, ids))})"
+    cursor = connection.execute(f"SELECT {', '.join(RUN_COLUMNS)} FROM runs {chosen} ORDER BY id")
     return [RunRecord(**dict(zip(RUN_COLUMNS, row, strict=True))) for row in cursor]
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -15,14 +16,16 @@ import numpy as np
 from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET
 from nextopen.storage.reader import reading
 from nextopen.storage.recorders import MemoryRecorder
-from nextopen.storage.runs import read_runs
+from nextopen.storage.runs import RunRecord, read_runs
 from nextopen.support.errors import StorageError
 
 if TYPE_CHECKING:
     from nextopen.storage.database import Database
 
-Columns = dict[str, np.ndarray]  # `day` (since 1970), `listing` if the view has assets, then the view's own
-Directory = tuple[list[str | None], list[str | None]]  # each listing's symbol and asset; the last is for none
+# A view's rows: `day`, counted from 1970, then `listing` if the view has assets, then the view's own columns.
+Columns = dict[str, np.ndarray]
+# The symbol and the asset of each listing. Both lists end with None, which the listing -1 picks.
+Directory = tuple[list[str | None], list[str | None]]
 
 
 def _names(view: str) -> list[str]:
@@ -39,49 +42,79 @@ def _transpose(view: str, rows: Sequence[tuple[Any, ...]]) -> Columns:
 
 
 class DatabaseStore:
-    def __init__(self, path: Path | str, names: Sequence[str] | None = None) -> None:
-        self.path = Path(path).absolute()
+    """Some runs in a database. They are read afresh each time, since a replay or a paper account may add days."""
+
+    def __init__(self, path: Path | str, names: Sequence[str] | None = None, keep_alive: object = None) -> None:
+        """`keep_alive` is held for as long as the store, such as the temporary folder that has the database."""
+        self.path, self._keep_alive = Path(path).absolute(), keep_alive
+        self._frozen: tuple[sqlite3.Connection, list[RunRecord]] | None = None
         with reading(path) as connection:
-            found = {run.run: run for run in read_runs(connection)}
+            ids = dict(connection.execute("SELECT run, id FROM runs ORDER BY id"))
         for name in names or ():
-            if name not in found:
+            if name not in ids:
                 raise StorageError(f"there is no run {name!r} in {path}; `nextopen runs` lists them")
-        self.runs = list(found.values()) if names is None else [found[name] for name in dict.fromkeys(names)]
+        self.names: list[str] = list(ids if names is None else dict.fromkeys(names))
+        self._ids: list[int] = [ids[name] for name in self.names]
+
+    @property
+    def runs(self) -> list[RunRecord]:
+        if self._frozen:
+            return self._frozen[1]
+        with self.frozen() as store:
+            return store.runs
+
+    @contextmanager
+    def frozen(self) -> Iterator[DatabaseStore]:
+        """The same runs as they are at this moment, for work that reads more than once."""
+        with self.connection() as connection:
+            found = {run.id: run for run in read_runs(connection, self._ids)}
+            for name, run_id in zip(self.names, self._ids, strict=True):
+                if run_id not in found:
+                    raise StorageError(f"the run {name!r} has been deleted from {self.path}")
+            store = copy(self)
+            store._frozen = connection, [found[run_id] for run_id in self._ids]
+            yield store
 
     def connection(self, with_bulk: bool = True) -> AbstractContextManager[sqlite3.Connection]:
-        return reading(self.path)
+        return nullcontext(self._frozen[0]) if self._frozen else reading(self.path)
 
     def columns(self, view: str, position: int) -> Columns:
         names = _names(view)
-        with reading(self.path) as connection:
+        with self.connection() as connection:
             query = f"SELECT {', '.join(names)} FROM {view}_rows WHERE run_id = ? ORDER BY day"
-            cursor = connection.execute(query, (self.runs[position].id,))
+            cursor = connection.execute(query, (self._ids[position],))
             if view not in BULK:
                 return _transpose(view, cursor.fetchall())
             table = np.fromiter(chain.from_iterable(cursor), np.float64).reshape(-1, len(names))
         return {name: table[:, k].astype(COLUMNS[view].get(name, int)) for k, name in enumerate(names)}
 
     def count(self, view: str, position: int) -> int:
-        with reading(self.path) as connection:
+        with self.connection() as connection:
             query = f"SELECT count(*) FROM {view}_rows WHERE run_id = ?"
-            return int(connection.execute(query, (self.runs[position].id,)).fetchone()[0])
+            return int(connection.execute(query, (self._ids[position],)).fetchone()[0])
 
     def directory(self) -> Directory:
-        with reading(self.path) as connection:
+        with self.connection() as connection:
             found = {row[0]: row[1:] for row in connection.execute("SELECT id, symbol, asset FROM listings")}
         rows = [found.get(listing, (None, None)) for listing in range(max(found, default=0) + 2)]
         return [symbol for symbol, _ in rows], [asset for _, asset in rows]
 
 
 class MemoryStore:
+    """The runs of a replay that was given no database, as they were when the store was made."""
+
     def __init__(self, recorder: MemoryRecorder) -> None:
         # Copies, so that results taken in the middle of a replay stay as they were.
         self.runs, self._batches = list(recorder.runs), [list(batches) for batches in recorder.batches]
+        self.names = [run.run for run in self.runs]
         self._copies: dict[bool, Database] = {}
+
+    def frozen(self) -> AbstractContextManager[MemoryStore]:
+        return nullcontext(self)
 
     @contextmanager
     def connection(self, with_bulk: bool = True) -> Iterator[sqlite3.Connection]:
-        """The same views as on disk. Copying millions of fills takes a moment, so only if they are wanted."""
+        """The same views as on disk. Millions of fills take a moment to copy, so they come only `with_bulk`."""
         from nextopen.storage.database import Database
 
         if with_bulk not in self._copies:
@@ -123,3 +156,6 @@ class MemoryStore:
         assets = next((batch.assets for batches in self._batches for batch in batches), None)
         named = [(listing.symbol, assets.keys[listing.asset]) for listing in assets.listings] if assets else []
         return [*(symbol for symbol, _ in named), None], [*(key for _, key in named), None]
+
+
+Store = DatabaseStore | MemoryStore

@@ -19,24 +19,30 @@ from nextopen.storage.database import Database
 from nextopen.storage.runs import RunRecord, unique_name
 from nextopen.support.errors import StorageError
 
-LOCK_SECONDS = 1.0  # the workers of a killed sweep hold its lock for a moment longer
+LOCK_SECONDS = 1.0  # The workers of a killed sweep hold its lock for a moment longer.
 
 
 @dataclass(frozen=True)
-class PointRun:
+class FinishedPoint:
+    """A point that has run, or failed to, and is ready to be stored."""
+
     number: int
     parameters: dict[str, Any]
-    run: RunRecord  # its row of `runs` before the first day, but with its final status
+    run: RunRecord  # Its row of `runs` before the first day, but with its final status.
     batches: Iterable[Batch]
 
 
-class StoredSweep:
-    """The sweep of this name and definition, which is added if there is none. `notes` do not tell sweeps apart."""
+class SweepWriter:
+    """Adds points to the sweep of this name and definition, which it creates if there is none.
+
+    `notes` are stored with the definition, but changing them does not make it a different sweep.
+    """
 
     def __init__(self, database: Database, name: str, definition: dict[str, Any], notes: dict[str, Any]) -> None:
         self._database, sweeps = database, schema.sweeps
         self.fingerprint = hashlib.sha256(json.dumps([name, definition]).encode()).hexdigest()[:16]
-        self.namesake: dict[str, Any] | None = None  # the definition that last went by this name, if this one is new
+        # If this sweep is new but its name is taken, the definition of the last sweep with that name.
+        self.namesake: dict[str, Any] | None = None
         with database.transaction() as connection:
             same = connection.execute(select(sweeps).where(sweeps.c.fingerprint == self.fingerprint)).first()
             if same:
@@ -44,7 +50,8 @@ class StoredSweep:
                 noted = json.dumps(json.loads(same.definition) | notes)
                 connection.execute(sweeps.update().where(sweeps.c.id == same.id).values(definition=noted))
                 return
-            similar = select(sweeps).where(sweeps.c.sweep >= name, sweeps.c.sweep < name + "$")  # "$" follows "#"
+            # This range holds the name and its numbered forms, such as `dwp#2`, because "$" sorts just after "#".
+            similar = select(sweeps).where(sweeps.c.sweep >= name, sweeps.c.sweep < name + "$")
             namesakes = connection.execute(similar.order_by(sweeps.c.id)).all()
             self.name = unique_name(name, {sweep.sweep for sweep in namesakes})
             if self.name != name:
@@ -62,7 +69,7 @@ class StoredSweep:
             stored = set(connection.scalars(select(schema.points.c.point).where(schema.points.c.sweep_id == self.id)))
         return [number for number in range(1, size + 1) if number not in stored]
 
-    def add(self, points: Sequence[PointRun]) -> None:
+    def add(self, points: Sequence[FinishedPoint]) -> None:
         """A point is stored whole, with its run, or not at all."""
         database = self._database
         with database.transaction() as connection:

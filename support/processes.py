@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 # A forked worker starts at once, with its parent's libraries loaded. Forking is only safe on Linux.
 CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -22,7 +23,11 @@ def exit_with_parent() -> None:
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
     def watch() -> None:
-        parent.join()
+        if parent.sentinel is None:  # loky gives its workers none, except on Windows.
+            while os.getppid() == parent.pid:
+                time.sleep(0.2)
+        else:
+            parent.join()
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

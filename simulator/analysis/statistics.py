@@ -60,8 +60,7 @@ def yearly_return(dates: Dates, equity: Floats) -> float:
         return math.nan
     if equity[-1] <= 0:
         return -1.0
-    with np.errstate(over="ignore"):
-        return float(np.power(equity[-1] / equity[0], 1 / years_between(dates)) - 1)
+    return _yearly(equity[-1] / equity[0], 1 / years_between(dates))
 
 
 def calendar_returns(dates: Dates, equity: Floats, unit: Literal["M", "Y"]) -> dict[datetime.date, float]:
@@ -115,8 +114,7 @@ def alpha_beta(returns: Floats, benchmark: Floats, periods: float, risk_free: fl
         return math.nan, math.nan
     ours, theirs = excess(returns, periods, risk_free), excess(benchmark, periods, risk_free)
     beta = float(np.mean((ours - ours.mean()) * (theirs - theirs.mean())) / theirs.var())
-    with np.errstate(over="ignore"):
-        return float(np.power(max(1 + np.mean(ours - beta * theirs), 0), periods) - 1), beta
+    return _yearly(max(1 + float(np.mean(ours - beta * theirs)), 0), periods), beta
 
 
 def active_return(returns: Floats, benchmark: Floats, periods: float) -> float:
@@ -173,6 +171,13 @@ def active_return_interval(returns: Floats, benchmark: Floats, periods: float, l
     return _interval(sums[0] / size * periods, level)
 
 
+def _yearly(growth: float, times_a_year: float) -> float:
+    """The return of repeating a growth factor for a year; NaN if no float is large enough."""
+    with np.errstate(over="ignore"):
+        compounded = float(np.power(growth, times_a_year))
+    return compounded - 1 if math.isfinite(compounded) else math.nan
+
+
 def _window_sums(values: Floats, window: int) -> Floats:
     """Two rows: the sums of the values, and of their squares, over every run of `window` in a row."""
     return np.array([np.convolve(power, np.ones(window), "valid") for power in (values, values * values)])
@@ -181,7 +186,7 @@ def _window_sums(values: Floats, window: int) -> Floats:
 def _sharpe_of_sums(sums: Floats, size: int, periods: float) -> Floats:
     mean, mean_square = sums / size
     variance = mean_square - mean * mean
-    varies = variance > ROUNDING * (mean_square + ROUNDING)  # the subtraction leaves noise where nothing varies
+    varies = variance > ROUNDING * (mean_square + ROUNDING)  # Where nothing varies, the subtraction leaves noise.
     return mean / np.sqrt(np.where(varies, variance * size / (size - 1), np.nan)) * math.sqrt(periods)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ import numpy as np
 from nextopen.analysis import statistics
 from nextopen.market.dataset import Floats
 from nextopen.storage.runs import RunRecord
-from nextopen.storage.stores import Columns, DatabaseStore, MemoryStore
+from nextopen.storage.stores import Columns, Store
 
 ENDED_EARLY = ("insolvent", "failed", "interrupted", "running")
+# A few good days, compounded to a year, give a number with dozens of digits and no meaning.
+LARGEST_YEARLY_SHOWN = 1000.0
 LABEL_MEANINGS = {
     "synthetic": "The market is synthetic: these figures say nothing about real ones.",
     "closes-only": "The data has no opens, so trades fill at the close that they were decided on. That is "
@@ -27,7 +29,7 @@ def equity_before_costs(curve: Columns) -> Floats:
     """The equity that the same weights would have reached with no fees or slippage."""
     costs, traded = curve["fees"] + curve["slippage"], curve["traded"]
     drag = np.divide(costs * curve["turnover"], traded, out=np.zeros(len(costs)), where=traded > 0)
-    drag[:1] = 0  # the first day is where the comparison starts
+    drag[:1] = 0  # The comparison starts at the first close, so that day's costs are behind it.
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         return curve["equity"] / np.cumprod(1 - drag)
 
@@ -70,6 +72,7 @@ def figures(curve: Columns) -> dict[str, Any]:
         "start": str(dates[0]),
         "end": str(dates[-1]),
         "final_equity": float(equity[-1]),
+        "total_return": float(equity[-1] / equity[0] - 1) if equity[0] > 0 else math.nan,
         "yearly_return": statistics.yearly_return(dates, equity),
         "before_costs": statistics.yearly_return(dates, equity_before_costs(curve)),
         "volatility": statistics.volatility(returns, periods),
@@ -83,7 +86,16 @@ def figures(curve: Columns) -> dict[str, Any]:
     }
 
 
-def summarise(store: DatabaseStore | MemoryStore) -> list[dict[str, Any]]:
+def for_display(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """The figures, with NaN in place of yearly returns that are too large to mean anything."""
+    absurd = [
+        name for name in ("yearly_return", "before_costs", "alpha") if figures.get(name, 0) > LARGEST_YEARLY_SHOWN
+    ]
+    absurd += ["calmar"] if "yearly_return" in absurd and "calmar" in figures else []
+    return {**figures, **dict.fromkeys(absurd, math.nan)}
+
+
+def summarise(store: Store) -> list[dict[str, Any]]:
     start, end, rows = common_start(store.runs), common_end(store.runs), []
     for position, run in enumerate(store.runs):
         row: dict[str, Any] = {"run": run.run, "status": run.status, "labels": run.labels}
@@ -96,7 +108,7 @@ def summarise(store: DatabaseStore | MemoryStore) -> list[dict[str, Any]]:
 
 def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[str]:
     """What a reader should know before believing the table."""
-    about: dict[str, list[str]] = {}  # remark: the runs that it is about
+    about: dict[str, list[str]] = {}  # For each remark, the runs that it is about.
     large: list[str] = []
 
     def remark(text: str, run: RunRecord) -> None:
@@ -117,6 +129,8 @@ def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[s
             until = "" if row["end"] == run.last_day else f" to {row['end']}"
             days = f"from {row['start']}{until}, when all were trading"
             remark(f"Compared {days}; final equity and fees cover the whole run.", run)
+        if math.isnan(for_display(row)["yearly_return"]) and row["total_return"] > 0:
+            remark(f"Too short to give a yearly return. It made {row['total_return']:,.1%} in all.", run)
         if row["before_costs"] - row["yearly_return"] > max(row["before_costs"] / 2, -row["before_costs"], 0.01):
             harm = "take most of the return" if row["before_costs"] > 0 else "take more than the trading itself loses"
             remark(f"Costs {harm}. The rules long_only, speed, band and rebalance trade less.", run)

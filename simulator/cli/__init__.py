@@ -18,6 +18,8 @@ from nextopen.support.errors import NextopenError
 
 
 class LazyGroup(TyperGroup):
+    """A group of commands that imports a command's module only when that command is run."""
+
     prefix = ""
     summaries: ClassVar[dict[str, str]] = {
         "demo": "Run every built-in agent on a synthetic market, and write a report.",
@@ -65,8 +67,8 @@ def _nextopen(
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # runs use one anyway, and idle ones spin
-    gc.set_threshold(200_000)  # loading libraries makes many objects and no garbage
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Runs use one thread anyway, and idle threads waste time.
+    gc.set_threshold(200_000)  # Loading libraries makes many objects but no garbage, so collect rarely.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -83,4 +85,4 @@ def main() -> None:
     except MemoryError:
         sys.exit("Error: there is not enough memory for this job. docs/performance.md says what each size needs.")
     finally:
-        gc.freeze()  # spares the interpreter a last collection of everything
+        gc.freeze()  # This spares the interpreter a slow last collection as it exits.

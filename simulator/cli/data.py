@@ -8,6 +8,8 @@ from nextopen.cli import LazyGroup
 
 
 class DataGroup(LazyGroup):
+    """The commands under `nextopen data`."""
+
     prefix = "data_"
     summaries: ClassVar[dict[str, str]] = {
         "import": "Turn the files you have into a dataset.",

@@ -23,18 +23,18 @@ def decompose(
     read: common.Read = None,
 ) -> None:
     """Split a generated portfolio's log return against the market by Fernholz's master equation."""
-    from nextopen.analysis import attribution
+    from nextopen import decomposition
     from nextopen.analysis.statistics import years_between
 
     settings, options = common.settings_from(set_, cost_bps=cost_bps), common.pairs(read, "--read")
-    terms = attribution.decompose(data, agent, start=start, end=end, read=options, **settings)
+    terms = decomposition.decompose(data, agent, start=start, end=end, read=options, **settings)
     dates, sums = terms.index.to_numpy("datetime64[D]"), terms.to_numpy().tolist()
     if daily:
         print_rows(["date", *terms.columns], ([str(date), *row] for date, row in zip(dates, sums, strict=True)), format)
         return
     rows = [(term, value, value / years_between(dates)) for term, value in zip(terms.columns, sums[-1], strict=True)]
     if format == Format.table:
-        shown = [(term, f"{whole:+z.2%}", f"{yearly:+z.2%}", attribution.TERMS[term]) for term, whole, yearly in rows]
+        shown = [(term, f"{whole:+z.2%}", f"{yearly:+z.2%}", decomposition.TERMS[term]) for term, whole, yearly in rows]
         print_rows(["Term", f"{dates[0]} to {dates[-1]}", "A year", "Meaning"], shown)
     else:
         print_rows(["term", "log_return", "per_year"], rows, format)

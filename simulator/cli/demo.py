@@ -11,13 +11,14 @@ from nextopen.cli.output import progress_bar
 
 app = typer.Typer()
 
-START = "2002-01-02"  # the two years before are what the learned agents train on
+START = "2002-01-02"  # The learned agents train on the two years before this.
 AGENTS = (
     "equal", "hold", "market", "dwp:p=-0.5", "entropy", "min-variance",
     "ucb1", "ucb1:long_only=true,speed=0.02", "pw-ucb1", "max-psr", "thompson",
     "dwp-grid", "dwp-bayes",
 )  # fmt: skip
-RUNS = {spec: spec for spec in AGENTS} | {"gp": "gp:features=cap+roa,cells=5,chains=16,tolerance=0.2"}  # a small one
+SMALL_GP = "gp:features=cap+roa,cells=5,chains=16,tolerance=0.2"
+RUNS = {spec: spec for spec in AGENTS} | {"gp": SMALL_GP}
 
 
 @app.command()

@@ -15,12 +15,14 @@ from typing import Annotated, Any
 
 import typer
 
-MEASURED_ROWS = 5000  # a table's widths come from these, so that any number of rows can stream
+MEASURED_ROWS = 5000  # A table's widths come from its first rows, so that any number can stream.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _FIGURE = re.compile(r"[-+]?[\d,.]*\d(e[-+]?\d+)?[%x]?|-|")
 
 
 class Format(StrEnum):
+    """How a command prints its rows."""
+
     table = "table"
     csv = "csv"
     json = "json"
@@ -30,7 +32,7 @@ FormatOption = Annotated[Format, typer.Option("--format", help="CSV and JSON kee
 
 
 def printable(text: str) -> str:
-    """No name can move the cursor or recolour the terminal."""
+    """Escape control characters, so that no name can move the cursor or recolour the terminal."""
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -38,6 +40,11 @@ def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.2f}" if 1000 <= abs(value) < 1e15 else f"{value:.6g}"
     return "" if value is None else printable(value.hex() if isinstance(value, bytes) else str(value))
+
+
+def figure(value: object, form: str) -> str:
+    """A number in a format such as `{:.2%}`, or a dash if it is undefined."""
+    return form.format(value) if isinstance(value, int | float) and math.isfinite(value) else "-"
 
 
 def table_lines(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
@@ -66,11 +73,13 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]], format: For
 
 
 class _Echo:
-    write = staticmethod(str)  # so that `writerow` returns its line
+    """A file that hands back what is written to it, so that `writerow` returns its line."""
+
+    write = staticmethod(str)
 
 
 def _in_spreadsheet(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if type(value) is str:
         return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
     return value.hex() if type(value) is bytes else value

@@ -23,6 +23,6 @@ def report(
     db: Db = DEFAULT_DB,
 ) -> None:
     """Write one self-contained HTML page on replays, paper accounts and sweeps, from the database alone."""
-    from nextopen import reporting
+    from nextopen import api
 
-    print(f"Wrote {printable(str(reporting.report(runs or None, db, out, risk_free=risk_free)))}")
+    print(f"Wrote {printable(str(api.report(runs or None, db, out, risk_free=risk_free)))}")

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 import shutil
 import sys
-from typing import Any
 
-from nextopen.analysis.summary import remarks, summarise
-from nextopen.cli.output import printable, table_lines
+from nextopen.analysis.summary import for_display, remarks, summarise
+from nextopen.cli.output import figure, printable, table_lines
 from nextopen.results import Results
 
 _COLUMNS = {
@@ -27,22 +26,21 @@ _COLUMNS = {
 
 
 def print_summary(results: Results) -> None:
-    runs, rows = results.store.runs, summarise(results.store)
+    with results.store.frozen() as store:
+        runs, rows = store.runs, summarise(store)
     booked = [run for run in runs if run.last_day]
     if booked:
         datasets = ", ".join(dict.fromkeys(run.dataset for run in runs))
         first, last = min(run.first_day for run in booked), max(run.last_day or "" for run in booked)
         print(f"{printable(datasets)}, {first} to {last}\n")
     header = ["Run", "Status", *(title for title, _ in _COLUMNS.values())]
-    cells = [[row["run"], row["status"], *(_shown(row, name) for name in _COLUMNS)] for row in rows]
+    cells = [
+        [row["run"], row["status"], *(figure(row.get(name), form) for name, (_, form) in _COLUMNS.items())]
+        for row in map(for_display, rows)
+    ]
     print("\n".join(_fitted(header, cells)))
     if said := remarks(runs, rows):
         print("", *map(printable, said), sep="\n")
-
-
-def _shown(row: dict[str, Any], name: str) -> str:
-    value = row.get(name, math.nan)
-    return "-" if math.isnan(value) else _COLUMNS[name][1].format(value)
 
 
 def _fitted(header: list[str], cells: list[list[str]]) -> list[str]:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows, printable, progress_bar, table_lines
+from nextopen.cli.output import Format, FormatOption, figure, print_rows, printable, progress_bar, table_lines
 from nextopen.support.errors import NextopenError
 
 if TYPE_CHECKING:
-    from nextopen.sweeps.ranking import Sweep
+    from nextopen.sweeps.result import Sweep
 
 app = typer.Typer()
 
@@ -63,16 +63,16 @@ def sweep(
 
     Example: nextopen sweep synthetic --agent dwp --grid p=-1:1:0.25 --grid rebalance=daily,monthly
     """
+    from nextopen.sweeps.result import delete_sweep, load_sweep
+
     if (show or delete) and (data or agent or grid or (show and delete)):
         raise NextopenError("--show and --delete take a stored sweep's name, and nothing to run")
     if show:
-        from nextopen.sweeps.ranking import load_sweep
-
         return _print(load_sweep(show, db, prior_trials), top, format)
+    if delete:
+        return delete_sweep(delete, db)
     from nextopen.sweeps import running
 
-    if delete:
-        return running.delete_sweep(delete, db)
     given: dict[str, Any] = {"data": data}
     if data and data.lower().endswith(".toml"):
         from nextopen.sweeps.config import read_sweep_file
@@ -87,7 +87,7 @@ def sweep(
     given["grid"] = given.get("grid", {}) | axes
     given["read"] = given.get("read", {}) | common.pairs(read, "--read")
     settings = _checked(given.pop("settings", {})) | common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
-    logging.getLogger("distributed.client").disabled = True  # it logs tracebacks for what we report in a sentence
+    logging.getLogger("distributed.client").disabled = True  # It logs tracebacks for what we say in a sentence.
     with progress_bar("Sweeping") as bar:
         progress = bar if sys.stderr.isatty() else None
         how: dict[str, Any] = {"db": db, "jobs": jobs, "scheduler": scheduler, "progress": progress, "say": _say}
@@ -124,15 +124,16 @@ def _print(result: "Sweep", top: int, format: Format) -> None:
 
 def _table(result: "Sweep", window: str, top: int) -> list[str]:
     from nextopen.agents.base import text_of
+    from nextopen.analysis.summary import for_display
 
     axes = [name for name in result.axes if name != "dates"]
     rows = [
         [
             point["rank"],
             *(text_of(point["parameters"].get(name, "")) for name in axes),
-            *("-" if math.isnan(point[name]) else form.format(point[name]) for name, (_, form) in _COLUMNS.items()),
+            *(figure(point.get(name), form) for name, (_, form) in _COLUMNS.items()),
         ]
-        for point in result.points
+        for point in map(for_display, result.points)
         if point["window"] == window and (point["rank"] or math.inf) <= top
     ]
     return list(table_lines(["Rank", *axes, *(title for title, _ in _COLUMNS.values())], rows))

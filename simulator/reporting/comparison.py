@@ -10,10 +10,10 @@ import numpy as np
 from markupsafe import Markup
 
 from nextopen.analysis import statistics
-from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, equity_before_costs, remarks
+from nextopen.analysis.measures import MeasuredRun, ratios
+from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, equity_before_costs, for_display, remarks
 from nextopen.market.dataset import Dates, Floats
 from nextopen.reporting.charts import Line, multiple, over_time, percent, wealth_chart
-from nextopen.reporting.measures import Run, ratios
 from nextopen.reporting.tables import Scale
 from nextopen.storage.runs import RunRecord
 
@@ -51,14 +51,14 @@ class Benchmark:
 
     @cached_property
     def figures(self) -> dict[str, float]:
-        return ratios(self.dates, self.wealth, self.risk_free)
+        return for_display(ratios(self.dates, self.wealth, self.risk_free))
 
     def includes(self, dates: Dates, wealth: Floats) -> bool:
         return np.array_equal(self.dates[: len(dates)], dates) and np.allclose(self.wealth[: len(dates)], wealth)
 
 
 class Comparison:
-    def __init__(self, runs: list[Run]) -> None:
+    def __init__(self, runs: list[MeasuredRun]) -> None:
         self.runs = runs
         self.drawn = [run for run in runs if run.has_returns]
         self.datasets = list(dict.fromkeys(run.record.dataset for run in runs))
@@ -105,12 +105,14 @@ class Comparison:
 
     # Charts
 
-    def _lines(self, of_run: Callable[[Run], Floats], of_benchmark: Callable[[Benchmark], Floats] | None) -> list[Line]:
+    def _lines(
+        self, of_run: Callable[[MeasuredRun], Floats], of_benchmark: Callable[[Benchmark], Floats] | None
+    ) -> list[Line]:
         lines = [Line(run.dates, of_run(run), run.position) for run in self.drawn]
         return lines + [Line(b.dates, of_benchmark(b), None) for b in self.benchmarks if of_benchmark]
 
     def wealth(self, wide: bool = False, before_costs: bool = False) -> Markup:
-        def of_run(run: Run) -> Floats:
+        def of_run(run: MeasuredRun) -> Floats:
             return _from_one(equity_before_costs(run.curve) if before_costs else run.curve["equity"])
 
         return wealth_chart(self._lines(of_run, lambda benchmark: benchmark.wealth), wide)
@@ -141,7 +143,7 @@ class Comparison:
         return over_time(lines, "{:g}".format, level=0)
 
     def turnover(self) -> Markup:
-        def smoothed(run: Run) -> Floats:
+        def smoothed(run: MeasuredRun) -> Floats:
             # The first purchase says nothing of an agent's habits, and would dwarf a quiet one's trading.
             first_trade = run.whole["day"][np.argmax(run.whole["turnover"] > 0)]
             turnover = np.where(run.curve["day"] == first_trade, 0, run.curve["turnover"])

@@ -9,14 +9,15 @@ from functools import cache
 import jinja2
 
 from nextopen import __version__
-from nextopen.reporting.books import Books
+from nextopen.analysis.measures import side_by_side
 from nextopen.reporting.charts import colour, house_style
 from nextopen.reporting.comparison import Comparison, groups
 from nextopen.reporting.contents import NEWEST_RUNS, Contents
-from nextopen.reporting.measures import Store, side_by_side
+from nextopen.reporting.details import RunDetails
 from nextopen.reporting.pictures import pictures
-from nextopen.reporting.sweeps import Cells, walk_forward_chart
+from nextopen.reporting.sweeps import HeatMapCells, walk_forward_chart
 from nextopen.reporting.tables import Scale, Shades, breakable, shown, with_code
+from nextopen.storage.stores import Store
 
 
 @cache
@@ -29,7 +30,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(shown=shown, breakable=breakable, with_code=with_code, data_url=_data_url)
-    templates.globals.update(Cells=Cells, walk_forward_chart=walk_forward_chart)
+    templates.globals.update(HeatMapCells=HeatMapCells, walk_forward_chart=walk_forward_chart)
     templates.globals.update(colour=colour, Scale=Scale, Shades=Shades, months=calendar.month_abbr[1:])
     return templates
 
@@ -48,8 +49,8 @@ def full_page(contents: Contents, risk_free: float) -> str:
             .render(
                 contents=contents,
                 comparisons=comparisons,
-                books_of=lambda run: Books(run, connection),
-                pictures_of=lambda run: pictures(Books(run, connection)),
+                details_of=lambda run: RunDetails(run, connection),
+                pictures_of=lambda run: pictures(RunDetails(run, connection)),
                 risk_free=risk_free,
                 version=__version__,
             )

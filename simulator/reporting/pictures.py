@@ -14,8 +14,8 @@ from matplotlib import ticker
 from matplotlib.colors import LinearSegmentedColormap
 
 from nextopen.market.dataset import Dates, Floats
-from nextopen.reporting.books import Books
 from nextopen.reporting.charts import colour, svg, time_axes
+from nextopen.reporting.details import RunDetails
 
 if TYPE_CHECKING:
     from nextopen.agents.learned.fits import Fit
@@ -34,10 +34,10 @@ class Picture:
     ours: bool = True  # drawn with room for larger labels on a narrow screen
 
 
-def pictures(books: Books) -> Iterator[Picture]:
-    for fit, _ in books.fits():
+def pictures(details: RunDetails) -> Iterator[Picture]:
+    for fit, _ in details.fits():
         yield from _of_fit(fit)
-    signals = _signals(books.connection, books.run.name, "followed", "systematic_arm", "idiosyncratic_arm")
+    signals = _signals(details.connection, details.run.name, "followed", "systematic_arm", "idiosyncratic_arm")
     if "followed" in signals:
         yield _followed(*signals["followed"])
     arms = {group: _numbers(*signals[name]) for group in ARM_COLOURS if (name := f"{group}_arm") in signals}

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from nextopen.analysis.ranking import HeatMap
+from nextopen.analysis.verdict import WalkForward
 from nextopen.reporting.charts import Line, wealth_chart
 from nextopen.reporting.tables import Shades, typed
-from nextopen.sweeps.ranking import HeatMap
-from nextopen.sweeps.verdict import WalkForward
 
 MOST_CELLS = 120  # along an axis; beyond it, neighbours share a cell
 MOST_LABELS = 14  # across the page; beyond it, cells show their figures only when pointed at
 
 
 @dataclass(frozen=True)
-class Cells:
+class HeatMapCells:
     """A heat map at a size that a page can show."""
 
     columns: list[str]
@@ -29,7 +29,7 @@ class Cells:
     high: float
 
     @classmethod
-    def of(cls, heat: HeatMap) -> Cells:
+    def of(cls, heat: HeatMap) -> HeatMapCells:
         (columns, x_starts), (rows, y_starts) = _merged(heat.x_values), _merged(heat.y_values)
         sums, counts = (
             np.add.reduceat(np.add.reduceat(table, y_starts, axis=0), x_starts, axis=1)

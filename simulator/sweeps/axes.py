@@ -22,16 +22,18 @@ MAX_POINTS = 100_000
 
 _NUMBER = r"[-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?"
 _RANGE = re.compile(rf"({_NUMBER}):({_NUMBER})(?::({_NUMBER}))?")
-_COMMA = re.compile(r",(?![^()]*\))")  # not inside the brackets of a nested spec
+_COMMA = re.compile(r",(?![^()]*\))")  # A comma that is not inside the brackets of a nested spec.
 _WORDS = {"true": True, "false": False, "none": None}
 
 
 @dataclass(frozen=True)
 class Axis:
-    name: str  # as it is shown and stored
-    key: str  # the parameter or setting that it sets
+    """A parameter or setting, and the values that a sweep gives it."""
+
+    name: str  # As it is shown and stored.
+    key: str  # The parameter or setting, without any prefix.
     values: list[Any]
-    shown: list[Any]  # the same, as JSON can hold them
+    shown: list[Any]  # The values, as JSON can hold them.
 
     @classmethod
     def of(cls, name: str, given: Any) -> Axis:
@@ -55,14 +57,14 @@ def _expand(name: str, text: str) -> Iterable[str]:
         raise NextopenError(f"{name} has an empty value: write A,B,C or FIRST:LAST:STEP")
     if not (match := _RANGE.fullmatch(text)):
         return [text]
-    first, last, step = (Decimal(number) for number in match.groups("1"))  # in floats, 3 * 0.1 would pass 0.3
+    first, last, step = (Decimal(number) for number in match.groups("1"))  # In floats, 3 * 0.1 exceeds 0.3.
     if not step or (last - first) / step < 0:
         raise NextopenError(f"{name}: steps of {step} never lead from {first} to {last}")
     return (f"{(first + k * step).normalize():f}" for k in range(int((last - first) / step) + 1))
 
 
 def _shown(value: Any) -> Any:
-    """The same whether it was typed in a flag, in TOML or in Python."""
+    """A value in one form, whether it was typed in a flag, in TOML or in Python."""
     if isinstance(value, str):
         if re.fullmatch(_NUMBER, value) and not re.match(r"0\d", value):
             return _shown(int(value) if value.lstrip("+-").isdigit() else float(value))

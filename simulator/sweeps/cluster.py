@@ -1,4 +1,4 @@
-"""Run passes on a Dask cluster that shares no disk with this machine."""
+"""Run tasks on a Dask cluster that shares no disk with this machine."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from nextopen.agents.base import Agent
 from nextopen.agents.config.recipes import from_recipe, recipe_of
 from nextopen.market.market import Market
 from nextopen.support.errors import NextopenError
-from nextopen.sweeps.passes import Markets, Order, Outcome, Pool, run_pass
+from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult, run_task
 
 try:
     import distributed
@@ -27,13 +27,15 @@ except ImportError:
     raise NextopenError("a scheduler needs Dask. In Nextopen's folder, run: pip install '.[cluster]'") from None
 
 CONNECT_SECONDS = 10
-SECONDS_WITHOUT_WORKERS = 120  # long enough for a cluster to replace them
-MAX_SHIPPED_BYTES = 2**30  # of agents' files
+SECONDS_WITHOUT_WORKERS = 120  # Long enough for a cluster to replace them.
+MAX_SHIPPED_BYTES = 2**30  # In all the agents' files.
 
-_one_at_a_time = threading.Lock()  # a market is not made for threads, which would only take turns anyway
+_one_at_a_time = threading.Lock()  # A market is not safe to share between threads.
 
 
 class Cluster(Pool):
+    """Runs tasks on the workers of a Dask scheduler that the user has started."""
+
     def __init__(self, address: str, market: Market, files: list[Path], token: str) -> None:
         """`token` names the sweep, so that resuming replaces what a killed coordinator left on the cluster."""
         if sum(file.stat().st_size for file in files) > MAX_SHIPPED_BYTES:
@@ -46,7 +48,7 @@ class Cluster(Pool):
             raise NextopenError(f"no Dask scheduler answers at {address}: {error}") from None
         try:
             self._count_workers()
-            self._client.register_plugin(Shipment(market, files), name=self._name)
+            self._client.register_plugin(SweepInputs(market, files), name=self._name)
         except BaseException as error:
             self.close()
             if isinstance(error, Exception):
@@ -56,18 +58,18 @@ class Cluster(Pool):
     def describe(self, number: int, agent: Agent) -> dict[str, Any]:
         return recipe_of(agent)
 
-    def submit(self, ticket: int, order: Order) -> None:
+    def submit(self, ticket: int, task: Task) -> None:
         try:
-            self._tickets[self._client.submit(_run, self._name, order, pure=False)] = ticket
+            self._tickets[self._client.submit(_run, self._name, task, pure=False)] = ticket
         except Exception as error:
             raise self._failure(error) from None
 
-    def collect(self) -> tuple[int, Outcome | None]:
+    def collect(self) -> tuple[int, TaskResult | None]:
         try:
             future = self._first_to_end()
             ticket = self._tickets.pop(future)
             return ticket, future.result()
-        except distributed.KilledWorker:  # Dask has already tried it on other workers
+        except distributed.KilledWorker:  # Dask has already tried it on other workers.
             return ticket, None
         except (Exception, CancelledError) as error:
             raise self._failure(error) from None
@@ -90,7 +92,7 @@ class Cluster(Pool):
 
     def _count_workers(self) -> int:
         count = len(self._client.nthreads())
-        self.capacity = 2 * max(count, 1)  # one to run, and one to start on while the last is fetched
+        self.capacity = 2 * max(count, 1)  # Each worker has a second task, to start while its result is fetched.
         return count
 
     def _failure(self, error: BaseException) -> NextopenError:
@@ -100,7 +102,7 @@ class Cluster(Pool):
         return NextopenError(f"the cluster at {self._address} cannot go on: {cause}. Repeat the command to resume")
 
 
-class Shipment(distributed.WorkerPlugin):
+class SweepInputs(distributed.WorkerPlugin):
     """The data and the user's files. The scheduler hands it once to each worker, also to those that join later."""
 
     def __init__(self, market: Market, files: list[Path]) -> None:
@@ -122,19 +124,19 @@ class Shipment(distributed.WorkerPlugin):
         shutil.rmtree(self.root, ignore_errors=True)
 
     @cached_property
-    def markets(self) -> Markets:
-        return Markets(Market(self.dataset, self.rules))
+    def markets(self) -> MarketCache:
+        return MarketCache(Market(self.dataset, self.rules))
 
-    def run(self, order: Order) -> Outcome:
+    def run(self, task: Task) -> TaskResult:
         if self.version != __version__:
             raise NextopenError(f"a worker has Nextopen {__version__}, and this machine {self.version}")
-        outcome = run_pass(order, self.markets, lambda recipe: from_recipe(self._relocated(recipe)))
-        for batches in outcome.runs:  # messages should name the user's files, not their copies
+        result = run_task(task, self.markets, lambda recipe: from_recipe(self._relocated(recipe)))
+        for batches in result.runs:  # Messages should name the user's files, not their copies.
             for batch in batches:
                 batch["rows"]["notices"] = [(*row[:-1], self._original(row[-1])) for row in batch["rows"]["notices"]]
                 if message := batch["standing"].message:
                     batch["standing"] = replace(batch["standing"], message=self._original(message))
-        return outcome.packed()
+        return result.packed()
 
     def _moved(self, path: str) -> Path:
         """The coordinator's tree is mirrored under `root`, so neighbours stay neighbours."""
@@ -153,7 +155,7 @@ class Shipment(distributed.WorkerPlugin):
             return value
         moved: dict[str, Any] = {}
         for key, item in value.items():
-            if key == "parameters":  # their names are the user's, and may be `file` too
+            if key == "parameters":  # The user chose their names, and one may be `file`.
                 moved[key] = {name: self._relocated(parameter) for name, parameter in item.items()}
             elif key in ("file", "folder") or (key == "path" and item in self.files):
                 moved[key] = str(self._moved(item))
@@ -162,6 +164,6 @@ class Shipment(distributed.WorkerPlugin):
         return moved
 
 
-def _run(name: str, order: Order) -> Outcome:
+def _run(name: str, task: Task) -> TaskResult:
     with _one_at_a_time:
-        return distributed.get_worker().plugins[name].run(order)
+        return distributed.get_worker().plugins[name].run(task)

@@ -15,13 +15,16 @@ from nextopen.agents.base import Agent
 from nextopen.agents.config.recipes import files_of, recipe_of
 from nextopen.support.errors import AgentError, NextopenError
 
-_first_seen: dict[tuple[str, Path], tuple[ModuleType, Any, str]] = {}  # a module, its import's spec, its file's digest
+# By module name and file: the module, the spec of its import, and the file's digest when a sweep first saw it.
+_first_seen: dict[tuple[str, Path], tuple[ModuleType, Any, str]] = {}
 
 
-class Code:
+class AgentCode:
+    """The user's files behind some agents, and a digest that changes if the agents or their code do."""
+
     def __init__(self, agents: Sequence[Agent]) -> None:
-        self.files: list[Path] = []  # the user's own
-        self.not_portable: AgentError | None = None  # why no other process could build these agents
+        self.files: list[Path] = []
+        self.not_portable: AgentError | None = None  # Why no other process could build these agents.
         try:
             recipes = [recipe_of(agent) for agent in agents]
             self.files = sorted({file for agent in agents for file in files_of(agent)})
@@ -36,7 +39,7 @@ class Code:
         self.digest = hashlib.sha256(json.dumps([recipes, contents]).encode()).hexdigest()[:16]
 
 
-class Watch:
+class FileWatch:
     """Files that workers read from the disk as they go, and that must therefore stay as they are."""
 
     def __init__(self, files: Iterable[Path]) -> None:
@@ -49,13 +52,13 @@ class Watch:
 
 
 def _refuse_stale_modules(files: Sequence[Path]) -> None:
-    """In a notebook, a module outlives an edit to its file, and the file no longer says what runs."""
+    """In a notebook, a module stays loaded after its file is edited, so the file may not be the code that runs."""
     by_name = {str(file): file for file in files}
     for name, module in list(sys.modules.items()):
         if file := by_name.get(str(getattr(module, "__dict__", {}).get("__file__"))):
             now = module, module.__spec__, _digest(file)
             before = _first_seen.setdefault((name, file), now)
-            if before[0] is not now[0] or before[1] is not now[1]:  # it has been loaded again
+            if before[0] is not now[0] or before[1] is not now[1]:  # It has been loaded again.
                 _first_seen[name, file] = now
             elif before[2] != now[2]:
                 raise AgentError(f"{file} has changed since Python imported it: reload it, or start Python again")

@@ -18,6 +18,8 @@ _Date = str | datetime.date
 
 
 class _File(pydantic.BaseModel):
+    """The keys that a sweep's file may have."""
+
     model_config = pydantic.ConfigDict(extra="forbid", strict=True)
 
     data: str | None = None
@@ -50,7 +52,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
         given["agent"] = [_beside(path, spec) for spec in specs]
     if "grid" in given:
         grid = given["grid"]
-        for prefix in ("agent", "settings"):  # TOML reads `agent.seed = ...` as a table
+        for prefix in ("agent", "settings"):  # TOML reads `agent.seed = ...` as a table.
             if isinstance(grid.get(prefix), dict):
                 grid |= {f"{prefix}.{name}": values for name, values in grid.pop(prefix).items()}
     return given

@@ -1,4 +1,4 @@
-"""Hand a sweep's remaining points out in passes, and store each as it comes back. Only this process writes."""
+"""Hand a sweep's remaining points out in tasks, and store each as it comes back. Only this process writes."""
 
 from __future__ import annotations
 
@@ -17,42 +17,44 @@ from nextopen.inputs import new_run
 from nextopen.market.market import Market
 from nextopen.settings import Settings
 from nextopen.storage.runs import RunRecord
-from nextopen.storage.sweeps import PointRun, StoredSweep
+from nextopen.storage.sweeps import FinishedPoint, SweepWriter
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import NextopenError
-from nextopen.sweeps.code import Watch
+from nextopen.sweeps.code import FileWatch
 from nextopen.sweeps.grid import Grid, Point
-from nextopen.sweeps.passes import Markets, Order, Outcome, Pool
+from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult
 
-# A pass is held in memory until it ends, and is lost if the sweep is stopped.
-POINTS_A_PASS = 32
-DAYS_A_PASS = 40_000  # over all its points
-FILLS_A_PASS = 2_000_000
-SECONDS_A_PASS = 10.0
+# A task's rows are held in memory until it ends, and are lost if the sweep is stopped.
+POINTS_A_TASK = 32
+DAYS_A_TASK = 40_000  # Summed over its points.
+FILLS_A_TASK = 2_000_000
+SECONDS_A_TASK = 10.0
 
 WORKER_DIED = "its worker process died twice while running it: it crashed, was killed or ran out of memory"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReadyPoint:
     """A point that is ready to run."""
 
     point: Point
     agent: Agent
     settings: Settings
     market: Market
-    run: RunRecord  # its row of `runs`
+    run: RunRecord  # Its row of `runs`.
 
 
 class Coordinator:
-    def __init__(self, grid: Grid, markets: Markets, stored: StoredSweep, pool: Pool, watch: Watch) -> None:
+    """Keeps a pool busy until every point is stored."""
+
+    def __init__(self, grid: Grid, markets: MarketCache, stored: SweepWriter, pool: Pool, watch: FileWatch) -> None:
         self._grid, self._markets, self._stored, self._pool, self._watch = grid, markets, stored, pool, watch
         self._waiting: deque[int] = deque()
-        self._suspects: deque[Entry] = deque()  # their worker died, so each runs again alone
-        self._on_trial = False  # whether the pass under way is a suspect's
-        self._under_way: dict[int, list[Entry]] = {}
+        self._suspects: deque[ReadyPoint] = deque()  # They were lost when a worker died, so each runs again alone.
+        self._running_suspect = False
+        self._under_way: dict[int, list[ReadyPoint]] = {}
         self._tickets = count()
-        self._seconds_a_point = SECONDS_A_PASS  # until one has been timed
+        self._seconds_a_point = SECONDS_A_TASK  # A guess, until one has been timed.
 
     def run(self, numbers: Iterable[int], progress: Callable[[int, int], None]) -> None:
         self._waiting.extend(numbers)
@@ -60,67 +62,69 @@ class Coordinator:
         progress(self._done, self._grid.size)
         self._hand_out()
         while self._under_way:
-            ticket, outcome = self._pool.collect()
-            entries = self._under_way.pop(ticket)
-            ended = self._finished(entries, outcome) if outcome else self._lost(entries)
-            self._on_trial = False
-            self._hand_out()  # first, so that no worker waits for the disk
+            ticket, result = self._pool.collect()
+            points = self._under_way.pop(ticket)
+            ended = self._finished(points, result) if result else self._lost(points)
+            self._running_suspect = False
+            self._hand_out()  # This comes first, so that no worker waits for the disk.
             self._store(ended)
 
     def _hand_out(self) -> None:
-        """A suspect runs with nothing beside it, so that no other point can be why its worker dies again."""
+        """A suspect runs with nothing beside it, so if a worker dies again, that point is the cause."""
         if self._suspects and not self._under_way:
             self._submit([self._suspects.popleft()])
-            self._on_trial = True
-        while self._waiting and len(self._under_way) < self._pool.capacity and not (self._suspects or self._on_trial):
-            if entries := self._next_pass():
-                self._submit(entries)
+            self._running_suspect = True
+        if self._suspects or self._running_suspect:
+            return
+        while self._waiting and len(self._under_way) < self._pool.capacity:
+            if points := self._next_task():
+                self._submit(points)
 
-    def _submit(self, entries: list[Entry]) -> None:
-        self._under_way[ticket := next(self._tickets)] = entries
-        agents = [self._pool.describe(entry.point.number, entry.agent) for entry in entries]
-        self._pool.submit(ticket, Order(agents, entries[0].settings, entries[0].point.days))
+    def _submit(self, points: list[ReadyPoint]) -> None:
+        self._under_way[ticket := next(self._tickets)] = points
+        agents = [self._pool.describe(ready.point.number, ready.agent) for ready in points]
+        self._pool.submit(ticket, Task(agents, points[0].settings, points[0].point.days))
 
-    def _next_pass(self) -> list[Entry]:
+    def _next_task(self) -> list[ReadyPoint]:
         """Points that cannot even start are stored as failed on the way."""
-        entries: list[Entry] = []
-        refused: list[PointRun] = []
+        points: list[ReadyPoint] = []
+        refused: list[FinishedPoint] = []
         scenario, size = self._grid.point(self._waiting[0]).scenario, 1
-        while self._waiting and len(entries) < size and len(refused) < POINTS_A_PASS:
+        while self._waiting and len(points) < size and len(refused) < POINTS_A_TASK:
             if (point := self._grid.point(self._waiting[0])).scenario != scenario:
                 break
             self._waiting.popleft()
             try:
-                entries.append(self._entry(point))
-                size = self._pass_size(entries[0]) if len(entries) == 1 else size
+                points.append(self._ready(point))
+                size = self._task_size(points[0]) if len(points) == 1 else size
             except NextopenError as error:
                 refused.append(self._refused(point, str(error)))
         self._store(refused)
-        return entries
+        return points
 
-    def _pass_size(self, first: Entry) -> int:
+    def _task_size(self, first: ReadyPoint) -> int:
         days, market = len(first.point.days), first.market
         fills = days * market.daily.bounds[-1] / len(market) if first.settings.keep == "all" else 1
-        # Passes shrink towards the end, so that the workers finish together.
+        # Tasks shrink towards the end, so that the workers finish together.
         share = math.ceil(len(self._waiting) / (2 * self._pool.capacity - 1))
-        limits = POINTS_A_PASS, DAYS_A_PASS / days, FILLS_A_PASS / fills, SECONDS_A_PASS / self._seconds_a_point, share
+        limits = POINTS_A_TASK, DAYS_A_TASK / days, FILLS_A_TASK / fills, SECONDS_A_TASK / self._seconds_a_point, share
         return int(min(limits))
 
-    def _entry(self, point: Point) -> Entry:
+    def _ready(self, point: Point) -> ReadyPoint:
         settings = Settings.of(**point.settings)
         market = self._markets.under(settings)
         market.benchmark_returns(settings.benchmark)
         with blamed_on(point.template._name):
             agent = point.agent()
             run = self._row(point, agent, settings, market)
-        return Entry(point, agent, settings, market, run)
+        return ReadyPoint(point, agent, settings, market, run)
 
     def _row(self, point: Point, agent: Agent, settings: Settings, market: Market) -> RunRecord:
         trader = AgentRun(agent, settings, Journal(), SimulatedBroker)
         return new_run(f"{self._stored.name}/{point.label}", "sweep", trader, market, point.days[0])
 
-    def _refused(self, point: Point, cause: str) -> PointRun:
-        """With no agent to describe itself, the row says what was asked for."""
+    def _refused(self, point: Point, cause: str) -> FinishedPoint:
+        """A failed point whose agent could not be built. Its row of `runs` records what was asked for."""
         asked = {name: text_of(value) for name, value in point.changes.items()}
         spec = ",".join(f"{name}={text}" for name, text in asked.items())
         run = self._row(point, Agent(), self._grid.settings, self._markets.base)
@@ -128,27 +132,27 @@ class Coordinator:
         agent = f"{point.template._name}:{spec}".rstrip(":")
         return _failed(point, replace(run, agent=agent, parameters=json.dumps(asked), settings=settings), cause)
 
-    def _finished(self, entries: list[Entry], outcome: Outcome) -> list[PointRun]:
+    def _finished(self, points: list[ReadyPoint], result: TaskResult) -> list[FinishedPoint]:
         self._watch.check()
-        self._seconds_a_point = outcome.seconds / len(entries)
+        self._seconds_a_point = result.seconds / len(points)
         runs = []
-        for position, entry in enumerate(entries):
-            run, batches = replace(entry.run, status=outcome.status(position)), outcome.batches(position, entry.market)
-            runs.append(PointRun(entry.point.number, entry.point.parameters, run, batches))
+        for position, ready in enumerate(points):
+            run, batches = replace(ready.run, status=result.status(position)), result.batches(position, ready.market)
+            runs.append(FinishedPoint(ready.point.number, ready.point.parameters, run, batches))
         return runs
 
-    def _lost(self, entries: list[Entry]) -> list[PointRun]:
-        if self._on_trial:
-            return [_failed(entries[0].point, entries[0].run, WORKER_DIED)]
-        self._suspects.extend(entries)
+    def _lost(self, points: list[ReadyPoint]) -> list[FinishedPoint]:
+        if self._running_suspect:
+            return [_failed(points[0].point, points[0].run, WORKER_DIED)]
+        self._suspects.extend(points)
         return []
 
-    def _store(self, runs: list[PointRun]) -> None:
+    def _store(self, runs: list[FinishedPoint]) -> None:
         if runs:
             self._stored.add(runs)
             self._done += len(runs)
             self._progress(self._done, self._grid.size)
 
 
-def _failed(point: Point, run: RunRecord, cause: str) -> PointRun:
-    return PointRun(point.number, point.parameters, replace(run, status="failed", message=cause), [])
+def _failed(point: Point, run: RunRecord, cause: str) -> FinishedPoint:
+    return FinishedPoint(point.number, point.parameters, replace(run, status="failed", message=cause), [])

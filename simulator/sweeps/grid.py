@@ -25,9 +25,11 @@ _ONE_AGENT = (str, PurePath, Agent, type)
 
 @dataclass(frozen=True)
 class Point:
-    number: int  # from 1
-    scenario: int  # points with the same one have the same settings and days, and can run in one pass
-    parameters: dict[str, Any]  # its place on each axis, as shown
+    """One combination of a grid's values."""
+
+    number: int  # Counted from 1.
+    scenario: int  # Points of one scenario have the same settings and days, so they can share a task.
+    parameters: dict[str, Any]  # Its place on each axis, as shown.
     template: Agent
     changes: dict[str, Any]
     settings: dict[str, Any]
@@ -42,12 +44,12 @@ class Point:
         return with_parameters(self.template, **self.changes) if self.changes else self.template
 
 
-class Family:
+class SweptAgent:
     """An agent, and the axes that it has a parameter for."""
 
     def __init__(self, template: Agent, axes: Sequence[Axis]) -> None:
         self.template = template
-        self.variants = [template]  # enough agents to mention every file that any point does
+        self.variants = [template]  # Between them, these name every file that any of its points uses.
         own = parameters_of(template)
         self.axes = [self._read_once(axis) for axis in axes if axis.key in own]
         self.size = math.prod(len(axis.values) for axis in self.axes)
@@ -57,7 +59,7 @@ class Family:
         values = list(axis.values)
         for place, shown in enumerate(axis.shown):
             if isinstance(shown, str):
-                with suppress(AgentError):  # its points will fail, and say why
+                with suppress(AgentError):  # Its points will fail later, and say why.
                     self.variants.append(with_parameters(self.template, **{axis.key: values[place]}))
                     value = parameters_of(self.variants[-1])[axis.key]
                     values[place] = values[place] if isinstance(value, str) else value
@@ -76,13 +78,12 @@ class Grid:
         templates = _templates(agents, own)
         parameters = {name for template in templates.values() for name in parameters_of(template)}
         _check_names(axes, parameters, {name.replace("-", "_") for name in fixed})
-        axes = [
-            axis if axis.key in parameters else replace(axis, name=axis.key) for axis in axes
-        ]  # no need of a prefix
-        self.families = [Family(template, own) for template in templates.values()]
+        # A setting needs its prefix only if an agent has a parameter of the same name.
+        axes = [axis if axis.key in parameters else replace(axis, name=axis.key) for axis in axes]
+        self.agents = [SweptAgent(template, own) for template in templates.values()]
         self._labels = list(templates)
 
-        # Those that need the market built again change slowest.
+        # Settings that need the market to be built again come first, so that they change least often.
         self._scenarios = sorted(filter(_is_setting, axes), key=lambda axis: axis.key not in _MARKET_RULES)
         self.axes = {"agent": self._labels} if len(templates) > 1 else {}
         self.axes |= {axis.name: axis.shown for axis in axes}
@@ -92,7 +93,7 @@ class Grid:
         if not self.axes:
             raise NextopenError("there is nothing to sweep: give a grid, seeds, windows or several agents")
 
-        self._starts = list(accumulate((family.size for family in self.families), initial=0))
+        self._starts = list(accumulate((swept.size for swept in self.agents), initial=0))
         self.size = self._starts[-1] * math.prod(len(axis.values) for axis in self._scenarios)
         if self.size > MAX_POINTS:
             raise NextopenError(f"this grid has {self.size:,} points, and the limit is {MAX_POINTS:,}")
@@ -100,9 +101,9 @@ class Grid:
     def point(self, number: int) -> Point:
         scenario, rest = divmod(number - 1, self._starts[-1])
         position = bisect_right(self._starts, rest) - 1
-        family = self.families[position]
+        swept = self.agents[position]
         own, shared = (
-            list(_places(family.axes, rest - self._starts[position])),
+            list(_places(swept.axes, rest - self._starts[position])),
             list(_places(self._scenarios, scenario)),
         )
         shown = {"agent": self._labels[position]} | {axis.name: axis.shown[place] for axis, place in own + shared}
@@ -111,11 +112,11 @@ class Grid:
         days = settings.pop("dates", self._days)
         changes = {axis.key: axis.values[place] for axis, place in own}
         parameters = {name: shown[name] for name in self.axes if name in shown}
-        return Point(number, scenario, parameters, family.template, changes, settings, days)
+        return Point(number, scenario, parameters, swept.template, changes, settings, days)
 
 
 def _places(axes: Sequence[Axis], index: int) -> Iterator[tuple[Axis, int]]:
-    """The digits of `index`, where each axis is one and the last changes fastest."""
+    """The place on each axis of the combination numbered `index`. The last axis changes fastest."""
     for axis in reversed(axes):
         index, place = divmod(index, len(axis.values))
         yield axis, place
@@ -126,14 +127,14 @@ def _is_setting(axis: Axis) -> bool:
 
 
 def _templates(agents: Any, axes: Sequence[Axis]) -> dict[str, Agent]:
-    """By the name that each has on the axis `agent`."""
+    """The agents before the grid changes them, by the name that each has on the axis `agent`."""
     if isinstance(agents, Mapping):
         named = [(str(name), _template(spec, axes)) for name, spec in agents.items()]
     else:
         built = [_template(spec, axes) for spec in ([agents] if isinstance(agents, _ONE_AGENT) else agents)]
         counts = Counter(agent._name for agent in built)
         named = [(agent._name if counts[agent._name] == 1 else spec_of(agent), agent) for agent in built]
-    Axis.of("agent", [name for name, _ in named])  # refuses none, too many, and one that is given twice
+    Axis.of("agent", [name for name, _ in named])  # This refuses no agents, too many, and repeats.
     return dict(named)
 
 

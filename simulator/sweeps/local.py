@@ -1,22 +1,20 @@
-"""Run passes on this machine: in this process, or in one worker process for each core.
-
-Each worker has a pipe of its own. The standard pools cannot tell which task killed a worker, and lose them all.
-"""
+"""Run tasks on this machine: in this process, or in one worker process for each core."""
 
 from __future__ import annotations
 
 import gc
 import multiprocessing
-import os
+import pickle
 import signal
 import sys
-import threading
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nextopen.agents.base import Agent
@@ -24,10 +22,15 @@ from nextopen.agents.baselines.generated import Equal
 from nextopen.agents.config.recipes import from_recipe, recipe_of
 from nextopen.market.market import Market
 from nextopen.support.errors import NextopenError
+from nextopen.support.processes import exit_with_parent
 from nextopen.sweeps.grid import Grid
-from nextopen.sweeps.passes import Markets, Order, Outcome, Pool, run_pass
+from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult, run_task
 
-BROKEN_BY_FORKING = ("jax", "polars", "tensorflow", "torch")  # a copy would wait for threads that it does not have
+# After a fork, these libraries would wait for threads that the new process does not have.
+BROKEN_BY_FORKING = ("jax", "polars", "tensorflow", "torch")
+
+# In a worker process: its markets, and how it builds an agent from what `Pool.describe` gave.
+_worker: tuple[MarketCache, Callable[[Any], Agent]]
 
 
 def can_fork() -> bool:
@@ -35,120 +38,127 @@ def can_fork() -> bool:
 
 
 class ThisProcess(Pool):
+    """Runs each task in the caller's own process, when it is collected."""
+
     capacity = 1
 
-    def __init__(self, markets: Markets) -> None:
+    def __init__(self, markets: MarketCache) -> None:
         self._markets = markets
 
     def describe(self, number: int, agent: Agent) -> Agent:
         return agent
 
-    def submit(self, ticket: int, order: Order) -> None:
-        self._waiting = ticket, order
+    def submit(self, ticket: int, task: Task) -> None:
+        self._waiting = ticket, task
 
-    def collect(self) -> tuple[int, Outcome]:
-        ticket, order = self._waiting
-        return ticket, run_pass(order, self._markets, lambda agent: agent)
+    def collect(self) -> tuple[int, TaskResult]:
+        ticket, task = self._waiting
+        return ticket, run_task(task, self._markets, lambda agent: agent)
 
     def close(self) -> None:
         pass
 
 
-class Workers(Pool):
-    """Forked workers start at once, and share the market and the loaded kernels. Fresh ones are sent the data."""
+class WorkerProcesses(Pool):
+    """A process pool. Forked workers start at once and share the market; other workers load a copy of the data.
 
-    def __init__(self, count: int, markets: Markets, grid: Grid, forked: bool) -> None:
+    When one worker dies, the pool loses every task under way, and the coordinator runs their points again one by one.
+    Results come back in temporary files, since the pool would wait for ever on a worker killed halfway through
+    sending a large one.
+    """
+
+    def __init__(self, count: int, markets: MarketCache, grid: Grid, forked: bool) -> None:
         self.capacity, self._markets, self._grid, self._forked = count, markets, grid, forked
-        self._processes: dict[Connection, Any] = {}
-        self._tickets: dict[Connection, int] = {}
+        self._folder = TemporaryDirectory(prefix="nextopen-")
+        self._executor: ProcessPoolExecutor | None = None
+        self._tickets: dict[Future[None], int] = {}
 
     def describe(self, number: int, agent: Agent) -> Any:
         return number if self._forked else recipe_of(agent)
 
-    def submit(self, ticket: int, order: Order) -> None:
-        if len(self._processes) < self.capacity:
-            self._start_missing()
-        pipe = next(pipe for pipe in self._processes if pipe not in self._tickets)
-        self._tickets[pipe] = ticket
-        with suppress(OSError):  # it has died, as `collect` will find
-            pipe.send(order)
-
-    def collect(self) -> tuple[int, Outcome | None]:
-        ready = wait(list(self._tickets))
-        pipe = next(pipe for pipe in self._tickets if pipe in ready)  # the one that was asked first
-        ticket = self._tickets.pop(pipe)
+    def submit(self, ticket: int, task: Task) -> None:
         try:
-            answer = pipe.recv()
-        except (EOFError, OSError):
-            self._end(pipe)
+            future = (self._executor or self._start()).submit(_run_in_worker, task, self._file(ticket))
+        except BrokenProcessPool:
+            self._stop()
+            future = self._start().submit(_run_in_worker, task, self._file(ticket))
+        self._tickets[future] = ticket
+
+    def collect(self) -> tuple[int, TaskResult | None]:
+        future = min(wait(self._tickets, return_when=FIRST_COMPLETED).done, key=self._tickets.__getitem__)
+        ticket = self._tickets.pop(future)
+        try:
+            future.result()
+        except BrokenProcessPool:
             return ticket, None
-        if isinstance(answer, NextopenError):
-            raise answer
-        return ticket, answer
+        result = _load(self._file(ticket))
+        self._file(ticket).unlink()
+        return ticket, result
 
     def close(self) -> None:
-        for pipe in list(self._processes):
-            self._end(pipe)
+        with self._folder:
+            self._stop()
 
-    def _start_missing(self) -> None:
+    def _file(self, name: int | str) -> Path:
+        return Path(self._folder.name, str(name))
+
+    def _start(self) -> ProcessPoolExecutor:
+        inputs: tuple[MarketCache, Grid] | Path
         if self._forked:
-            self._load_kernels()
-            context: Any = multiprocessing.get_context("fork")
-            inherited = self._markets, lambda number: self._grid.point(number).agent()
+            # A replay of two days loads the compiled kernels once, for all the workers.
+            days = range(min(2, len(self._markets.base)))
+            run_task(Task([None], self._grid.settings, days), self._markets, lambda _: Equal())
+            context, inputs = multiprocessing.get_context("fork"), (self._markets, self._grid)
         else:
             from joblib.externals.loky.backend import get_context
 
-            context, inherited = get_context("loky"), None  # unlike `spawn`, it does not run the user's script again
-        started = []
-        while len(self._processes) < self.capacity:
-            pipe, theirs = multiprocessing.Pipe()
-            process = context.Process(target=_serve, args=(theirs, os.getpid(), inherited))
-            process.start()
-            theirs.close()
-            self._processes[pipe] = process
-            started.append(pipe)
+            # Unlike `spawn`, loky starts a process without running the user's script again.
+            context, inputs = get_context("loky"), self._file("market")
+            _dump((self._markets.base.dataset, self._markets.base.rules), inputs)
+        self._executor = ProcessPoolExecutor(self.capacity, context, _start_worker, (inputs,))
         try:
-            for pipe in started:
-                pipe.recv()
-                if not self._forked:
-                    pipe.send((self._markets.base.dataset, self._markets.base.rules))
-        except (EOFError, OSError):
+            # Without this trial, workers that cannot start at all would be blamed on each point in turn.
+            for trial in [self._executor.submit(int) for _ in range(self.capacity)]:
+                trial.result()
+        except BrokenProcessPool:
             raise NextopenError("a worker process could not start. With one job, none is needed") from None
+        return self._executor
 
-    def _load_kernels(self) -> None:
-        """Once here, rather than in every worker."""
-        days = range(min(2, len(self._markets.base)))
-        run_pass(Order([None], self._grid.settings, days), self._markets, lambda _: Equal())
-
-    def _end(self, pipe: Connection) -> None:
-        process = self._processes.pop(pipe)
-        process.terminate()
-        process.join()
-        pipe.close()
+    def _stop(self) -> None:
+        if self._executor:
+            for process in list(self._executor._processes.values()):  # From Python 3.14, this is `kill_workers`.
+                process.terminate()
+            self._executor.shutdown(cancel_futures=True)
+            self._executor = None
 
 
-def _serve(pipe: Connection, parent: int, inherited: tuple[Markets, Callable[[Any], Agent]] | None) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the coordinator, which ends its workers
+def _start_worker(inputs: tuple[MarketCache, Grid] | Path) -> None:
+    global _worker
+    exit_with_parent()  # A killed sweep must leave nothing running, and nothing that holds its lock.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the coordinator, which ends its workers.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    gc.freeze()  # the collector would copy every inherited page, and might close the coordinator's files
+    np.random.seed()  # Forked workers would otherwise all draw the same numbers from numpy's global generator.
+    gc.freeze()  # Collecting inherited objects would copy their memory, and might close the coordinator's files.
     sys.stdout, sys.stderr = (getattr(stream, "rich_proxied_file", stream) for stream in (sys.stdout, sys.stderr))
-    threadpool_limits(1, "openmp")  # the cores are taken, and OpenMP's threads do not survive a fork
-    with suppress(EOFError, ConnectionError):
-        pipe.send("ready")
-        markets, build = inherited or (Markets(Market(*pipe.recv())), from_recipe)
-        while True:
-            order = pipe.recv()
-            try:
-                answer: Outcome | NextopenError = run_pass(order, markets, build).packed()
-            except NextopenError as error:
-                answer = error
-            sys.stdout.flush()
-            pipe.send(answer)
+    threadpool_limits(1, "openmp")  # Every core has a worker, and OpenMP's threads do not survive a fork.
+    if isinstance(inputs, Path):
+        _worker = MarketCache(Market(*_load(inputs))), from_recipe
+    else:
+        markets, grid = inputs
+        _worker = markets, lambda number: grid.point(number).agent()
 
 
-def _end_with(parent: int) -> None:
-    """A killed coordinator must leave nothing running, and nothing that holds the sweep's lock."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
+def _run_in_worker(task: Task, file: Path) -> None:
+    _dump(run_task(task, *_worker).packed(), file)
+    sys.stdout.flush()
+
+
+def _dump(value: object, file: Path) -> None:
+    """Pickle is safe here: the folder is private to this sweep, and is deleted with it."""
+    with file.open("wb") as stream:
+        pickle.dump(value, stream, pickle.HIGHEST_PROTOCOL)
+
+
+def _load(file: Path) -> Any:
+    with file.open("rb") as stream:
+        return pickle.load(stream)

@@ -6,31 +6,33 @@ import hashlib
 import platform
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Unpack
+from typing import Unpack
 
 from nextopen import __version__
 from nextopen.agents.base import spec_of
+from nextopen.analysis.ranking import check_prior_trials
 from nextopen.arguments import AgentsLike, DataLike, DateLike, ReadOptions, SettingsKeywords
 from nextopen.inputs import market_for, settings_for, span
 from nextopen.storage import sweeps as stored_sweeps
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.points import DEFINITION_FORMAT
 from nextopen.support.errors import NextopenError
 from nextopen.sweeps.axes import Axis, date_axis
-from nextopen.sweeps.code import Code, Watch
+from nextopen.sweeps.code import AgentCode, FileWatch
 from nextopen.sweeps.coordinator import Coordinator
 from nextopen.sweeps.grid import Grid
-from nextopen.sweeps.local import ThisProcess, Workers, can_fork
-from nextopen.sweeps.passes import Markets, Pool
-from nextopen.sweeps.ranking import FORMAT, Sweep, check_prior_trials, load_sweep
+from nextopen.sweeps.local import ThisProcess, WorkerProcesses, can_fork
+from nextopen.sweeps.result import Sweep, load_sweep
+from nextopen.sweeps.tasks import MarketCache, Pool
 
 MAX_JOBS = 1024
-SECONDS_A_LINE = 10.0  # of progress
-MANY_FILLS = 50_000_000  # about 2 GB
-_PARTS = {  # of a definition, in the user's words
+SECONDS_A_PROGRESS_LINE = 10.0
+MANY_FILLS = 50_000_000  # About 2 GB.
+_PARTS = {  # The parts of a sweep's definition, and what messages call them.
     "data": "data",
     "days": "dates",
     "agents": "agents",
@@ -44,10 +46,10 @@ _PARTS = {  # of a definition, in the user's words
 def sweep(
     data: DataLike,
     agents: AgentsLike,
-    grid: Mapping[str, Any] | None = None,
+    grid: Mapping[str, object] | None = None,
     *,
     seeds: int | Iterable[int] | None = None,
-    windows: Iterable[Any] | None = None,
+    windows: Iterable[str | Sequence[DateLike]] | None = None,
     start: DateLike = None,
     end: DateLike = None,
     name: str | None = None,
@@ -74,17 +76,17 @@ def sweep(
         raise NextopenError("give either windows, or a start and an end")
     terms, axes = settings_for(data, settings), _axes(grid or {}, seeds)
     market = market_for(data, terms, read)
-    market.benchmark_returns(terms.benchmark)  # refused now, if at all, before anything is written
+    market.benchmark_returns(terms.benchmark)  # A bad benchmark is refused here, before anything is written.
     days = span(market, start, end)
     points = Grid(agents, axes, days if windows is None else date_axis(market, windows), terms, set(settings))
-    code = Code([agent for family in points.families for agent in family.variants])
+    code = AgentCode([agent for swept in points.agents for agent in swept.variants])
     if code.not_portable and (scheduler or (jobs not in (None, 1) and not can_fork())):
         raise code.not_portable
     definition = {
-        "format": FORMAT,
+        "format": DEFINITION_FORMAT,
         "data": market.fingerprint,
         "days": [str(market.dates[days[0]]), str(market.dates[days[-1]])],
-        "agents": [spec_of(family.template) for family in points.families],
+        "agents": [spec_of(swept.template) for swept in points.agents],
         "axes": points.axes,
         "points": points.size,
         "settings": terms.model_dump(mode="json"),
@@ -98,10 +100,10 @@ def sweep(
 
     scratch = TemporaryDirectory(prefix="nextopen-") if db is None else None
     path = Path(scratch.name, DEFAULT_PATH) if scratch else Path(db or "")
-    name = name or "+".join(list(dict.fromkeys(family.template._name for family in points.families))[:3])
+    name = name or "+".join(list(dict.fromkeys(swept.template._name for swept in points.agents))[:3])
     with Database(path) as database:
         notes = {} if prior_trials is None else {"prior_trials": prior_trials}
-        stored = stored_sweeps.StoredSweep(database, name, definition, notes)
+        stored = stored_sweeps.SweepWriter(database, name, definition, notes)
         with stored_sweeps.sole_writer(database, stored.name, stored.fingerprint):
             missing = stored.missing(points.size)
             if stored.namesake:
@@ -112,22 +114,17 @@ def sweep(
             elif len(missing) < points.size:
                 say(f"Resuming {stored.name}: {points.size - len(missing):,} of {points.size:,} points are stored.")
             if missing:
-                markets = Markets(market)
+                markets = MarketCache(market)
                 token = hashlib.sha256(f"{platform.node()} {database.path} {stored.fingerprint}".encode()).hexdigest()
                 pool, watched = _pool(points, markets, code, jobs, scheduler, len(missing), token[:16])
                 with pool:
-                    Coordinator(points, markets, stored, pool, Watch(watched)).run(missing, progress or _in_lines(say))
+                    coordinator = Coordinator(points, markets, stored, pool, FileWatch(watched))
+                    coordinator.run(missing, progress or _in_lines(say))
     result = load_sweep(stored.name, path)
     result.scratch = scratch
     if failed := sum(point["status"] == "failed" for point in result.points):
         say(f"{failed:,} of {points.size:,} points failed.")
     return result
-
-
-def delete_sweep(name: str, db: Path | str = DEFAULT_PATH) -> None:
-    """Delete a sweep with all its runs."""
-    with Database(db, create=False) as database:
-        stored_sweeps.delete(database, name)
 
 
 def _in_lines(say: Callable[[str], None]) -> Callable[[int, int], None]:
@@ -136,7 +133,7 @@ def _in_lines(say: Callable[[str], None]) -> Callable[[int, int], None]:
 
     def progress(done: int, total: int) -> None:
         nonlocal said_at
-        if time.monotonic() - said_at >= SECONDS_A_LINE:
+        if time.monotonic() - said_at >= SECONDS_A_PROGRESS_LINE:
             said_at = time.monotonic()
             say(f"{done:,} of {total:,} points")
 
@@ -152,7 +149,7 @@ def _check_options(name: str | None, jobs: int | None, scheduler: str | None) ->
         raise NextopenError("give either jobs or a scheduler: a cluster has its own number of workers")
 
 
-def _axes(grid: Mapping[str, Any], seeds: int | Iterable[int] | None) -> list[Axis]:
+def _axes(grid: Mapping[str, object], seeds: int | Iterable[int] | None) -> list[Axis]:
     if not isinstance(grid, Mapping):
         raise NextopenError(f"a grid maps names to values, as in {{'p': [0, 0.5]}}, and is not a {type(grid).__name__}")
     axes = [Axis.of(str(name).replace("-", "_"), values) for name, values in grid.items()]
@@ -162,18 +159,18 @@ def _axes(grid: Mapping[str, Any], seeds: int | Iterable[int] | None) -> list[Ax
 
 
 def _pool(
-    grid: Grid, markets: Markets, code: Code, jobs: int | None, scheduler: str | None, points: int, token: str
+    grid: Grid, markets: MarketCache, code: AgentCode, jobs: int | None, scheduler: str | None, points: int, token: str
 ) -> tuple[Pool, list[Path]]:
     """Where the points run, and the files that will be read there from this machine's disk."""
     if scheduler:
         from nextopen.sweeps.cluster import Cluster
 
         return Cluster(scheduler, markets.base, code.files, token), []
-    data_files = [file for file in code.files if file.suffix != ".py"]  # source is in memory already
+    data_files = [file for file in code.files if file.suffix != ".py"]  # Python files have been loaded already.
     if jobs == 1 or (code.not_portable and not can_fork()):
         return ThisProcess(markets), data_files
     if jobs is None:
-        from joblib import cpu_count  # it knows a container's share of the cores
+        from joblib import cpu_count  # It knows a container's share of the cores.
 
         jobs = cpu_count()
-    return Workers(min(jobs, points), markets, grid, can_fork()), data_files if can_fork() else code.files
+    return WorkerProcesses(min(jobs, points), markets, grid, can_fork()), data_files if can_fork() else code.files

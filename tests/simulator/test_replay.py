@@ -1,5 +1,7 @@
 """The event loop as agents and Python users meet it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from markets import VIEWS, Script, date, market, play
 
 import nextopen
 from nextopen import Agent
+from nextopen.cli.summaries import print_summary
 
 FLAT = market({"A": [10] * 5, "B": [20] * 5, "OUT": [5] * 5}, members=[("A", 0, None), ("B", 0, 3)])
 
@@ -142,6 +145,28 @@ def test_stepping_shows_each_close_and_ends_where_a_replay_does(tmp_path):
         assert (len(replay.results.equity), replay.results.runs["status"][0]) == (2, "running")
         results = replay.run()
     pd.testing.assert_frame_equal(results.positions, nextopen.replay(FLAT, "equal", cash=1000, cost_bps=0).positions)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_results_taken_in_mid_run_agree_with_themselves_later(tmp_path, stored):
+    replay = nextopen.Replay(FLAT, "equal", db=tmp_path / "runs.db" if stored else None)
+    replay.step(), replay.step()
+    early = replay.results
+    assert len(early.sql("SELECT * FROM equity")) == 2
+    replay.run()
+    days, status = (5, "finished") if stored else (2, "running")
+    assert len(early.equity) == len(early.wealth) == len(early.sql("SELECT * FROM equity")) == days
+    assert early.summary["end"]["equal"] == early.runs["last_day"][0] == str(early.positions["date"].max().date())
+    assert early.summary["status"]["equal"] == early.runs["status"][0] == status
+
+
+@pytest.mark.parametrize("price", [1.5, 900])
+def test_a_short_run_prints_no_yearly_return_of_thirty_digits(price, capsys):
+    results = play(market({"A": [1, (1, 0.9), price]}), {0: {"A": 1}}, cost_bps=0)
+    print_summary(results)
+    for text in (capsys.readouterr().out, repr(results), re.sub("<img.*>", "", results._repr_html_())):
+        assert f"Too short to give a yearly return. It made {price - 1:,.1%} in all." in text
+        assert not re.search(r"inf|\de\+|[\d,]{16}", text)
 
 
 def test_a_replay_closed_early_is_interrupted(tmp_path):

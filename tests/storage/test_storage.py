@@ -27,7 +27,9 @@ class Slow(Agent):
 
 
 def command(*arguments, **options):
-    return subprocess.Popen([sys.executable, "-m", "nextopen", *map(str, arguments)], text=True, **options)
+    # A shell starts its background jobs with SIGINT ignored, and their children inherit that.
+    start = "import signal, nextopen.cli as cli; signal.signal(signal.SIGINT, signal.default_int_handler); cli.main()"
+    return subprocess.Popen([sys.executable, "-c", start, *map(str, arguments)], text=True, **options)
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ import nextopen
 from nextopen import Agent, NextopenError
 from nextopen.agents import GP, DwpBayes
 from nextopen.agents.learned.fits import Fit
+from nextopen.analysis.ranking import HeatMap
 from nextopen.cli import app
 from nextopen.reporting.charts import Line, _extremes, house_style, wealth_chart
-from nextopen.reporting.sweeps import Cells
-from nextopen.sweeps.ranking import HeatMap
+from nextopen.reporting.sweeps import HeatMapCells
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:nextopen", "error::UserWarning")
 
@@ -235,7 +235,7 @@ def test_a_sweep_is_drawn_as_a_heat_map_and_not_point_by_point(market, tmp_path)
 def test_a_long_axis_shares_cells():
     sharpe = np.arange(240.0)[None]
     sharpe[0, [0, 2, 3]] = np.nan
-    cells = Cells.of(HeatMap("p", None, list(range(240)), [None], sharpe, []))
+    cells = HeatMapCells.of(HeatMap("p", None, list(range(240)), [None], sharpe, []))
     np.testing.assert_array_equal(cells.sharpe[0][:3], [1, np.nan, 4.5])
     assert (cells.columns[:3], cells.low, cells.high) == (["0", "2", "4"], 1, 238.5)
 

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +23,8 @@ from nextopen import Agent, NextopenError, delete_runs, load_market, replay, syn
 from nextopen.cli import app
 from nextopen.sweeps import running
 from nextopen.sweeps.axes import Axis
-from nextopen.sweeps.ranking import load_sweep, sweep_names
-from nextopen.sweeps.running import delete_sweep, sweep
+from nextopen.sweeps.result import delete_sweep, load_sweep
+from nextopen.sweeps.running import sweep
 
 VIEWS = ("equity", "fills", "positions", "cash_flows", "share_flows", "notices", "signals", "pnl", "sweep_points")
 AGENT = """
@@ -214,6 +214,54 @@ def test_only_the_point_that_kills_workers_fails(market, tmp_path):
     assert failed["parameters"] == {"number": 4} and "died" in failed["message"]
 
 
+class GlobalDice(Agent):
+    def on_start(self, day):
+        day.log("draw", np.random.random())
+        time.sleep(0.1)  # Long enough for every worker to get a task.
+
+    def on_close(self, day):
+        return None
+
+
+def test_workers_do_not_share_numpys_global_generator(market):
+    np.random.random()
+    result = sweep(market, GlobalDice, seeds=6, jobs=3, end="2000-01-10")
+    assert result.sql("SELECT DISTINCT value FROM signals").shape == (6, 1)
+
+
+STUCK = """
+import os, re, sys
+from pathlib import Path
+import nextopen
+
+class Stuck(nextopen.Agent):
+    def on_close(self, day):
+        Path(f"{os.getpid()}.pid").touch()
+        re.match("(a*)*b", "a" * 99)  # It never returns, and never lets another thread run.
+
+if __name__ == "__main__":
+    if sys.argv[1] == "fresh":
+        sys.modules["jax"] = None
+    nextopen.sweep(nextopen.synthetic(5, 20), Stuck, seeds=2, jobs=2)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("workers", ["forked", "fresh"])
+def test_workers_stuck_in_compiled_code_end_with_a_killed_sweep(home, workers):
+    def is_running(pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+
+    Path("stuck.py").write_text(STUCK)
+    with subprocess.Popen([sys.executable, "stuck.py", workers], env=os.environ | {"TMPDIR": str(home)}) as sweeping:
+        try:
+            wait_for(lambda: len(list(home.glob("*.pid"))) == 2)
+        finally:
+            sweeping.kill()
+    wait_for(lambda: not any(is_running(file.stem) for file in home.glob("*.pid")))
+
+
 def stop_at(count):
     def progress(done, total):
         if done >= count:
@@ -254,7 +302,8 @@ def test_a_sweep_never_resumes_onto_a_change(market, home, change):
         importlib.reload(sys.modules["tilts"])
     assert len(sweep(**arguments | changes.get(change, {}), say=said.append).points) == 2
     assert (change if change in changes else "agent code") in said[0]
-    assert sweep_names("s.db") == ["Tilt", "Tilt#2"] and len(load_sweep("Tilt", "s.db").points) == 1
+    assert query("s.db", "SELECT sweep FROM sweeps ORDER BY id") == [("Tilt",), ("Tilt#2",)]
+    assert len(load_sweep("Tilt", "s.db").points) == 1
 
 
 def test_rows_from_a_module_that_outlived_its_file_are_not_resumed(market, home):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nextopen.analysis import statistics
-from nextopen.reporting.measures import Run
+from nextopen.analysis.measures import MeasuredRun
 from nextopen.reporting.tables import typed
 from nextopen.storage.reader import as_dicts
 from nextopen.support.errors import AgentError
@@ -21,8 +21,8 @@ TOP = 10
 
 
 @dataclass
-class Books:
-    run: Run
+class RunDetails:
+    run: MeasuredRun
     connection: sqlite3.Connection
 
     def _rows(self, query: str) -> list[dict[str, Any]]:

@@ -8,8 +8,7 @@ import pytest
 from scipy import stats
 
 from nextopen import Agent, load_market, load_sweep, sweep, synthetic
-from nextopen.sweeps import luck
-from nextopen.sweeps.contest import Sample
+from nextopen.analysis import luck
 
 
 @pytest.mark.parametrize(
@@ -18,7 +17,7 @@ from nextopen.sweeps.contest import Sample
 def test_the_worked_example_of_bailey_and_lopez_de_prado(trials, skew, kurtosis, published):
     """A yearly Sharpe ratio of 2.5 over five years of 250 days, where the trials' yearly ratios have variance 1/2."""
     hurdle = luck.expected_maximum(trials, 0.5 / 250)
-    best = Sample(2.5 / math.sqrt(250), skew, kurtosis, 1250)
+    best = luck.ReturnMoments(2.5 / math.sqrt(250), skew, kurtosis, 1250)
     assert best.deflated(hurdle * math.sqrt(1250)) == pytest.approx(published, abs=5e-5)
     assert trials != 100 or hurdle == pytest.approx(0.1132, abs=5e-5)
 

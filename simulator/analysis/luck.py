@@ -9,13 +9,15 @@ from statistics import NormalDist
 
 import numpy as np
 
+from nextopen.analysis import statistics
 from nextopen.analysis.statistics import ROUNDING
 from nextopen.market.dataset import Floats, Ints
+from nextopen.market.moments import psr_z
 
-BLOCKS = 16  # of consecutive days, which can be halved in 12,870 ways
+BLOCKS = 16  # The days are cut into this many blocks, which can be halved in 12,870 ways.
 FEWEST_DAYS_A_BLOCK = 2
-TRAINING_BLOCKS = 4  # before walk-forward makes its first choice
-TRIALS_AT_ONCE = 16  # so that the Sharpe ratios of all the halves stay in the processor's cache
+TRAINING_BLOCKS = 4  # Walk-forward makes its first choice after these.
+TRIALS_AT_ONCE = 16  # Few enough for their Sharpe ratios over all the halves to stay in the processor's cache.
 
 
 def expected_maximum(trials: int, variance: float) -> float:
@@ -26,12 +28,37 @@ def expected_maximum(trials: int, variance: float) -> float:
     return math.sqrt(variance) * ((1 - gamma) * quantile(1 - 1 / trials) + gamma * quantile(1 - 1 / (trials * math.e)))
 
 
+@dataclass(frozen=True, slots=True)
+class ReturnMoments:
+    """What the deflated Sharpe ratio needs to know of a series of returns."""
+
+    sharpe: float  # Per period.
+    skew: float
+    kurtosis: float
+    count: int
+
+    @classmethod
+    def of(cls, returns: Floats) -> ReturnMoments:
+        return cls(statistics.sharpe(returns, 1), *statistics.skew_kurtosis(returns), len(returns))
+
+    @property
+    def t(self) -> float:
+        """The t statistic of the mean. Luck spreads it equally at any length, so date windows can be pooled."""
+        return self.sharpe * math.sqrt(self.count)
+
+    def deflated(self, hurdle_t: float) -> float:
+        """The confidence that the true Sharpe ratio is above the one whose t statistic is `hurdle_t`."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            z = psr_z(np.float64(self.sharpe), hurdle_t / math.sqrt(self.count), self.count, self.skew, self.kurtosis)
+        return 0.5 * math.erfc(-z / math.sqrt(2))
+
+
 def block_edges(days: int) -> Ints:
     return np.arange(BLOCKS + 1) * days // BLOCKS
 
 
 def block_sums(returns: Floats) -> Floats:
-    """Two rows: each block's sum of returns, and of their squares. No more need be kept of a trial."""
+    """Two rows: each block's sum of returns, and of their squares. That is all that `Trials` needs."""
     return np.add.reduceat([returns, returns * returns], block_edges(len(returns))[:-1], axis=1)
 
 
@@ -39,7 +66,7 @@ def block_sums(returns: Floats) -> Floats:
 class Trials:
     """Trials over the same days, as `block_sums`."""
 
-    sums: Floats  # trial, power, block
+    sums: Floats  # Indexed by trial, then power (returns or their squares), then block.
     days: int
 
     def sharpe(self, subsets: Floats, trials: slice = slice(None)) -> Floats:
@@ -68,7 +95,7 @@ class Trials:
                 inside[winner, every][better],
                 inside[winner, every[::-1]][better],
             )
-        lead = np.zeros(len(chosen))  # the trials that the winner beats outside, less those that beat it
+        lead = np.zeros(len(chosen))  # How many trials the winner beats in the other half, less how many beat it.
         for group in groups:
             gaps = its_outside - self.sharpe(halves, group)[:, ::-1]
             lead += (gaps > ROUNDING).sum(axis=0) - (gaps < -ROUNDING).sum(axis=0)
@@ -87,7 +114,7 @@ class Trials:
     def average_after_training(self, lengths: Ints) -> float:
         """The mean Sharpe ratio, per period, on the days that walk-forward trades: what choosing blindly gives.
 
-        Trials that had stopped by then were not there to choose. A ranked one always is.
+        Trials that had stopped by then could not have been chosen, so they are left out.
         """
         scores = self.sharpe((np.arange(BLOCKS)[:, None] >= TRAINING_BLOCKS).astype(float))
         return float(scores[lengths > block_edges(self.days)[TRAINING_BLOCKS]].mean())

@@ -15,25 +15,27 @@ class WalkForward:
     """The record of holding, in each stretch of days, the point that had done best before it."""
 
     dates: Dates = field(repr=False)
-    wealth: Floats = field(repr=False)  # from 1
+    wealth: Floats = field(repr=False)  # Starting from 1.
     benchmark: Floats = field(repr=False)
-    choices: list[tuple[str, str]] = field(repr=False)  # the date of each choice, and the run chosen
+    choices: list[tuple[str, str]] = field(repr=False)  # The date of each choice, and the run chosen.
     sharpe: float
-    average_sharpe: float  # of the points still running at the first choice, on the same days
+    average_sharpe: float  # Of the points still running at the first choice, over the same days.
     benchmark_sharpe: float
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    window: str  # empty unless the sweep has date windows
+    """Whether the best point of a date window is better than a search among so many would find by luck."""
+
+    window: str  # Empty unless the sweep has date windows.
     start: str
     end: str
     trials: int
-    best: str  # the run
+    best: str  # The name of its run.
     sharpe: float
-    hurdle: float  # the yearly Sharpe ratio that luck alone is expected to give the best of the trials
+    hurdle: float  # The yearly Sharpe ratio that luck alone is expected to give the best of the trials.
     deflated_sharpe: float
-    deflated_alpha: float  # the same test, with the benchmark hedged out
+    deflated_alpha: float  # The same test, with the benchmark hedged out.
     overfitting: float
     walk_forward: WalkForward | None
 

@@ -1,4 +1,4 @@
-"""A pass is one replay of several points, which share each day's market events. This is what a worker does."""
+"""What a worker does. A task is one replay of several points, which share the work of reading each day's market."""
 
 from __future__ import annotations
 
@@ -19,19 +19,23 @@ from nextopen.storage.runs import Status
 
 
 @dataclass(frozen=True)
-class Order:
-    agents: list[Any]  # each as `Pool.describe` put it
+class Task:
+    """Some points with the same settings and days, for one worker to replay together."""
+
+    agents: list[Any]  # Each as `Pool.describe` gave it.
     settings: Settings
     days: range
 
 
 @dataclass(frozen=True)
-class Outcome:
-    runs: list[list[dict[str, Any]]]  # each agent's batches, less the dates and assets that the coordinator has too
+class TaskResult:
+    """The rows that a task's points produced, and how long that took."""
+
+    runs: list[list[dict[str, Any]]]  # Each point's batches, less the dates and assets, which the coordinator has.
     seconds: float
 
-    def packed(self) -> Outcome:
-        """For the way to another process: an array travels much faster than the objects in its rows."""
+    def packed(self) -> TaskResult:
+        """Get ready to be sent to another process. An array travels much faster than a list of rows."""
         for batch in chain.from_iterable(self.runs):
             batch["rows"]["equity"] = as_matrix(batch["rows"]["equity"])
         return self
@@ -43,8 +47,8 @@ class Outcome:
         return (Batch(dates=market.dates, assets=market.assets, **batch) for batch in self.runs[position])
 
 
-class Markets:
-    """A dataset's market under a sweep's own settings, and under the last others that were asked for."""
+class MarketCache:
+    """The sweep's market, and the one most recently built from the same data under other settings."""
 
     def __init__(self, market: Market) -> None:
         self.base = self._latest = market
@@ -56,23 +60,23 @@ class Markets:
         return self._latest
 
 
-def run_pass(order: Order, markets: Markets, build: Callable[[Any], Agent]) -> Outcome:
-    market, started = markets.under(order.settings), time.perf_counter()
-    agents = {str(position): build(agent) for position, agent in enumerate(order.agents)}
-    start, end = market.dates[order.days[0]], market.dates[order.days[-1]]
-    replay = Replay(market, agents, start=start, end=end, mode="sweep", **order.settings.model_dump())
+def run_task(task: Task, markets: MarketCache, build: Callable[[Any], Agent]) -> TaskResult:
+    market, started = markets.under(task.settings), time.perf_counter()
+    agents = {str(position): build(agent) for position, agent in enumerate(task.agents)}
+    start, end = market.dates[task.days[0]], market.dates[task.days[-1]]
+    replay = Replay(market, agents, start=start, end=end, mode="sweep", **task.settings.model_dump())
     replay.run()
     runs = [
         [{name: part for name, part in vars(batch).items() if name not in ("dates", "assets")} for batch in batches]
         for batches in replay.recorder.batches  # type: ignore[union-attr]
     ]
-    return Outcome(runs, time.perf_counter() - started)
+    return TaskResult(runs, time.perf_counter() - started)
 
 
 class Pool(ABC):
-    """Somewhere to run passes."""
+    """Somewhere to run tasks: this process, worker processes or a cluster."""
 
-    capacity: int  # how many to have under way
+    capacity: int  # How many tasks to have under way at once.
 
     def __enter__(self) -> Self:
         return self
@@ -85,11 +89,13 @@ class Pool(ABC):
         """What a worker needs to build a point's agent."""
 
     @abstractmethod
-    def submit(self, ticket: int, order: Order) -> None: ...
+    def submit(self, ticket: int, task: Task) -> None:
+        """Start a task. `collect` will name it by its ticket."""
 
     @abstractmethod
-    def collect(self) -> tuple[int, Outcome | None]:
-        """Wait for any pass to end. None means that its worker died."""
+    def collect(self) -> tuple[int, TaskResult | None]:
+        """Wait for any task to end. None means that it was lost, because a worker died."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop whatever is still running."""

@@ -10,24 +10,24 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from nextopen.analysis import statistics
-from nextopen.analysis.summary import common_end, common_start, figures, from_day
+from nextopen.analysis.summary import common_end, common_start, figures, for_display, from_day
 from nextopen.market.dataset import Dates, Floats
 from nextopen.storage.runs import RunRecord
-from nextopen.storage.stores import Columns, DatabaseStore, MemoryStore
+from nextopen.storage.stores import Columns, Store
 from nextopen.support.errors import NextopenError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Store = DatabaseStore | MemoryStore
-
 
 @dataclass
-class Run:
-    position: int  # in its store, and on the page
+class MeasuredRun:
+    """A run with its equity curve, and the statistics of the days over which it is compared."""
+
+    position: int  # Its place in its store.
     record: RunRecord
-    whole: Columns  # its `equity` rows
-    curve: Columns  # those of the days compared
+    whole: Columns  # All its `equity` rows.
+    curve: Columns  # Those of the days compared.
     risk_free: float
 
     @property
@@ -81,6 +81,10 @@ class Run:
             found |= {f"{name}_low": low, f"{name}_high": high}
         return found
 
+    @cached_property
+    def shown(self) -> dict[str, Any]:
+        return for_display(self.figures)
+
 
 def ratios(dates: Dates, equity: Floats, risk_free: float) -> dict[str, float]:
     """What can be said of any wealth curve, a benchmark's too."""
@@ -96,7 +100,7 @@ def ratios(dates: Dates, equity: Floats, risk_free: float) -> dict[str, float]:
     }
 
 
-def side_by_side(store: Store, positions: Sequence[int], risk_free: float) -> list[Run]:
+def side_by_side(store: Store, positions: Sequence[int], risk_free: float) -> list[MeasuredRun]:
     if not -0.5 < risk_free < 1:
         raise NextopenError(f"the risk-free rate is a yearly fraction, such as 0.04 for 4%, not {risk_free:g}")
     records = [store.runs[position] for position in positions]
@@ -104,7 +108,7 @@ def side_by_side(store: Store, positions: Sequence[int], risk_free: float) -> li
     runs = []
     for position, record in zip(positions, records, strict=True):
         whole = store.columns("equity", position)
-        runs.append(Run(position, record, whole, from_day(whole, start, end), risk_free))
+        runs.append(MeasuredRun(position, record, whole, from_day(whole, start, end), risk_free))
     return runs
 
 

@@ -1,1 +1,0 @@
-from . import statistics as statistics
