@@ -88,9 +88,8 @@ def figures(curve: Columns) -> dict[str, Any]:
 
 def for_display(figures: Mapping[str, Any]) -> dict[str, Any]:
     """The figures, with NaN in place of yearly returns that are too large to mean anything."""
-    absurd = [
-        name for name in ("yearly_return", "before_costs", "alpha") if figures.get(name, 0) > LARGEST_YEARLY_SHOWN
-    ]
+    compounded = ("yearly_return", "before_costs", "alpha")
+    absurd = [name for name in compounded if figures.get(name, 0) > LARGEST_YEARLY_SHOWN]
     absurd += ["calmar"] if "yearly_return" in absurd and "calmar" in figures else []
     return {**figures, **dict.fromkeys(absurd, math.nan)}
 
