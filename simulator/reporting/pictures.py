@@ -106,7 +106,7 @@ def _arms(chosen: dict[str, tuple[Dates, Floats]]) -> Picture:
     axes = time_axes(min(dates[0] for dates, _ in chosen.values()), max(dates[-1] for dates, _ in chosen.values()))
     for group, (dates, ranks) in chosen.items():
         edges, shares = _shares(dates, (ranks.astype(int) - 1) // width, len(rows) - 1)
-        shades = LinearSegmentedColormap.from_list(group, [to_rgba(ARM_COLOURS[group], 0.25), ARM_COLOURS[group]])
+        shades = LinearSegmentedColormap.from_list(group, [to_rgba(ARM_COLOURS[group], a) for a in (0.25, 1)])
         axes.pcolormesh(edges, rows, np.ma.masked_equal(shares, 0), cmap=shades, vmin=0, vmax=0.6, rasterized=True)
     axes.set_ylim(max(rows[-1], 8) + 0.5, 0)
     axes.set_yticks(
