@@ -9,7 +9,7 @@ import graphlib
 import importlib.util
 from pathlib import Path
 
-from importlinter import Contract, ContractCheck, fields, output
+from importlinter import Contract, ContractCheck, output
 
 VERSION_IMPORT = "from nextopen import __version__"  # It reads a constant, and loads nothing lazily.
 
@@ -28,8 +28,6 @@ def stub_imports(root, modules):
 class NoCycles(Contract):
     """Fails if following imports from any module leads back to it."""
 
-    skip = fields.ListField(fields.StringField(), default=[])
-
     def check(self, graph, verbose):
         def only_reads_the_version(importer, imported):
             details = graph.get_import_details(importer=importer, imported=imported)
@@ -39,7 +37,7 @@ class NoCycles(Contract):
             module: {
                 imported
                 for imported in graph.find_modules_directly_imported_by(module)
-                if not only_reads_the_version(module, imported) and not module.startswith(tuple(self.skip))
+                if not only_reads_the_version(module, imported)
             }
             for module in graph.modules
         }

@@ -7,11 +7,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from nextopen.feeds.downloads.results import FetchError, FetchResult, Revision
+from nextopen.feeds.downloads.results import FINAL_AFTER, FetchError, FetchResult, Revision
 
 __all__ = ["FINAL_AFTER", "FetchError", "FetchResult", "Revision", "refresh"]
-
-FINAL_AFTER = datetime.timedelta(hours=1)  # after the close: until then a vendor's bar may hold a running price
 
 
 def refresh(

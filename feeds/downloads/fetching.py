@@ -15,13 +15,12 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from nextopen.feeds import read_dataset, read_table, write_dataset
-from nextopen.feeds.downloads import FINAL_AFTER
 from nextopen.feeds.downloads import registry as recipes
 from nextopen.feeds.downloads.base import Download, Request, Source
 from nextopen.feeds.downloads.frames import Tables, dataset_of, for_each, frame_of, joined, tables_of
 from nextopen.feeds.downloads.merge_lists import merge_characteristics, merge_members
 from nextopen.feeds.downloads.merge_prices import KEY, merge_prices
-from nextopen.feeds.downloads.results import FetchError, FetchResult
+from nextopen.feeds.downloads.results import FINAL_AFTER, FetchError, FetchResult
 from nextopen.feeds.downloads.web import log
 from nextopen.feeds.folder import check_replaceable, recover
 from nextopen.feeds.manifest import MANIFEST

@@ -13,6 +13,9 @@ from nextopen.support.errors import NextopenError
 
 SHOWN = 10
 
+# Until this long after the close, a vendor's bar may hold a running price.
+FINAL_AFTER = datetime.timedelta(hours=1)
+
 
 class FetchError(NextopenError):
     """A download failed. The dataset is as it was, and the fetch can be tried again."""
