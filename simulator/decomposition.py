@@ -38,7 +38,7 @@ TERMS = {
     "index_changes": "takes out that from assets joining and leaving; wipe-outs",
     "timing": "trading at the next open and not at the close; missed trades",
     "rules": "trading rules, and weight in assets without a cap",
-    "costs": "trading costs, less the market portfolio's",
+    "costs": "fees, slippage, borrow fees and interest paid, less the market portfolio's",
     "total": "log of wealth over the market portfolio's",
 }
 
@@ -74,7 +74,9 @@ def decompose(
     with blamed_on(repr(generated)):
         daily = np.array([np.zeros(6), *(_one_day(market, day, generated) for day in days[:-1])])
     *theory, at_closes = daily.cumsum(axis=0).T
-    pure, free = _against_market(market, days, [_Pure(generated), generated], {**settings, **FREE_OF_COSTS})
+    pure, free = _against_market(
+        market, days, [_Pure(generated), generated], {**settings, **FREE_OF_COSTS, "debt_rate": 0}
+    )
     (total,) = _against_market(market, days, [generated], settings)
     columns = [*theory, pure - at_closes, free - pure, total - free, total]
     dates = pd.DatetimeIndex(market.dates[days.start : days.stop].astype("datetime64[s]"), name="date")

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextopen.analysis.measures import statistics_frame
+from nextopen.analysis.factors import Regression
+from nextopen.analysis.measures import regress_run, side_by_side, statistics_frame
 from nextopen.analysis.summary import for_display, remarks, summarise
+from nextopen.analysis.window import Window
 from nextopen.market.events import FILL_REASONS
 from nextopen.storage.batches import COLUMNS, NO_ASSET
 from nextopen.storage.format import DEFAULT_PATH
@@ -21,6 +23,10 @@ from nextopen.support.errors import NextopenError
 
 if TYPE_CHECKING:
     import pandas as pd
+    from plotly.graph_objects import Figure
+
+    from nextopen.arguments import DateLike, FactorsLike, LabelsLike, ReadOptions
+    from nextopen.reporting.comparison import ChartName
 
 
 class _View:
@@ -62,7 +68,7 @@ class Results:
         return "\n".join([table.to_string(float_format="{:,.4f}".format), *remarks(runs, rows)])
 
     def _repr_html_(self) -> str | None:
-        from nextopen.reporting.page import notebook_html
+        from nextopen.reporting.notebook import notebook_html
 
         with self.store.frozen() as store:
             return notebook_html(store)
@@ -127,12 +133,47 @@ class Results:
         with self.store.frozen() as store:
             return statistics_frame(store, risk_free)
 
-    def report(self, out: Path | str = "report.html", risk_free: float = 0.0) -> Path:
-        """Write one self-contained HTML page on these runs."""
+    def regress(
+        self, factors: FactorsLike, *, start: DateLike = None, end: DateLike = None, read: ReadOptions | None = None
+    ) -> dict[str, Regression]:
+        """Each run's alpha and betas against factors, from its first decision on.
+
+        `factors` is a frame or a file, or a list of them, with dates and a column of returns for each factor. A column
+        called RF is the risk-free return. `read` holds options of `data import`, such as `{"values": "percent"}`.
+        """
+        from nextopen.analysis.user_tables import read_factors
+
+        series, window = read_factors(factors, read), Window.of(start, end)
+        with self.store.frozen() as store:
+            runs = [side_by_side(store, [position], window=window)[0] for position in range(len(self.names))]
+        return {run.name: regress_run(run, series) for run in runs}
+
+    def plot(self, chart: ChartName = "wealth", *, start: DateLike = None, end: DateLike = None) -> Figure:
+        """One of the report's time charts, as a Plotly figure, which a notebook displays."""
+        from nextopen.reporting.notebook import plot
+
+        with self.store.frozen() as store:
+            return plot(store, chart, Window.of(start, end))
+
+    def report(
+        self,
+        out: Path | str = "report.html",
+        risk_free: float = 0.0,
+        *,
+        start: DateLike = None,
+        end: DateLike = None,
+        labels: LabelsLike | None = None,
+        by: str | None = None,
+        factors: FactorsLike | None = None,
+        read: ReadOptions | None = None,
+    ) -> Path:
+        """Write one self-contained HTML page on these runs. The arguments are those of `nextopen.report`."""
         from nextopen.reporting.contents import Contents
+        from nextopen.reporting.options import ReportOptions
         from nextopen.reporting.writing import write_report
 
-        return write_report(Contents(self.store), Path(out), risk_free)
+        options = ReportOptions.of(risk_free, start, end, labels, by, factors, read)
+        return write_report(Contents(self.store), Path(out), options)
 
     def save(self, db: Path | str = DEFAULT_PATH) -> Results:
         """Add runs that are in memory to a database."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nextopen.storage import format
+from nextopen.storage.aggregates import add_aggregates
 from nextopen.storage.format import explained, require_file, stored_version
 from nextopen.support.errors import StorageError
 
@@ -51,6 +52,7 @@ def guarded(connection: sqlite3.Connection, query: str, parameters: Parameters =
     # Loading these for the first time looks like a change of schema to an authorizer.
     for function in ("json_each('1')", "json_tree('1')", "pragma_table_info('')", "pragma_index_list('')"):
         connection.execute(f"SELECT 1 FROM {function} LIMIT 0")
+    add_aggregates(connection)
     connection.set_authorizer(_authorize)
     connection.set_progress_handler(lambda: 0, 1_000_000)  # gives Python the chance to see Ctrl-C
     try:
@@ -61,6 +63,8 @@ def guarded(connection: sqlite3.Connection, query: str, parameters: Parameters =
             raise KeyboardInterrupt from None
         if code in (sqlite3.SQLITE_AUTH, sqlite3.SQLITE_READONLY) or "cannot modify" in str(error):
             raise StorageError("only queries that read are allowed: the database is read-only here") from None
+        if "user-defined aggregate" in str(error):
+            raise StorageError("the query failed: median and stddev take finite numbers, not text") from None
         raise StorageError(f"the query failed: {error}") from None
     finally:
         connection.set_authorizer(None)

@@ -17,8 +17,6 @@ from nextopen.analysis.verdict import Verdict, WalkForward
 from nextopen.market.dataset import Floats
 from nextopen.storage.points import PointRecord, read_curve
 
-FEWEST_RETURNS = 4  # A skew and a kurtosis need this many.
-
 
 @dataclass(slots=True)
 class Score:
@@ -56,10 +54,10 @@ def judge(
         if any(point.trading_from for point in points)
     ]
     candidates = [candidate for ranking in rankings for candidate in ranking.candidates]
-    hurdle = luck.expected_maximum(trials, _variance_of_t([candidate.plain for candidate in candidates]))
+    hurdle = luck.expected_maximum(trials, luck.variance_of_t([candidate.plain for candidate in candidates]))
     # Once hedged, a point that merely tracks the benchmark shows its fees as a huge negative ratio. Luck did not
     # cause that spread, so the variance is capped at 1, which is the most that luck can give.
-    hedged_variance = min(_variance_of_t([candidate.hedged for candidate in candidates]), 1.0)
+    hedged_variance = min(luck.variance_of_t([candidate.hedged for candidate in candidates]), 1.0)
     hedged_hurdle = luck.expected_maximum(trials, hedged_variance)
     for candidate in candidates:
         candidate.score.deflated_sharpe = candidate.plain.deflated(hurdle)
@@ -67,12 +65,6 @@ def judge(
     with threadpool_limits(1, "blas"):  # The products are small, and must not depend on the number of cores.
         verdicts = [ranking.verdict(trials, hurdle) for ranking in rankings if ranking.candidates]
     return {candidate.point.number: candidate.score for candidate in candidates}, verdicts
-
-
-def _variance_of_t(trials: Sequence[ReturnMoments]) -> float:
-    """With only one trial to go by, this assumes the variance that independent trials have."""
-    values = [trial.t for trial in trials if not math.isnan(trial.t)]
-    return float(np.var(values, ddof=1)) if len(values) > 1 else 1.0
 
 
 class WindowRanking:
@@ -89,7 +81,7 @@ class WindowRanking:
         # Points that failed or were ruined stay among those tried, because leaving them out would use hindsight.
         self._tried: list[PointRecord] = []
         self._sums, self._lengths = np.empty((len(points), 2, luck.BLOCKS)), np.empty(len(points), np.int64)
-        if self._days >= FEWEST_RETURNS:
+        if self._days >= luck.FEWEST_RETURNS:
             for point in points:
                 self._add(point)
         self.candidates.sort(key=lambda candidate: -candidate.plain.sharpe)

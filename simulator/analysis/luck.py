@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import NormalDist
@@ -14,6 +15,7 @@ from nextopen.analysis.statistics import ROUNDING
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.moments import psr_z
 
+FEWEST_RETURNS = 4  # A skew and a kurtosis need this many.
 BLOCKS = 16  # The days are cut into this many blocks, which can be halved in 12,870 ways.
 FEWEST_DAYS_A_BLOCK = 2
 TRAINING_BLOCKS = 4  # Walk-forward makes its first choice after these.
@@ -51,6 +53,12 @@ class ReturnMoments:
         with np.errstate(divide="ignore", invalid="ignore"):
             z = psr_z(np.float64(self.sharpe), hurdle_t / math.sqrt(self.count), self.count, self.skew, self.kurtosis)
         return 0.5 * math.erfc(-z / math.sqrt(2))
+
+
+def variance_of_t(trials: Sequence[ReturnMoments]) -> float:
+    """With only one trial to go by, this assumes the variance that independent trials have."""
+    values = [trial.t for trial in trials if not math.isnan(trial.t)]
+    return float(np.var(values, ddof=1)) if len(values) > 1 else 1.0
 
 
 def block_edges(days: int) -> Ints:

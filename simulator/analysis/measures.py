@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from nextopen.analysis import statistics
-from nextopen.analysis.summary import common_end, common_start, figures, for_display, from_day
+import numpy as np
+
+from nextopen.analysis import luck, statistics
+from nextopen.analysis.costs import equity_curve, total_costs
+from nextopen.analysis.factors import Factor, Regression, regress
+from nextopen.analysis.luck import ReturnMoments
+from nextopen.analysis.summary import common_end, common_start, compared_part, figures, for_display
+from nextopen.analysis.verdict import conclusion
+from nextopen.analysis.window import ALL_DAYS, Window
 from nextopen.market.dataset import Dates, Floats
 from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import Columns, Store
-from nextopen.support.errors import NextopenError
+from nextopen.support.errors import DataError, NextopenError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,7 +69,7 @@ class MeasuredRun:
             return {}
         curve, periods, risk_free = self.curve, self.periods, self.risk_free
         found = figures(curve) | ratios(self.dates, curve["equity"], risk_free)
-        found |= {"final_equity": float(self.whole["equity"][-1]), "fees": float(self.whole["fees"].sum())}
+        found |= {"final_equity": float(self.whole["equity"][-1]), **total_costs(self.whole)}
         benchmark = statistics.simple_returns(curve["benchmark"])[: len(self.returns)]
         ours = self.returns[: len(benchmark)]
         found["alpha"], found["beta"] = statistics.alpha_beta(ours, benchmark, periods, risk_free)
@@ -81,9 +88,21 @@ class MeasuredRun:
             found |= {f"{name}_low": low, f"{name}_high": high}
         return found
 
+    def moments(self) -> ReturnMoments:
+        return ReturnMoments.of(statistics.excess(self.returns, self.periods, self.risk_free))
+
+    def hedged_moments(self) -> ReturnMoments:
+        """Of its excess returns less its beta times the benchmark's."""
+        benchmark = statistics.simple_returns(self.curve["benchmark"])[: len(self.returns)]
+        ours, theirs = (
+            statistics.excess(returns, self.periods, self.risk_free)
+            for returns in (self.returns[: len(benchmark)], benchmark)
+        )
+        return ReturnMoments.of(ours - np.nan_to_num(self.figures["beta"]) * theirs)
+
     @cached_property
     def shown(self) -> dict[str, Any]:
-        return for_display(self.figures)
+        return for_display(self.figures | {"status": self.record.status})
 
 
 def ratios(dates: Dates, equity: Floats, risk_free: float) -> dict[str, float]:
@@ -100,16 +119,52 @@ def ratios(dates: Dates, equity: Floats, risk_free: float) -> dict[str, float]:
     }
 
 
-def side_by_side(store: Store, positions: Sequence[int], risk_free: float) -> list[MeasuredRun]:
+def side_by_side(
+    store: Store, positions: Sequence[int], risk_free: float = 0.0, window: Window = ALL_DAYS
+) -> list[MeasuredRun]:
     if not -0.5 < risk_free < 1:
         raise NextopenError(f"the risk-free rate is a yearly fraction, such as 0.04 for 4%, not {risk_free:g}")
-    records = [store.runs[position] for position in positions]
-    start, end = common_start(records), common_end(records)
+    records = [window.narrow(store.runs[position]) for position in positions]
+    inside = [record for record in records if window.overlaps(record)]
+    start, end = common_start(inside), common_end(inside)
     runs = []
     for position, record in zip(positions, records, strict=True):
-        whole = store.columns("equity", position)
-        runs.append(MeasuredRun(position, record, whole, from_day(whole, start, end), risk_free))
+        whole = window.cut(equity_curve(store, position))
+        if len(whole["day"]):
+            first_day, last_day = whole["day"][[0, -1]].astype("datetime64[D]").astype(str).tolist()
+            record = replace(record, first_day=first_day, last_day=last_day)
+        runs.append(MeasuredRun(position, record, whole, compared_part(whole, record, start, end), risk_free))
     return runs
+
+
+def regress_run(run: MeasuredRun, factors: Sequence[Factor]) -> Regression:
+    if not run.has_returns:
+        raise DataError(f"{run.name} has no returns in these dates")
+    return regress(run.dates[: len(run.returns) + 1], run.returns, factors)
+
+
+def best_run_verdict(runs: Sequence[MeasuredRun]) -> str:
+    """Which of some runs has the best Sharpe ratio, and whether luck can explain it. Each run counts as a trial."""
+    ranked = [run for run in runs if run.record.status != "failed" and not math.isnan(run.shown["sharpe"])]
+    if not ranked:
+        return ""
+    best = max(ranked, key=lambda run: run.figures["sharpe"])
+    if len(best.returns) < statistics.FEWEST_TO_RESAMPLE:
+        return f"With only {len(best.returns)} returns, it is too early to tell skill from luck."
+
+    def confidence(moments: Callable[[MeasuredRun], ReturnMoments]) -> float:
+        # Unlike the points of a sweep, these runs may differ wildly by design, so only luck's own spread counts.
+        variance = min(luck.variance_of_t([moments(run) for run in ranked]), 1.0)
+        return moments(best).deflated(luck.expected_maximum(len(runs), variance))
+
+    plain, hedged = confidence(MeasuredRun.moments), confidence(MeasuredRun.hedged_moments)
+    has = "has the best Sharpe ratio," if len(runs) > 1 else "has a Sharpe ratio of"
+    allowing = f"Allowing for {len(runs)} tries, the" if len(runs) > 1 else "The"
+    return (
+        f"{best.name} {has} {best.figures['sharpe']:z.2f}. {conclusion(plain, hedged, 'it')} {allowing} confidence "
+        f"that it has skill is {plain:.0%}, and {np.nan_to_num(hedged):.0%} with the benchmark hedged out. Both "
+        "should reach 95%."
+    )
 
 
 def statistics_frame(store: Store, risk_free: float = 0.0) -> pd.DataFrame:

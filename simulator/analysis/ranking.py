@@ -136,7 +136,8 @@ class RankedSweep:
         if not names:
             return None
         drawn = [names[0], *(name for name in names[1:2] if len(self.axes[name]) > 1)]
-        places = [{json.dumps(value): place for place, value in enumerate(self.axes[name])} for name in drawn]
+        values = [_in_order(self.axes[name]) for name in drawn]
+        places = [{json.dumps(value): place for place, value in enumerate(own)} for own in values]
         sums, counts = np.zeros((2, *map(len, places)))
         for point in self.points:
             if point["rank"] and point["window"] == window:
@@ -150,12 +151,17 @@ class RankedSweep:
         means = np.atleast_2d((sums / np.where(counts > 0, counts, np.nan)).T)
         x, y = drawn[0], drawn[1] if len(drawn) > 1 else None
         averaged = [name for name in names if name not in drawn and len(self.axes[name]) > 1]
-        return HeatMap(x, y, self.axes[x], self.axes[y] if y else [None], means, averaged)
+        return HeatMap(x, y, values[0], values[1] if y else [None], means, averaged)
 
 
 def check_prior_trials(count: int | None) -> None:
     if count is not None and not (isinstance(count, int) and 0 <= count <= MAX_PRIOR_TRIALS):
         raise NextopenError(f"prior trials must be from 0 to {MAX_PRIOR_TRIALS:,}, not {count!r}")
+
+
+def _in_order(values: list[AxisValue]) -> list[AxisValue]:
+    """Numbers from low to high, and then any other values in the order in which they were given."""
+    return sorted(values, key=lambda value: value if isinstance(value, int | float) else math.inf)
 
 
 def _window_of(record: PointRecord) -> str:

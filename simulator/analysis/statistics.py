@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import datetime
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -94,6 +94,27 @@ def drawdowns(equity: Floats) -> Floats:
 def max_drawdown(equity: Floats) -> float:
     """The worst drawdown, as a negative fraction. It passes -1 if equity turns negative."""
     return float(drawdowns(equity).min()) if len(equity) and equity[0] > 0 else math.nan
+
+
+class Drawdown(NamedTuple):
+    """One fall from a peak, as positions in the equity curve."""
+
+    peak: int
+    trough: int
+    recovery: int | None  # Where the peak was first regained; None if it has not been.
+    depth: float
+
+
+def worst_drawdowns(equity: Floats, count: int = 5) -> list[Drawdown]:
+    """The deepest falls, deepest first. Each lasts until its peak is regained, so no two overlap."""
+    depths = drawdowns(equity)
+    peaks = np.flatnonzero(depths > -ROUNDING)
+    ends = np.append(peaks[1:], len(equity))
+    falls = []
+    for peak, end in zip(peaks[ends > peaks + 1].tolist(), ends[ends > peaks + 1].tolist(), strict=True):
+        trough = peak + int(depths[peak:end].argmin())
+        falls.append(Drawdown(peak, trough, end if end < len(equity) else None, float(depths[trough])))
+    return sorted(falls, key=lambda fall: fall.depth)[:count]
 
 
 def sortino(returns: Floats, periods: float, risk_free: float = 0.0) -> float:

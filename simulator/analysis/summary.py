@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from nextopen.analysis import statistics
-from nextopen.market.dataset import Floats
+from nextopen.analysis.costs import break_even_bps, equity_before_costs, equity_curve, total_costs
+from nextopen.analysis.window import Window
 from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import Columns, Store
 
@@ -25,61 +26,44 @@ LABEL_MEANINGS = {
 }
 
 
-def equity_before_costs(curve: Columns) -> Floats:
-    """The equity that the same weights would have reached with no fees or slippage."""
-    costs, traded = curve["fees"] + curve["slippage"], curve["traded"]
-    drag = np.divide(costs * curve["turnover"], traded, out=np.zeros(len(costs)), where=traded > 0)
-    drag[:1] = 0  # The comparison starts at the first close, so that day's costs are behind it.
-    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        return curve["equity"] / np.cumprod(1 - drag)
-
-
-def break_even_bps(curve: Columns) -> float:
-    """The cost at which the run would have ended where it began; NaN if it loses even without costs."""
-    gross, turnover = equity_before_costs(curve), curve["turnover"][1:]
-    if not (gross[0] < gross[-1] < math.inf and turnover.any()):
-        return math.nan
-    gain, low, high = math.log(gross[-1] / gross[0]), 0.0, 1 / turnover.max()
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (middle, high) if gain + np.log1p(-middle * turnover).sum() > 0 else (low, middle)
-    return 10_000 * low
-
-
 def common_start(runs: Sequence[RunRecord]) -> str:
     """The first day on which all were trading, among the runs that traded at all."""
     return max((run.trading_from for run in runs if run.trading_from), default="")
 
 
 def common_end(runs: Sequence[RunRecord]) -> str:
-    """The last day that all were meant to reach. One run's failure does not cut the others short."""
-    return min((run.last_day for run in runs if run.last_day and run.status not in ENDED_EARLY), default="")
+    """The last day that all the replays were meant to reach. A run that ends early does not cut the others short."""
+    planned = [run for run in runs if run.mode != "paper" and run.status not in ENDED_EARLY]
+    return min((run.last_day for run in planned if run.last_day), default="")
 
 
-def from_day(curve: Columns, start: str, end: str = "") -> Columns:
-    """The part from `start` to `end`; the whole of a run that has no such part."""
-    dates = curve["day"].astype("datetime64[D]")
-    first = int(np.searchsorted(dates, np.datetime64(start))) if start else 0
-    stop = int(np.searchsorted(dates, np.datetime64(end), "right")) if end else len(dates)
-    return curve if stop - first < 2 else {name: column[first:stop] for name, column in curve.items()}
+def compared_part(curve: Columns, run: RunRecord, start: str, end: str) -> Columns:
+    """The part of a run's curve between the common start and end, or the whole if it has no such part.
+
+    A paper account goes on to its own last day.
+    """
+    part = Window(start, "" if run.mode == "paper" else end).cut(curve)
+    return part if len(part["day"]) > 1 else curve
 
 
 def figures(curve: Columns) -> dict[str, Any]:
     dates, equity = curve["day"].astype("datetime64[D]"), curve["equity"]
     returns, periods = statistics.simple_returns(equity), statistics.periods_per_year(dates)
     years, traded = statistics.years_between(dates), curve["traded"][1:].sum()
+    before_costs = equity_before_costs(curve)
     return {
         "start": str(dates[0]),
         "end": str(dates[-1]),
         "final_equity": float(equity[-1]),
         "total_return": float(equity[-1] / equity[0] - 1) if equity[0] > 0 else math.nan,
         "yearly_return": statistics.yearly_return(dates, equity),
-        "before_costs": statistics.yearly_return(dates, equity_before_costs(curve)),
+        "before_costs": statistics.yearly_return(dates, before_costs),
+        "total_before_costs": float(before_costs[-1] / equity[0] - 1) if equity[0] > 0 else math.nan,
         "volatility": statistics.volatility(returns, periods),
         "sharpe": statistics.sharpe(returns, periods),
         "max_drawdown": statistics.max_drawdown(equity),
         "turnover": curve["turnover"][1:].sum() / years if years > 0 else math.nan,
-        "fees": float(curve["fees"].sum()),
+        **total_costs(curve),
         "break_even_bps": break_even_bps(curve),
         "over_volume": curve["over_volume"][1:].sum() / traded if traded else 0.0,
         "largest_weight": float(np.fmax.reduce(curve["largest_weight"])),
@@ -87,10 +71,12 @@ def figures(curve: Columns) -> dict[str, Any]:
 
 
 def for_display(figures: Mapping[str, Any]) -> dict[str, Any]:
-    """The figures, with NaN in place of yearly returns that are too large to mean anything."""
+    """The figures, with NaN in place of those that would mislead, such as yearly returns of thirty digits."""
     compounded = ("yearly_return", "before_costs", "alpha")
     absurd = [name for name in compounded if figures.get(name, 0) > LARGEST_YEARLY_SHOWN]
     absurd += ["calmar"] if "yearly_return" in absurd and "calmar" in figures else []
+    if figures.get("status") == "insolvent":  # Huge swings on the way to ruin can give a fine mean return.
+        absurd += [name for name in figures if "sharpe" in name or name in ("sortino", "information_ratio", "alpha")]
     return {**figures, **dict.fromkeys(absurd, math.nan)}
 
 
@@ -98,9 +84,9 @@ def summarise(store: Store) -> list[dict[str, Any]]:
     start, end, rows = common_start(store.runs), common_end(store.runs), []
     for position, run in enumerate(store.runs):
         row: dict[str, Any] = {"run": run.run, "status": run.status, "labels": run.labels}
-        if len((curve := store.columns("equity", position))["day"]):
-            row |= figures(from_day(curve, start, end))
-            row |= {"final_equity": float(curve["equity"][-1]), "fees": float(curve["fees"].sum())}
+        if len((curve := equity_curve(store, position))["day"]):
+            row |= figures(compared_part(curve, run, start, end))
+            row |= {"final_equity": float(curve["equity"][-1]), **total_costs(curve)}
         rows.append(row | {"notices": store.count("notices", position)})
     return rows
 
@@ -109,6 +95,7 @@ def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[s
     """What a reader should know before believing the table."""
     about: dict[str, list[str]] = {}  # For each remark, the runs that it is about.
     large: list[str] = []
+    latest = max((row.get("end", "") for row in rows), default="")
 
     def remark(text: str, run: RunRecord) -> None:
         about.setdefault(text, []).append(run.run)
@@ -127,7 +114,9 @@ def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[s
         if (row["start"], row["end"]) != (run.first_day, run.last_day):
             until = "" if row["end"] == run.last_day else f" to {row['end']}"
             days = f"from {row['start']}{until}, when all were trading"
-            remark(f"Compared {days}; final equity and fees cover the whole run.", run)
+            remark(f"Compared {days}; final equity and costs cover the whole run.", run)
+        if run.mode == "paper" and row["end"] < latest:
+            remark(f"Its figures stop at its last day, {row['end']}, while others go on to {latest}.", run)
         if math.isnan(for_display(row)["yearly_return"]) and row["total_return"] > 0:
             remark(f"Too short to give a yearly return. It made {row['total_return']:,.1%} in all.", run)
         if row["before_costs"] - row["yearly_return"] > max(row["before_costs"] / 2, -row["before_costs"], 0.01):

@@ -41,18 +41,11 @@ class Verdict:
 
     @property
     def significant(self) -> bool:
-        """A rising market lifts every long portfolio's Sharpe ratio, so skill has to pass both tests."""
-        return self.deflated_sharpe >= CONFIDENCE and self.deflated_alpha >= CONFIDENCE
+        return is_significant(self.deflated_sharpe, self.deflated_alpha)
 
     @property
     def conclusion(self) -> str:
-        if self.significant:
-            return "Significant: neither the search nor the benchmark explains the best point."
-        if self.deflated_sharpe >= CONFIDENCE:
-            return "Not significant: the best point beats cash, but its exposure to the benchmark can explain that."
-        if self.deflated_alpha >= CONFIDENCE:
-            return "Not significant as it stands, though the best point is once the benchmark is hedged out."
-        return "Not significant: luck can explain the best point."
+        return conclusion(self.deflated_sharpe, self.deflated_alpha, "the best point")
 
     @property
     def lines(self) -> list[str]:
@@ -72,6 +65,21 @@ class Verdict:
         else:
             lines.append("There are too few points or days for the probability of overfitting, or for walk-forward.")
         return [*lines, self.conclusion]
+
+
+def is_significant(deflated_sharpe: float, deflated_alpha: float) -> bool:
+    """A rising market lifts every long portfolio's Sharpe ratio, so skill has to pass both tests."""
+    return deflated_sharpe >= CONFIDENCE and deflated_alpha >= CONFIDENCE
+
+
+def conclusion(deflated_sharpe: float, deflated_alpha: float, winner: str) -> str:
+    if is_significant(deflated_sharpe, deflated_alpha):
+        return f"Significant: neither the search nor the benchmark explains {winner}."
+    if deflated_sharpe >= CONFIDENCE:
+        return f"Not significant: {winner} beats cash, but its exposure to the benchmark can explain that."
+    if deflated_alpha >= CONFIDENCE:
+        return f"Not significant as it stands, though {winner} is once the benchmark is hedged out."
+    return f"Not significant: luck can explain {winner}."
 
 
 def _shown(value: float, form: str) -> str:

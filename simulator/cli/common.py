@@ -25,6 +25,18 @@ Set = Annotated[
 Read = Annotated[
     list[str] | None, typer.Option("--read", metavar="KEY=VALUE", help="How to read DATA: an option of `data import`.")
 ]
+Factors = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Factors' returns to regress on, such as French's. Repeatable."),
+]
+Labels = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of symbols and their labels, such as sectors.")
+]
+ReadTables = Annotated[
+    list[str] | None, typer.Option("--read", metavar="KEY=VALUE", help="How to read those files, as in `data import`.")
+]
+SpanStart = Annotated[str | None, typer.Option("--start", metavar="DATE", help="Measure from this day's close.")]
+SpanEnd = Annotated[str | None, typer.Option("--end", metavar="DATE", help="Measure to this day's close.")]
 
 
 def pairs(given: list[str] | None, option: str) -> dict[str, str]:

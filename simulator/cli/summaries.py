@@ -18,7 +18,7 @@ _COLUMNS = {
     "sharpe": ("Sharpe", "{:.2f}"),
     "max_drawdown": ("Drawdown", "{:.1%}"),
     "turnover": ("Turnover/yr", "{:,.1f}x"),
-    "fees": ("Fees", "{:,.0f}"),
+    "costs": ("Costs", "{:,.0f}"),
     "break_even_bps": ("Break-even bps", "{:,.1f}"),
     "largest_weight": ("Top weight", "{:.1%}"),
     "notices": ("Notices", "{:,}"),

@@ -1,26 +1,17 @@
-"""Matplotlib figures as SVG to put straight into a page.
-
-Names and legends are left to the page, which escapes them, wraps them on a phone and lets the reader hide a run.
-"""
+"""Time charts as Plotly figures. They are plain dictionaries, which the page and a notebook both take."""
 
 from __future__ import annotations
 
-import io
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import html
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal
 
-import matplotlib.style
 import numpy as np
-from markupsafe import Markup
-from matplotlib import dates as date_ticks
-from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from nextopen.market.dataset import Dates, Floats, Ints
+
+Figure = dict[str, Any]  # `data` and `layout`, with numpy arrays for the data.
 
 # The first seven can be told apart with the common kinds of colour blindness.
 COLOURS = (
@@ -29,145 +20,121 @@ COLOURS = (
     "#2b2b2b", "#6dbb3c", "#ee3377", "#7f8fd9",
 )  # fmt: skip
 INK, GREY, RULE = "#1c2430", "#687385", "#e4e8ee"
-STYLE = {
-    "svg.fonttype": "none",  # real text, which the page can enlarge on a narrow screen
-    "svg.hashsalt": "nextopen",  # the same data gives the same bytes
-    "font.size": 12,
-    "text.color": INK,
-    "axes.labelcolor": GREY,
-    "axes.edgecolor": RULE,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "grid.color": RULE,
-    "xtick.color": RULE,
-    "ytick.color": RULE,
-    "xtick.labelcolor": GREY,
-    "ytick.labelcolor": GREY,
-}
-HALF, FULL, HEIGHT = 540, 1110, 290  # in points, which are about pixels on a wide screen
-RUINED = 0.2  # a run's lowest wealth, as a share of the lowest of the run that fell least
+RUINED = 0.2  # A run is ruined if its lowest wealth is under this share of that of the run that fell least.
+MOST_READ_TOGETHER = 17  # With more lines than this, pointing at a chart reads only the nearest.
+LONGEST_NAME = 40
+
+# For each unit: the format of the axis, the format of a readout, and what follows both.
+_UNITS = {"times": (",.4~r", ",.4~r", "×"), "percent": (",.4~p", ",.2%", ""), "ratio": (",.4~r", ",.2f", "")}
 
 
 @dataclass(frozen=True)
 class Line:
+    """One run's or benchmark's values over time."""
+
+    name: str
     dates: Dates
     values: Floats
-    run: int | None  # its place on the page, which gives its colour; None for a benchmark
+    run: int | None  # The run's place on the page, which gives its colour. None stands for a benchmark.
+    money: Floats | None = None  # An amount to read out beside each value.
 
 
-@contextmanager
-def house_style() -> Iterator[None]:
-    """Draw the same whatever the user's own matplotlib settings."""
-    with matplotlib.style.context(["default", STYLE]):
-        yield
+@dataclass(frozen=True)
+class TimeChart:
+    """Some lines on one pair of axes."""
+
+    title: str
+    note: str
+    lines: Sequence[Line]
+    unit: Literal["times", "percent", "ratio"]
+    log: bool = False
+    level: float | None = None  # A value that is ruled across the chart, and always in view.
+
+    def fits_in(self, points: int) -> bool:
+        return sum(len(line.dates) for line in self.lines) <= points
+
+    def figure(self, points: int | None = None) -> Figure:
+        """With about so many points at most. Lines that must be thinned keep their ends and extremes."""
+        whole = points is None or self.fits_in(points)
+        traces = []
+        for line, ruined in zip(self.lines, self.ruined(), strict=True):
+            kept = slice(None) if whole else _extremes(line.values, max((points or 0) // len(self.lines) // 2, 20))
+            traces.append(self._trace(line, kept, ruined, whole and len(self.lines) <= MOST_READ_TOGETHER))
+        layout = time_layout()
+        layout["hovermode"] = "x unified" if whole and len(self.lines) <= MOST_READ_TOGETHER else "closest"
+        axis_format, _, suffix = _UNITS[self.unit]
+        layout["yaxis"] |= {"type": "log" if self.log else "linear", "tickformat": axis_format, "ticksuffix": suffix}
+        if self.level is not None:
+            across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": self.level, "y1": self.level}
+            layout["shapes"] = [across | {"layer": "below", "line": {"color": "#aab2bf", "width": 1}}]
+        if limits := self.limits():
+            layout["yaxis"]["range"] = np.log10(limits).tolist()
+        return {"data": traces, "layout": layout}
+
+    def ruined(self) -> list[bool]:
+        """Which lines of a chart of wealth fall so far that showing them whole would press the others flat."""
+        if not (self.log and self.level):
+            return [False] * len(self.lines)
+        lows = [float(np.nanmin(line.values)) for line in self.lines]
+        best = max(low for low, line in zip(lows, self.lines, strict=True) if line.run is not None)
+        return [best > 0 and low < best * RUINED for low in lows]
+
+    def limits(self) -> tuple[float, float] | None:
+        """The range that leaves ruined runs out; None if there are none."""
+        sound = [line.values for line, ruined in zip(self.lines, self.ruined(), strict=True) if not ruined]
+        if len(sound) == len(self.lines):
+            return None
+        return min(map(np.nanmin, sound)) / 1.5, max(map(np.nanmax, sound)) * 1.05
+
+    def _trace(self, line: Line, kept: Ints | slice, ruined: bool, read_together: bool) -> dict[str, Any]:
+        _, readout, suffix = _UNITS[self.unit]
+        values = line.values[kept]
+        trace: dict[str, Any] = {
+            "type": "scatter",
+            "mode": "lines" if len(values) > 2 else "lines+markers",
+            "name": as_text(line.name),
+            "x": line.dates[kept],
+            "y": np.where(np.isfinite(values) & ((values > 0) | (not self.log)), values, np.nan),
+            "line": {"color": GREY, "dash": "dot"} if line.run is None else {"color": colour(line.run)},
+            "hovertemplate": f"%{{y:{readout}}}{suffix}",
+            "meta": {"key": "benchmark" if line.run is None else f"run-{line.run}", "ruined": ruined},
+        }
+        trace["line"]["width"] = 1.5
+        if line.money is not None:
+            trace["customdata"] = line.money[kept]
+            trace["hovertemplate"] = f"%{{customdata:,.2f}} ({trace['hovertemplate']})"
+        if not read_together:
+            trace["hovertemplate"] = f"%{{x}}: {trace['hovertemplate']}"
+        return trace
+
+
+def time_layout() -> dict[str, Any]:
+    """Axes with dates along the bottom. Dragging zooms into a span of dates."""
+    return {
+        "template": {},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": GREY},
+        "margin": {"l": 10, "r": 16, "t": 8, "b": 28},
+        "paper_bgcolor": "#fff",
+        "plot_bgcolor": "#fff",
+        "showlegend": False,
+        "hoverlabel": {"namelength": -1, "bgcolor": "#fff", "font": {"color": INK}},
+        "xaxis": {"type": "date", "hoverformat": "%Y-%m-%d", "showgrid": False, "linecolor": RULE, "automargin": True},
+        "yaxis": {"gridcolor": RULE, "zeroline": False, "automargin": True, "ticklabelstandoff": 4},
+    }
 
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def svg(drawing: Figure | Axes) -> Markup:
-    """The figure as an element. Matplotlib escapes the text in it."""
-    file, unsigned = io.StringIO(), dict.fromkeys(["Date", "Creator", "Format", "Type"])
-    cast(Figure, drawing.figure).savefig(file, format="svg", dpi=144, transparent=True, metadata=unsigned)
-    text = file.getvalue()
-    text = text[text.index("<svg") :]
-    text = re.sub(r"<style.*?</style>", "", text, count=1, flags=re.DOTALL)  # it would apply to the whole page
-    text = re.sub(r'<g id="(run-\d+|benchmark)-\d+">', r'<g class="line \1">', text)
-    return Markup(re.sub(r'<g id="[^"]*">', "<g>", text))
-
-
-def time_axes(first: np.datetime64, last: np.datetime64, width: int = HALF, height: int = HEIGHT) -> Axes:
-    """Axes over a span of dates. The margins leave room for the larger labels of a narrow screen."""
-    figure = Figure(figsize=(width / 72, height / 72))
-    axes = figure.add_axes((66 / width, 30 / height, 1 - 96 / width, 1 - 42 / height))
-    days = max(int((last - first).astype(int)), 1)
-    start = float(date_ticks.date2num(first))
-    axes.set_xlim(start, start + days)
-    most = 7 if width == HALF else 12
-    if days < 15:
-        axes.xaxis.set_major_locator(date_ticks.DayLocator(interval=days // 5 + 1))
-    else:
-        axes.xaxis.set_major_locator(date_ticks.AutoDateLocator(minticks=3, maxticks=most))
-    axes.xaxis.set_major_formatter(ticker.FuncFormatter(lambda day, _: _date_label(day, days)))
-    axes.spines["left"].set_visible(False)
-    axes.tick_params(axis="y", length=0, pad=6)
-    return axes
-
-
-def over_time(
-    lines: Sequence[Line],
-    label: Callable[[float], str],
-    *,
-    log: bool = False,
-    level: float | None = None,
-    floor: float | None = None,
-    wide: bool = False,
-) -> Markup:
-    """A line chart. `level` is ruled across it and always in view; values under `floor` leave it at the bottom."""
-    first, last = min(line.dates[0] for line in lines), max(line.dates[-1] for line in lines)
-    axes = time_axes(first, last, *((FULL, 420) if wide else (HALF, HEIGHT)))
-    axes.grid(axis="y")
-    if log:
-        axes.set_yscale("log")
-    if level is not None:
-        axes.axhline(level, color="#aab2bf", linewidth=1)
-    for number, line in enumerate(lines):
-        kept = _extremes(line.values, FULL // 2 if wide else HALF // 2)
-        values = np.maximum(line.values[kept], 1e-12) if log else line.values[kept]
-        look: dict[str, Any] = {"color": GREY, "dashes": (3, 1.5), "zorder": 1.9, "gid": f"benchmark-{number}"}
-        if line.run is not None:
-            look = {"color": colour(line.run), "gid": f"run-{line.run}-{number}"}
-        axes.plot(line.dates[kept], values, linewidth=1.6 if wide else 1.3, marker="o" * (len(kept) < 3), **look)
-    if floor is not None:
-        top = max(float(np.nanmax(line.values)) for line in lines)
-        axes.set_ylim(floor, top * (top / floor) ** 0.04)
-    axes.yaxis.set_major_locator(_log_ticks(*axes.get_ylim()) if log else _linear_ticks())
-    axes.yaxis.set_minor_locator(ticker.NullLocator())
-    axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: label(value).replace("-", "−")))
-    return svg(axes)
-
-
-def wealth_chart(lines: Sequence[Line], wide: bool = False) -> Markup:
-    """Wealth from 1, on a log scale. A ruined run leaves the chart, as it would press all the others flat."""
-    lows = np.array([np.nanmin(line.values) for line in lines])
-    best = max(low for low, line in zip(lows, lines, strict=True) if line.run is not None)
-    floor = None
-    if best <= 0:  # a log scale has no zero
-        floor = min(float(line.values[line.values > 0].min()) for line in lines) / 10
-    elif lows.min() < best * RUINED:
-        floor = lows[lows >= best * RUINED].min() / 1.5
-    return over_time(lines, multiple, log=True, level=1, floor=floor, wide=wide)
-
-
-def multiple(value: float) -> str:
-    return f"{value:,.0f}×" if 100 <= value < 1e5 else f"{value:.4g}×"
-
-
-def percent(value: float) -> str:
-    return f"{100 * value:.4g}%"
-
-
-def _linear_ticks() -> ticker.Locator:
-    return ticker.MaxNLocator(8, steps=[1, 2, 5, 10])
-
-
-def _log_ticks(low: float, high: float) -> ticker.Locator:
-    if high / low < 3.5:
-        return _linear_ticks()
-    steps = (1, 1.5, 2, 3, 5, 7) if high / low < 12 else (1, 2, 5) if high / low < 1000 else (1,)
-    return ticker.LogLocator(subs=steps, numticks=8)
-
-
-def _date_label(day: float, span: int) -> str:
-    date = date_ticks.num2date(day)
-    if span < 60 or date.day != 1:
-        return f"{date.day} {date:%b}"
-    return str(date.year) if date.month == 1 else f"{date:%b}"
+def as_text(name: str) -> str:
+    """Plotly reads tags in a name, and in a notebook MathJax reads what stands between dollar signs."""
+    short = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME // 2]}…{name[-LONGEST_NAME // 2 :]}"
+    return html.escape(short, quote=False).replace("$", "&#36;")
 
 
 def _extremes(values: Floats, buckets: int) -> Ints:
-    """The ends, and each bucket's lowest and highest point: a shorter line that looks the same."""
+    """The ends, and each bucket's lowest and highest point, which make a shorter line that looks the same."""
     size = len(values) // buckets + 1
     if size <= 2:
         return np.arange(len(values))

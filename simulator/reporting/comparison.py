@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
+import json
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
-from markupsafe import Markup
 
 from nextopen.analysis import statistics
-from nextopen.analysis.measures import MeasuredRun, ratios
-from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, equity_before_costs, for_display, remarks
+from nextopen.analysis.costs import equity_before_costs
+from nextopen.analysis.measures import MeasuredRun, best_run_verdict, ratios
+from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, for_display, remarks
 from nextopen.market.dataset import Dates, Floats
-from nextopen.reporting.charts import Line, multiple, over_time, percent, wealth_chart
-from nextopen.reporting.tables import Scale
+from nextopen.reporting.charts import Line, TimeChart
+from nextopen.reporting.tables import Scale, typed
 from nextopen.storage.runs import RunRecord
 
-OFF_SCALE = 2.0  # an interval wholly beyond this would press all the others flat
+ChartName = Literal["wealth", "drawdown", "rolling_sharpe", "before_costs", "turnover", "exposure", "largest_holding"]
+
+OFF_SCALE = 2.0  # An interval that lies wholly beyond this would press all the others flat.
+RECORDING_SETTINGS = ("targets", "keep")  # They change what is stored, and not what happens.
 
 
 def groups(records: Sequence[RunRecord], chosen: bool) -> list[list[int]]:
-    """Which runs to compare. Those that the user chose need only share some days; others need the same data and span,
-    so that a week-old paper account does not cut a long replay down to a week."""
+    """Which runs to compare, by their positions.
+
+    Runs that the user chose need only share some days. Others need the same data and span, so that a week-old paper
+    account does not cut a long replay down to a week.
+    """
 
     def belong(together: list[RunRecord]) -> bool:
         booked = [run for run in together if run.last_day]
         if chosen:
             start = max([common_start(booked), *(run.first_day for run in booked)])
-            if not (end := common_end(booked)) or start < end:
+            ends = [common_end(booked), *(run.last_day for run in booked if run.mode == "paper")]
+            if all(start < end for end in ends if end):
                 return True
-        ends = {run.last_day for run in booked if run.status not in ENDED_EARLY}
-        return len({(run.dataset, run.first_day) for run in booked}) <= 1 and len(ends) <= 1
+        replay_ends = {run.last_day for run in booked if run.status not in ENDED_EARLY and run.mode != "paper"}
+        return len({(run.dataset, run.first_day) for run in booked}) <= 1 and len(replay_ends) <= 1
 
     found: list[list[int]] = []
     for position in range(len(records)):
@@ -44,13 +55,16 @@ def groups(records: Sequence[RunRecord], chosen: bool) -> list[list[int]]:
 
 @dataclass
 class Benchmark:
+    """The curve that one or more of the runs are measured against."""
+
     name: str
+    owner: str  # The first run that has it.
     dates: Dates
-    wealth: Floats  # from 1
+    wealth: Floats  # Starting from 1.
     risk_free: float
 
     @cached_property
-    def figures(self) -> dict[str, float]:
+    def shown(self) -> dict[str, float]:
         return for_display(ratios(self.dates, self.wealth, self.risk_free))
 
     def includes(self, dates: Dates, wealth: Floats) -> bool:
@@ -58,16 +72,26 @@ class Benchmark:
 
 
 class Comparison:
+    """Runs over the same days, the best Sharpe ratio first and insolvent ones last."""
+
     def __init__(self, runs: list[MeasuredRun]) -> None:
-        self.runs = runs
-        self.drawn = [run for run in runs if run.has_returns]
+        self.first = runs[0].position  # It names this part of the page.
+        self.runs = sorted(runs, key=lambda run: -np.nan_to_num(run.shown.get("sharpe", math.nan), nan=-math.inf))
+        self.drawn = [run for run in self.runs if run.has_returns]
         self.datasets = list(dict.fromkeys(run.record.dataset for run in runs))
         self.synthetic = any("synthetic" in run.record.labels.split(", ") for run in runs)
-        self.benchmarks: list[Benchmark] = []
-        for run in sorted(self.drawn, key=lambda run: -len(run.dates)):
+        self.is_short = all(statistics.years_between(run.dates) < 1 for run in self.drawn)
+        self.verdict = best_run_verdict(self.drawn)
+
+    @cached_property
+    def benchmarks(self) -> list[Benchmark]:
+        found: list[Benchmark] = []
+        for run in sorted(self.drawn, key=lambda run: (-len(run.dates), run.position)):
             wealth = _from_one(run.curve["benchmark"])
-            if not any(known.includes(run.dates, wealth) for known in self.benchmarks):
-                self.benchmarks.append(Benchmark(run.benchmark_name, run.dates, wealth, run.risk_free))
+            if not any(known.includes(run.dates, wealth) for known in found):
+                found.append(Benchmark(run.benchmark_name, run.name, run.dates, wealth, run.risk_free))
+        uses = Counter(benchmark.name for benchmark in found)
+        return [one if uses[one.name] == 1 else replace(one, name=f"{one.name}, for {one.owner}") for one in found]
 
     @property
     def title(self) -> str:
@@ -76,7 +100,7 @@ class Comparison:
     @property
     def span(self) -> str:
         booked = [run.dates for run in self.runs if len(run.dates)]
-        return f"{min(d[0] for d in booked)} to {max(d[-1] for d in booked)}" if booked else "no day booked yet"
+        return f"{min(d[0] for d in booked)} to {max(d[-1] for d in booked)}" if booked else "no day booked"
 
     @property
     def caveats(self) -> list[str]:
@@ -84,9 +108,22 @@ class Comparison:
         troubled = [run for run in self.runs if run.record.status in ("failed", "active") and run.record.message]
         said += [f"{run.name}: {run.record.message}" for run in troubled]
         said += [f"{run.name}: Still running." for run in self.runs if run.record.status == "running"]
-        if self.drawn and max(statistics.years_between(run.dates) for run in self.drawn) < 1:
+        if self.drawn and self.is_short:
             said.append("The span is under a year, so the yearly figures stretch a short record.")
         return said
+
+    @cached_property
+    def differences(self) -> dict[str, list[str]]:
+        """Whatever is not the same for all the runs, apart from their agents, with each run's value."""
+        terms = [
+            {"data": f"{run.record.dataset} ({run.record.fingerprint[:8]})", "Nextopen": run.record.version}
+            | {name: typed(value) for name, value in json.loads(run.record.settings).items()}
+            for run in self.runs
+        ]
+        # A setting that an older release did not have is no difference.
+        names = [name for name in terms[0] if name not in RECORDING_SETTINGS and all(name in own for own in terms)]
+        values = {name: [own[name] for own in terms] for name in names}
+        return {name: own for name, own in values.items() if len(set(own)) > 1}
 
     @cached_property
     def years(self) -> tuple[list[int], list[list[float | None]]]:
@@ -99,29 +136,35 @@ class Comparison:
 
     def scale(self, figure: str) -> Scale:
         """For the drawn runs' intervals of a Sharpe ratio, or of a difference of two."""
-        bounds = [[run.figures[f"{figure}_{end}"] for end in ("low", "high")] for run in self.drawn]
+        bounds = [[run.shown[f"{figure}_{end}"] for end in ("low", "high")] for run in self.drawn]
         plausible = [[low, high] for low, high in bounds if high > -OFF_SCALE and low < OFF_SCALE]
         return Scale.of(np.ravel(plausible or bounds).tolist())
 
-    # Charts
+    def chart(self, name: ChartName) -> TimeChart:
+        return getattr(self, f"_{name}")()
 
     def _lines(
-        self, of_run: Callable[[MeasuredRun], Floats], of_benchmark: Callable[[Benchmark], Floats] | None
+        self, of_run: Callable[[MeasuredRun], Floats], of_benchmark: Callable[[Benchmark], Floats] | None = None
     ) -> list[Line]:
-        lines = [Line(run.dates, of_run(run), run.position) for run in self.drawn]
-        return lines + [Line(b.dates, of_benchmark(b), None) for b in self.benchmarks if of_benchmark]
+        lines = [Line(run.name, run.dates, of_run(run), run.position) for run in self.drawn]
+        return lines + [Line(b.name, b.dates, of_benchmark(b), None) for b in self.benchmarks if of_benchmark]
 
-    def wealth(self, wide: bool = False, before_costs: bool = False) -> Markup:
-        def of_run(run: MeasuredRun) -> Floats:
-            return _from_one(equity_before_costs(run.curve) if before_costs else run.curve["equity"])
+    def _wealth(self) -> TimeChart:
+        lines = self._lines(lambda run: _from_one(run.curve["equity"]), lambda benchmark: benchmark.wealth)
+        for place, run in enumerate(self.drawn):
+            lines[place] = replace(lines[place], money=run.curve["equity"])
+        return TimeChart("Wealth", "What 1 grew to after costs, on a log scale.", lines, "times", log=True, level=1)
 
-        return wealth_chart(self._lines(of_run, lambda benchmark: benchmark.wealth), wide)
+    def _before_costs(self) -> TimeChart:
+        lines = self._lines(lambda run: _from_one(equity_before_costs(run.curve)), lambda benchmark: benchmark.wealth)
+        note = "The same weights with no fees, slippage, borrow fees or interest to pay."
+        return TimeChart("Wealth before costs", note, lines, "times", log=True, level=1)
 
-    def drawdowns(self) -> Markup:
+    def _drawdown(self) -> TimeChart:
         lines = self._lines(
             lambda run: statistics.drawdowns(run.curve["equity"]), lambda b: statistics.drawdowns(b.wealth)
         )
-        return over_time(lines, percent, level=0)
+        return TimeChart("Drawdown", "The fall from the highest equity so far.", lines, "percent", level=0)
 
     @cached_property
     def window(self) -> int:
@@ -130,19 +173,18 @@ class Comparison:
         window = min(max(round(longest.periods), 36), len(longest.returns) // 3)
         return window if window >= 10 else 0
 
-    def rolling_sharpe(self) -> Markup:
-        risk_free = self.runs[0].risk_free
-
+    def _rolling_sharpe(self) -> TimeChart:
         def rolling(dates: Dates, equity: Floats) -> Floats:
             returns, periods = statistics.simple_returns(equity), statistics.periods_per_year(dates)
             found = np.full(len(dates), np.nan)
             found[1 : len(returns) + 1] = statistics.rolling_sharpe(returns, self.window, periods, risk_free)
             return found
 
+        risk_free = self.runs[0].risk_free
         lines = self._lines(lambda run: rolling(run.dates, run.curve["equity"]), lambda b: rolling(b.dates, b.wealth))
-        return over_time(lines, "{:g}".format, level=0)
+        return TimeChart("Rolling Sharpe ratio", f"Over the last {self.window} returns.", lines, "ratio", level=0)
 
-    def turnover(self) -> Markup:
+    def _turnover(self) -> TimeChart:
         def smoothed(run: MeasuredRun) -> Floats:
             # The first purchase says nothing of an agent's habits, and would dwarf a quiet one's trading.
             first_trade = run.whole["day"][np.argmax(run.whole["turnover"] > 0)]
@@ -151,19 +193,23 @@ class Comparison:
             sums, counts = (np.convolve(x, window)[: len(turnover)] for x in (turnover, np.ones(len(turnover))))
             return np.where(sums > 1e-9, sums / counts * run.periods, np.nan)
 
-        lines = self._lines(smoothed, None)
+        lines = self._lines(smoothed)
         known = np.concatenate([line.values[np.isfinite(line.values)] for line in lines])
-        log = bool(len(known)) and known.max() > 30 * np.quantile(known, 0.1)
-        return over_time(lines, multiple, log=log, level=None if log else 0)
+        log = bool(len(known) and known.max() > 30 * np.quantile(known, 0.1))
+        note = "Times equity a year, smoothed. The first purchase is left out."
+        return TimeChart("Turnover", note, lines, "times", log=log, level=None if log else 0)
 
-    def exposure(self) -> Markup:
+    def _exposure(self) -> TimeChart:
         def side(sign: int) -> list[Line]:
-            return self._lines(lambda run: (run.curve["net_exposure"] + sign * run.curve["gross_exposure"]) / 2, None)
+            return self._lines(lambda run: (run.curve["net_exposure"] + sign * run.curve["gross_exposure"]) / 2)
 
-        return over_time(side(1) + [line for line in side(-1) if (line.values < -1e-9).any()], percent, level=0)
+        shorts = [replace(line, name=f"{line.name}, short") for line in side(-1) if (line.values < -1e-9).any()]
+        note = "Longs above zero and shorts below, as shares of equity."
+        return TimeChart("Exposure", note, side(1) + shorts, "percent", level=0)
 
-    def concentration(self) -> Markup:
-        return over_time(self._lines(lambda run: run.curve["largest_weight"], None), percent, level=0)
+    def _largest_holding(self) -> TimeChart:
+        lines = self._lines(lambda run: run.curve["largest_weight"])
+        return TimeChart("Largest holding", "As a share of equity.", lines, "percent", level=0)
 
 
 def _from_one(values: Floats) -> Floats:

@@ -1,82 +1,117 @@
-"""What the page says about one run alone: its months, holdings, profits, notices and settings."""
+"""What the page says about one run alone: its months, drawdowns, holdings, profits, notices and settings."""
 
 from __future__ import annotations
 
 import json
 import sqlite3
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from nextopen.analysis import statistics
-from nextopen.analysis.measures import MeasuredRun
+from nextopen.analysis.attribution import Share, profit_by
+from nextopen.analysis.factors import Regression
+from nextopen.analysis.measures import MeasuredRun, regress_run
+from nextopen.market.dataset import Dates
+from nextopen.reporting.options import ReportOptions
 from nextopen.reporting.tables import typed
-from nextopen.storage.reader import as_dicts
-from nextopen.support.errors import AgentError
+from nextopen.storage.queries import HoldingRow, RunQueries
+from nextopen.storage.stores import Store
+from nextopen.support.errors import AgentError, DataError
 
 if TYPE_CHECKING:
     from nextopen.agents.learned.fits import Fit
 
-TOP = 10
+MOST_FITS = 10
+MOST_CONTRIBUTORS, MOST_LABELS = 10, 40
 
 
-@dataclass
+class DatedDrawdown(NamedTuple):
+    """A fall from a peak, with its dates."""
+
+    depth: float
+    peak: str
+    trough: str
+    recovery: str | None
+    last: str  # The recovery or, if there has been none, the last day.
+    days: int  # Calendar days from the peak to `last`.
+
+
 class RunDetails:
-    run: MeasuredRun
-    connection: sqlite3.Connection
+    """One run's own section. Each part is worked out when the template first asks for it."""
 
-    def _rows(self, query: str) -> list[dict[str, Any]]:
-        return as_dicts(self.connection.execute(query, vars(self.run.record)))
+    def __init__(self, run: MeasuredRun, store: Store, connection: sqlite3.Connection, options: ReportOptions) -> None:
+        self.run, self._store, self._options = run, store, options
+        self.queries = RunQueries(connection, run.name)
+        self._dates = run.whole["day"].astype("datetime64[D]")
 
+    @cached_property
     def months(self) -> dict[int, tuple[list[float | None], float]]:
-        """For each year of the whole run, twelve months' returns and the year's."""
-        dates, equity = self.run.whole["day"].astype("datetime64[D]"), self.run.whole["equity"]
+        """For each year, twelve months' returns and the year's."""
+        equity = self.run.whole["equity"]
         years: dict[int, tuple[list[float | None], float]] = {}
-        for year, value in statistics.calendar_returns(dates, equity, "Y").items():
+        for year, value in statistics.calendar_returns(self._dates, equity, "Y").items():
             years[year.year] = ([None] * 12, value)
-        for month, value in statistics.calendar_returns(dates, equity, "M").items():
+        for month, value in statistics.calendar_returns(self._dates, equity, "M").items():
             years[month.year][0][month.month - 1] = value
         return years
 
-    def holdings(self) -> list[dict[str, Any]]:
-        """The largest on the last day. Each row also has the `count` of all."""
-        rows = self._rows(
-            f"""SELECT symbol, value, count(*) OVER () AS count FROM positions
-            WHERE run = :run AND date = :last_day ORDER BY abs(value) DESC, symbol LIMIT {TOP}"""
-        )
-        equity = self.run.whole["equity"][-1] if rows else 0
-        return [row | {"weight": row["value"] / equity if equity > 0 else None} for row in rows]
-
-    def contributors(self) -> list[dict[str, Any]]:
-        """The assets that made the most and those that made the least."""
-        rows = self._rows("SELECT symbol, pnl FROM pnl WHERE run = :run AND pnl != 0 ORDER BY pnl DESC, symbol")
-        return rows if len(rows) <= TOP else rows[: TOP // 2] + rows[-TOP // 2 :]
-
-    def notices(self) -> list[dict[str, Any]]:
-        """The latest of each kind, with their number. SQLite takes bare columns from the row that max() picks."""
-        return self._rows(
-            """SELECT kind, count(*) AS count, max(date) AS date, symbol, detail FROM notices
-            WHERE run = :run GROUP BY kind ORDER BY count DESC, kind"""
-        )
-
-    def fits(self) -> list[tuple[Fit, int]]:
-        """Each learned agent's latest fit, and how many it made. A meta-agent may have several such children."""
-        found = []
-        for row in self._rows(
-            f"""SELECT max(date), fit, count(*) AS count FROM fits WHERE run = :run
-            GROUP BY kind, json_extract(fit, '$.agent') LIMIT {TOP}"""
-        ):
-            from nextopen.agents.learned.fits import Fit  # slow to load, and most runs have no fit
-
-            with suppress(AgentError):  # a user's agent may keep any data as its fit
-                found.append((Fit.from_json(row["fit"]), row["count"]))
+    @cached_property
+    def drawdowns(self) -> list[DatedDrawdown]:
+        """The worst of the days compared."""
+        dates, found = self.run.dates, []
+        for peak, trough, recovery, depth in statistics.worst_drawdowns(self.run.curve["equity"]):
+            last = dates[-1 if recovery is None else recovery]
+            ends = None if recovery is None else str(last), str(last), int((last - dates[peak]).astype(int))
+            found.append(DatedDrawdown(depth, str(dates[peak]), str(dates[trough]), *ends))
         return found
 
-    def late_decisions(self) -> int:
-        return int(self._rows("SELECT count(*) AS late FROM decisions WHERE run = :run AND late")[0]["late"])
+    @cached_property
+    def holdings(self) -> list[HoldingRow]:
+        return self.queries.last_positions()
 
-    def origin(self) -> dict[str, Any]:
-        record = self.run.record
+    @property
+    def last_equity(self) -> float:
+        return float(self.run.whole["equity"][-1])
+
+    @cached_property
+    def profits(self) -> dict[str, list[Share]]:
+        """The best and worst groups of each kind."""
+        cash, labels = json.loads(self.run.record.settings)["cash"], self._options.labels
+        found = {"symbol": _ends(profit_by(self.queries, None, cash), MOST_CONTRIBUTORS)}
+        return found | ({labels.name: _ends(profit_by(self.queries, labels, cash), MOST_LABELS)} if labels else {})
+
+    @cached_property
+    def regression(self) -> Regression | str | None:
+        """The regression on the factors, or why there is none; None if no factors were given."""
+        try:
+            return regress_run(self.run, self._options.factors) if self._options.factors else None
+        except DataError as error:
+            return str(error)
+
+    @cached_property
+    def fits(self) -> list[tuple[Fit, int]]:
+        """Each learned agent's latest fit, and how many it made."""
+        found = []
+        for text, count in self.queries.latest_fits(MOST_FITS):
+            from nextopen.agents.learned.fits import Fit  # It is slow to load, and most runs have no fit.
+
+            with suppress(AgentError):  # A user's agent may keep any data as its fit.
+                found.append((Fit.from_json(text), count))
+        return found
+
+    def signals(self, *names: str) -> dict[str, tuple[Dates, list[float | str]]]:
+        """Those of these names that were logged on two days or more."""
+        found, record = {}, self.run.record
+        for name, values in self.queries.signals(names).items():
+            if len(dates := [date for date in values if record.first_day <= date <= (record.last_day or "")]) > 1:
+                found[name] = np.array(dates, "datetime64[D]"), [values[date] for date in dates]
+        return found
+
+    def origin(self) -> dict[str, str]:
+        record = self._store.runs[self.run.position]
         names = ("agent", "mode", "dataset", "fingerprint", "first_day", "last_day", "version")
         found = {name.replace("_", " "): getattr(record, name) or "–" for name in names}
         return found | {"created": record.created_at[:16].replace("T", " ") + " UTC"}
@@ -85,3 +120,12 @@ class RunDetails:
         """A JSON column of `runs`, with values as they would be typed."""
         values = json.loads(getattr(self.run.record, column) or "{}")
         return {name: typed(value) for name, value in values.items()}
+
+
+def _ends(shares: list[Share], most: int) -> list[Share]:
+    """The best and the worst, with one row between them for the rest, so that the rows still add up."""
+    if len(shares) <= most + 1:
+        return shares
+    rest = shares[most // 2 : -most // 2]
+    others = Share(f"({len(rest):,} others)", sum(one.pnl for one in rest), sum(one.contribution for one in rest))
+    return [*shares[: most // 2], others, *shares[-most // 2 :]]

@@ -1,66 +1,124 @@
-"""Fills the templates. Jinja escapes every value but the charts, whose text matplotlib has escaped."""
+"""Fills the page's templates. Jinja escapes every value, and the charts' data travels as JSON."""
 
 from __future__ import annotations
 
 import base64
 import calendar
+import datetime
+import hashlib
+from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import jinja2
+import numpy as np
+from markupsafe import Markup
 
 from nextopen import __version__
 from nextopen.analysis.measures import side_by_side
-from nextopen.reporting.charts import colour, house_style
+from nextopen.reporting.charts import Figure, colour
 from nextopen.reporting.comparison import Comparison, groups
-from nextopen.reporting.contents import NEWEST_RUNS, Contents
+from nextopen.reporting.contents import Contents
 from nextopen.reporting.details import RunDetails
+from nextopen.reporting.live import live_accounts
+from nextopen.reporting.options import ReportOptions
 from nextopen.reporting.pictures import pictures
-from nextopen.reporting.sweeps import HeatMapCells, walk_forward_chart
-from nextopen.reporting.tables import Scale, Shades, breakable, shown, with_code
-from nextopen.storage.stores import Store
+from nextopen.reporting.sweeps import HeatMapCells, points_shown, walk_forward_chart
+from nextopen.reporting.tables import Scale, Shades, breakable, shown, whole_dates, with_code
+from nextopen.support.errors import NextopenError
+
+MAX_BYTES = 10_000_000  # Plotly's script takes nearly half of this.
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How much a page shows. Points are shared among its parts, and rows among its runs."""
+
+    wealth_points: int
+    chart_points: int  # For each other chart.
+    rows: int  # Of holdings, and of trades.
+    pictures: int
+
+
+# A page takes the first of these that keeps it under MAX_BYTES.
+DETAILS = (
+    Detail(wealth_points=400_000, chart_points=100_000, rows=8000, pictures=100),
+    Detail(wealth_points=130_000, chart_points=20_000, rows=6000, pictures=30),
+    Detail(wealth_points=40_000, chart_points=8000, rows=2000, pictures=10),
+    Detail(wealth_points=4000, chart_points=2000, rows=0, pictures=0),
+)
+
+
+class PageData:
+    """The figures on a page, for its script. Arrays are stored as bytes, and each only once."""
+
+    def __init__(self) -> None:
+        self.figures: list[Figure] = []
+        self.arrays: dict[str, int] = {}
+
+    def add(self, figure: Figure) -> int:
+        traces = [{name: self._packed(name, value) for name, value in trace.items()} for trace in figure["data"]]
+        self.figures.append(figure | {"data": traces})
+        return len(self.figures) - 1
+
+    def _packed(self, name: str, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        # Money needs every digit. Dates become days since 1970.
+        kind, dtype = {"x": ("days", "<i4"), "customdata": ("money", "<f8")}.get(name, ("values", "<f4"))
+        with np.errstate(over="ignore"):
+            text = base64.b64encode(value.astype(dtype).tobytes()).decode()
+        return {"packed": kind, "array": self.arrays.setdefault(text, len(self.arrays))}
 
 
 @cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
+def templates() -> jinja2.Environment:
+    found = jinja2.Environment(
         loader=jinja2.PackageLoader("nextopen.reporting", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(shown=shown, breakable=breakable, with_code=with_code, data_url=_data_url)
-    templates.globals.update(HeatMapCells=HeatMapCells, walk_forward_chart=walk_forward_chart)
-    templates.globals.update(colour=colour, Scale=Scale, Shades=Shades, months=calendar.month_abbr[1:])
-    return templates
+    found.filters.update(shown=shown, breakable=breakable, with_code=with_code, whole_dates=whole_dates)
+    found.globals.update(HeatMapCells=HeatMapCells, walk_forward_chart=walk_forward_chart, points_shown=points_shown)
+    found.globals.update(colour=colour, Scale=Scale, Shades=Shades, months=calendar.month_abbr[1:])
+    return found
 
 
-def _data_url(svg: str) -> str:
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-
-
-def full_page(contents: Contents, risk_free: float) -> str:
+def full_page(contents: Contents, options: ReportOptions) -> str:
+    """The whole page. The store must be frozen, so that all its parts agree."""
     store = contents.store
-    comparisons = [Comparison(side_by_side(store, group, risk_free)) for group in groups(store.runs, contents.chosen)]
-    with house_style(), store.connection(with_bulk=False) as connection:
-        return (
-            _templates()
-            .get_template("page.html")
-            .render(
-                contents=contents,
-                comparisons=comparisons,
-                details_of=lambda run: RunDetails(run, connection),
-                pictures_of=lambda run: pictures(RunDetails(run, connection)),
-                risk_free=risk_free,
-                version=__version__,
-            )
-        )
+    options.window.require_days_of(store.runs)
+    comparisons = [
+        Comparison(side_by_side(store, group, options.risk_free, options.window))
+        for group in groups(store.runs, contents.chosen)
+    ]
+    with store.connection(with_bulk=False) as connection:
+        details = {run.position: RunDetails(run, store, connection, options) for one in comparisons for run in one.runs}
+        values = {
+            "contents": contents,
+            "options": options,
+            "comparisons": comparisons,
+            "accounts": live_accounts(store, connection),
+            "details_of": details,
+            "pictures_of": {position: found for position, own in details.items() if (found := list(pictures(own)))},
+            "scripts": _scripts(),
+            "version": __version__,
+            "made": datetime.datetime.now(datetime.UTC),
+        }
+        for detail in DETAILS:
+            page = templates().get_template("page.html").render(values, detail=detail, data=PageData())
+            if len(page.encode(errors="replace")) < MAX_BYTES:
+                return page
+    raise NextopenError(f"this report would exceed {MAX_BYTES // 10**6} MB. Name fewer runs, or use --start and --end")
 
 
-def notebook_html(store: Store) -> str | None:
-    """A table and the wealth chart, styled inline; None for more runs than a chart can show."""
-    if not 0 < len(store.runs) <= NEWEST_RUNS:
-        return None
-    comparisons = [Comparison(side_by_side(store, group, 0.0)) for group in groups(store.runs, chosen=True)]
-    with house_style():
-        return _templates().get_template("notebook.html").render(comparisons=comparisons)
+def _scripts() -> dict[str, Markup]:
+    """The page's two scripts by their hashes. Its security policy lets no other run."""
+    from plotly.offline import get_plotlyjs
+
+    loader = templates().loader
+    assert loader is not None
+    texts = get_plotlyjs(), loader.get_source(templates(), "page.js")[0]
+    return {base64.b64encode(hashlib.sha256(text.encode()).digest()).decode(): Markup(text) for text in texts}

@@ -2,71 +2,49 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-import matplotlib
 import numpy as np
 from markupsafe import Markup
-from matplotlib import ticker
-from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
 from nextopen.market.dataset import Dates, Floats
-from nextopen.reporting.charts import colour, svg, time_axes
+from nextopen.reporting.charts import Figure, as_text, colour, time_layout
 from nextopen.reporting.details import RunDetails
 
-if TYPE_CHECKING:
-    from nextopen.agents.learned.fits import Fit
-
-STRETCHES = 100  # that a run's days are counted in
+STRETCHES = 100  # A run's days are counted in at most this many equal stretches.
 MOST_NAMED = 12
-ARM_COLOURS = {"systematic": "#d55e00", "idiosyncratic": "#005a94"}
+MOST_ARM_ROWS = 70
+ARM_COLOURS = {"systematic": "213,94,0", "idiosyncratic": "0,90,148"}  # Red, green and blue.
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A chart or a still drawing, with its caption."""
+
     title: str
     note: str
-    svg: Markup
-    legend: dict[str, str] = field(default_factory=dict)  # label: colour
-    ours: bool = True  # drawn with room for larger labels on a narrow screen
+    figure: Figure | None = None
+    svg: Markup | None = None
+    legend: dict[str, str] = field(default_factory=dict)  # The colour of each label.
 
 
 def pictures(details: RunDetails) -> Iterator[Picture]:
-    for fit, _ in details.fits():
-        yield from _of_fit(fit)
-    signals = _signals(details.connection, details.run.name, "followed", "systematic_arm", "idiosyncratic_arm")
+    for fit, _ in details.fits:
+        from nextopen.reporting.drawing import fit_pictures  # matplotlib is slow to load, and most runs have no fit.
+
+        note = f"From the latest fit of {fit.kind}, trained on {fit.start} to {fit.end}."
+        yield from (Picture(title, note, svg=svg) for title, svg in fit_pictures(fit).items())
+    signals = details.signals("followed", "systematic_arm", "idiosyncratic_arm")
     if "followed" in signals:
         yield _followed(*signals["followed"])
-    arms = {group: _numbers(*signals[name]) for group in ARM_COLOURS if (name := f"{group}_arm") in signals}
+    arms = {group: _ranks(*signals[name]) for group in ARM_COLOURS if (name := f"{group}_arm") in signals}
     if chosen := {group: ranks for group, ranks in arms.items() if ranks}:
         yield _arms(chosen)
 
 
-def _of_fit(fit: Fit) -> list[Picture]:
-    note = f"From the latest fit of {fit.kind}, trained on {fit.start} to {fit.end}."
-    with matplotlib.rc_context({"font.size": 10}):
-        return [Picture(title, note, svg(figure), ours=False) for title, figure in fit.figures().items()]
-
-
-def _signals(connection: sqlite3.Connection, run: str, *names: str) -> dict[str, tuple[Dates, list[object]]]:
-    """Those that were logged on two days or more."""
-    query = f"""SELECT name, date, value FROM signals
-        WHERE run = ? AND symbol IS NULL AND name IN ({", ".join("?" * len(names))}) ORDER BY date"""
-    found: dict[str, dict[str, object]] = {}
-    for name, date, value in connection.execute(query, (run, *names)):
-        found.setdefault(name, {})[date] = value
-    return {
-        name: (np.array(list(days), "datetime64[D]"), list(days.values()))
-        for name, days in found.items()
-        if len(days) > 1
-    }
-
-
-def _numbers(dates: Dates, values: list[object]) -> tuple[Dates, Floats] | None:
-    """A user's agent may log anything under the same name."""
+def _ranks(dates: Dates, values: list[float | str]) -> tuple[Dates, Floats] | None:
+    """None unless the values are ranks, as a user's agent may log anything under the same name."""
     if all(isinstance(value, int | float) and 1 <= value < 1e6 for value in values):
         return dates, np.array(values, np.float64)
     return None
@@ -81,7 +59,7 @@ def _shares(dates: Dates, choices: np.ndarray, kinds: int) -> tuple[Dates, Float
     return np.append(dates[np.searchsorted(stretch, np.arange(count))], dates[-1]), tally / tally.sum(axis=0)
 
 
-def _followed(dates: Dates, values: list[object]) -> Picture:
+def _followed(dates: Dates, values: list[float | str]) -> Picture:
     names, choices, counts = np.unique(np.array(values, str), return_inverse=True, return_counts=True)
     order = np.argsort(-counts, kind="stable")
     labels = names[order].tolist()
@@ -89,28 +67,53 @@ def _followed(dates: Dates, values: list[object]) -> Picture:
         labels[MOST_NAMED - 1 :] = ["all others"]
     choices = np.minimum(np.argsort(order)[choices], len(labels) - 1)
     edges, shares = _shares(dates, choices, len(labels))
-    axes = time_axes(dates[0], dates[-1])
-    colours = [colour(k) for k in range(len(labels))]
-    axes.stackplot(edges, np.c_[shares, shares[:, -1]], colors=colours, step="post", linewidth=0, alpha=0.85)
-    axes.set_ylim(0, 1)
-    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    traces = [
+        {
+            "type": "scatter",
+            "stackgroup": "all",
+            "name": as_text(label),
+            "x": edges,
+            "y": np.append(own, own[-1]),
+            "fillcolor": colour(k),
+            "line": {"shape": "hv", "width": 0, "color": colour(k)},
+            "hovertemplate": "%{y:.0%}",
+        }
+        for k, (label, own) in enumerate(zip(labels, shares, strict=True))
+    ]
+    layout = time_layout()
+    layout["hovermode"] = "x unified"
+    layout["yaxis"] |= {"range": [0, 1], "tickformat": ".0%"}
     totals = np.bincount(choices) / len(choices)
-    legend = {f"{label} ({total:.0%})": own for label, total, own in zip(labels, totals, colours, strict=True)}
-    return Picture("Whom it followed", "The share of days on which it took each child's weights.", svg(axes), legend)
+    legend = {f"{label} ({total:.0%})": colour(k) for k, (label, total) in enumerate(zip(labels, totals, strict=True))}
+    note = "The share of days on which it took each child's weights."
+    return Picture("Whom it followed", note, {"data": traces, "layout": layout}, legend=legend)
 
 
 def _arms(chosen: dict[str, tuple[Dates, Floats]]) -> Picture:
     count = int(max(ranks.max() for _, ranks in chosen.values()))
-    width = count // 70 + 1  # arms a row
-    rows = 0.5 + width * np.arange((count - 1) // width + 2)
-    axes = time_axes(min(dates[0] for dates, _ in chosen.values()), max(dates[-1] for dates, _ in chosen.values()))
+    arms_a_row = count // MOST_ARM_ROWS + 1
+    rows = 0.5 + arms_a_row * np.arange((count - 1) // arms_a_row + 2)
+    traces = []
     for group, (dates, ranks) in chosen.items():
-        edges, shares = _shares(dates, (ranks.astype(int) - 1) // width, len(rows) - 1)
-        shades = LinearSegmentedColormap.from_list(group, [to_rgba(ARM_COLOURS[group], a) for a in (0.25, 1)])
-        axes.pcolormesh(edges, rows, np.ma.masked_equal(shares, 0), cmap=shades, vmin=0, vmax=0.6, rasterized=True)
-    axes.set_ylim(max(rows[-1], 8) + 0.5, 0)
-    axes.set_yticks(
-        [1, *(rank for rank in ticker.MaxNLocator(6, integer=True).tick_values(0, count) if 1 < rank <= count)]
-    )
+        edges, shares = _shares(dates, (ranks.astype(int) - 1) // arms_a_row, len(rows) - 1)
+        shades = [[0, f"rgba({ARM_COLOURS[group]},0.25)"], [1, f"rgba({ARM_COLOURS[group]},1)"]]
+        traces.append(
+            {
+                "type": "heatmap",
+                "name": group,
+                "x": edges,
+                "y": rows.tolist(),
+                "z": [[round(share, 2) or None for share in row] for row in shares.tolist()],
+                "colorscale": shades,
+                "zmin": 0,
+                "zmax": 0.6,
+                "showscale": False,
+                "hoverongaps": False,
+                "hovertemplate": "%{x}: arm %{y} on %{z:.0%} of days",
+            }
+        )
+    layout = time_layout()
+    layout["yaxis"] |= {"range": [max(rows[-1], 8) + 0.5, 0.4], "showgrid": False}
     note = "By rank: 1 has the largest eigenvalue. The darker, the more often."
-    return Picture("The arms that it chose", note, svg(axes), {group: ARM_COLOURS[group] for group in chosen})
+    legend = {group: f"rgb({ARM_COLOURS[group]})" for group in chosen}
+    return Picture("The arms that it chose", note, {"data": traces, "layout": layout}, legend=legend)

@@ -1,4 +1,4 @@
-"""A sweep's part of the page: its heat map, and the record of choosing the best so far."""
+"""A sweep's part of the page: its heat map, its points, and the record of choosing the best so far."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from markupsafe import Markup
 
-from nextopen.analysis.ranking import HeatMap
-from nextopen.analysis.verdict import WalkForward
-from nextopen.reporting.charts import Line, wealth_chart
+from nextopen.analysis.ranking import HeatMap, RankedSweep
+from nextopen.analysis.summary import for_display
+from nextopen.analysis.verdict import WalkForward, is_significant
+from nextopen.reporting.charts import Line, TimeChart
 from nextopen.reporting.tables import Shades, typed
+from nextopen.storage.points import AxisValue
 
-MOST_CELLS = 120  # along an axis; beyond it, neighbours share a cell
-MOST_LABELS = 14  # across the page; beyond it, cells show their figures only when pointed at
+MOST_CELLS = 120  # Along an axis. Beyond this, neighbouring values share a cell.
+MOST_LABELS = 14  # Across the page. Beyond this, cells show their figures only when pointed at.
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,31 @@ class HeatMapCells:
         return math.ceil(len(self.columns) / MOST_LABELS)
 
     def shade(self, value: float) -> str:
-        """From the lowest to the highest, since a sweep's ratios often differ by little."""
-        span = self.high - self.low or 1.0
-        return Shades(1.0)(0.08 + 0.92 * (value - self.low) / span)
+        """Gains are blue and losses red. Each colour spans its own range, since ratios often differ by little."""
+        weakest, strongest = (max(self.low, 0), self.high) if value > 0 else (min(self.high, 0), self.low)
+        strength = 0.15 + 0.85 * (value - weakest) / (strongest - weakest) if strongest != weakest else 1.0
+        return Shades(1.0)(float(np.sign(value)) * strength)
 
 
-def _merged(values: list[Any]) -> tuple[list[str], list[int]]:
+def _merged(values: list[AxisValue]) -> tuple[list[str], list[int]]:
     """The first value that falls in each cell, and its position."""
     starts = list(range(0, len(values), math.ceil(len(values) / MOST_CELLS)))
     return [typed(values[start]) for start in starts], starts
 
 
-def walk_forward_chart(record: WalkForward) -> Markup:
-    return wealth_chart([Line(record.dates, record.wealth, 0), Line(record.dates, record.benchmark, None)])
+def points_shown(sweep: RankedSweep, window: str) -> list[dict[str, Any]]:
+    """A date window's ranked points, best first."""
+    return [
+        for_display(point) | {"significant": is_significant(point["deflated_sharpe"], point["deflated_alpha"])}
+        for point in sweep.points
+        if point["rank"] and point["window"] == window
+    ]
+
+
+def walk_forward_chart(record: WalkForward) -> TimeChart:
+    lines = [
+        Line("best so far", record.dates, record.wealth, 0),
+        Line("benchmark", record.dates, record.benchmark, None),
+    ]
+    note = "What 1 grew to by following the best point so far. The dotted line is the benchmark."
+    return TimeChart("Walk-forward", note, lines, "times", log=True, level=1)

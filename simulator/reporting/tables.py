@@ -21,6 +21,8 @@ _FORMATS = {
     "ratio": ",.2f",
     "cents": ",.2f",
     "chance": ".3f",
+    "shares": ",.2f",
+    "price": ",.2f",
 }
 
 
@@ -28,8 +30,9 @@ def shown(value: Any, kind: str) -> str:
     """A dash stands for what is undefined."""
     if not isinstance(value, int | float) or not math.isfinite(value):
         return "–"
-    text = format(value, _FORMATS[kind])
-    if len(text) > 18:  # a good week, compounded to a year, say
+    is_small = kind in ("shares", "price") and 0.0001 <= abs(value) < 1
+    text = format(value, ".4f" if is_small else _FORMATS[kind])
+    if len(text) > 22:
         return f"{value:.1e}".replace("-", "−")
     return text.lstrip("-") if not text.strip("-0.%") else text.replace("-", "−")
 
@@ -50,10 +53,18 @@ def breakable(spec: str) -> Markup:
     return Markup("<wbr>").join(re.split("(?<=[:,+])", spec))
 
 
+def whole_dates(text: str) -> Markup:
+    """Keeps a line from breaking inside a date."""
+    return _wrapped(r"(\d{4}-\d\d-\d\d)", text, Markup('<span class="date">{}</span>'))
+
+
 def with_code(text: str) -> Markup:
     """Sets what a message quotes in backticks as code."""
-    parts = re.split("`([^`]+)`", text)
-    return Markup().join(Markup("<code>{}</code>").format(part) if k % 2 else part for k, part in enumerate(parts))
+    return _wrapped("`([^`]+)`", text, Markup("<code>{}</code>"))
+
+
+def _wrapped(pattern: str, text: str, element: Markup) -> Markup:
+    return Markup().join(element.format(part) if k % 2 else part for k, part in enumerate(re.split(pattern, text)))
 
 
 def _finite(values: Iterable[Any]) -> list[float]:

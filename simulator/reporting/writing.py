@@ -7,16 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from nextopen.reporting.contents import Contents
+from nextopen.reporting.options import ReportOptions
 from nextopen.reporting.page import full_page
 from nextopen.support.errors import NextopenError
 
 SIGNATURE = b'<meta name="generator" content="Nextopen'
 
 
-def write_report(contents: Contents, out: Path, risk_free: float) -> Path:
+def write_report(contents: Contents, out: Path, options: ReportOptions) -> Path:
     _check_replaceable(out)
     with contents.store.frozen() as store:
-        page = full_page(replace(contents, store=store), risk_free)
+        page = full_page(replace(contents, store=store), options)
     _write(out, page)
     return out
 
@@ -38,7 +39,7 @@ def _write(out: Path, page: str) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_text(page, "utf-8", errors="replace")
+            partial.write_bytes(page.encode(errors="replace"))
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -62,6 +62,17 @@ def test_repeating_a_command_adds_a_run_and_deleting_one_leaves_no_row(db):
         ).empty
 
 
+def test_median_and_stddev(db):
+    prices = nextopen.sql("SELECT symbol, price FROM fills", db=db).groupby("symbol")["price"]
+    query = "SELECT symbol, median(price) AS median, stddev(price) AS std FROM fills GROUP BY symbol"
+    found = nextopen.sql(query, db=db).set_index("symbol")
+    assert found.to_numpy(float) == pytest.approx(prices.agg(["median", "std"]).to_numpy(), nan_ok=True)
+    few = "SELECT median(column1), stddev(column1), stddev(nullif(column1, 1)) FROM (VALUES (4), (NULL), (1))"
+    assert nextopen.sql(few, db=db).iloc[0].tolist() == [2.5, pytest.approx(4.5**0.5), None]
+    with pytest.raises(nextopen.StorageError, match="not text"):
+        nextopen.sql("SELECT median(symbol) FROM fills", db=db)
+
+
 def test_the_contracts_views_open_in_plain_sqlite(db):
     contract = {
         "runs": "run agent mode status parameters settings seed fingerprint version",

@@ -1,120 +1,28 @@
 import csv
-import os
 import re
 import shutil
 import subprocess
 import sys
-from html.parser import HTMLParser
 
 import empyrical
 import numpy as np
 import pandas as pd
 import pytest
+from markets import Script
+from report_tools import HOSTILE, Idle, Once, Page, market_of
 from typer.testing import CliRunner
 
 import nextopen
-from nextopen import Agent, NextopenError
+from nextopen import NextopenError, paper
 from nextopen.agents import GP, DwpBayes
 from nextopen.agents.learned.fits import Fit
 from nextopen.analysis.ranking import HeatMap
 from nextopen.cli import app
-from nextopen.reporting.charts import Line, _extremes, house_style, wealth_chart
+from nextopen.reporting import page as pages
+from nextopen.reporting.charts import Line, TimeChart, _extremes
 from nextopen.reporting.sweeps import HeatMapCells
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:nextopen", "error::UserWarning")
-
-HOSTILE = "=<script>window.hit=1</script>\"'><img src=x onerror=window.hit=1>&amp;$\\frac$"
-
-
-class Page(HTMLParser):
-    """A report's elements, its text and the cells of its tables' rows."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text, self.rows, self._in_cell = [], "", [], False
-        self.feed(html if isinstance(html, str) else html.read_text("utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-        if tag == "tr":
-            self.rows.append([])
-        if tag in ("td", "th"):
-            self.rows[-1].append("")
-            self._in_cell = True
-
-    def handle_endtag(self, tag):
-        self._in_cell &= tag not in ("td", "th")
-
-    def handle_data(self, data):
-        self.text += data
-        if self._in_cell:
-            self.rows[-1][-1] += data.strip()
-
-    def count(self, tag):
-        return sum(name == tag for name, _ in self.tags)
-
-    def rows_of(self, first):
-        return [row[1:] for row in self.rows if row[0] == first]
-
-
-def market_of(folder, prices):
-    """A dataset from {symbol: {date: price}}, which opens and closes at that price."""
-    folder.mkdir()
-    with (folder / "bars.csv").open("w", newline="") as file:
-        rows = [(date, symbol, price, price) for symbol, days in prices.items() for date, price in days.items()]
-        csv.writer(file).writerows([("date", "symbol", "open", "close"), *rows])
-    return folder
-
-
-class Once(Agent):
-    weight: float = 1.0
-    note: str = ""
-
-    def on_close(self, day):
-        if not day.weights.any():
-            day.log("followed", self.note)
-            return {day.symbols[0]: self.weight}
-        day.log("followed", "other")
-        day.log("systematic_arm", self.note)
-
-
-class Broken(Agent):
-    def on_close(self, day):
-        raise ValueError(HOSTILE)
-
-
-class Idle(Agent):
-    def on_close(self, day):
-        return None
-
-
-@pytest.fixture(scope="module")
-def market():
-    return nextopen.load_market(nextopen.synthetic(15, 420))
-
-
-@pytest.fixture(scope="module")
-def stored(market, tmp_path_factory):
-    db = tmp_path_factory.mktemp("report") / "runs.db"
-    agents = {"equal": "equal", "bandit": "ucb1:window=40", "meta": "thompson:agents=equal+market"}
-    return nextopen.replay(market, agents, start="2000-04-03", db=db), db
-
-
-@pytest.fixture(scope="module")
-def ordinary(stored):
-    return nextopen.report(db=stored[1], out=stored[1].with_name("report.html"))
-
-
-@pytest.fixture(scope="module")
-def hostile(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hostile")
-    dates = pd.bdate_range("2020-01-01", periods=30).strftime("%Y-%m-%d")
-    gap = {date: 10 + k % 3 for k, date in enumerate(dates) if k != 5}
-    data = market_of(folder / "<b>data", {HOSTILE: gap, "Z": dict.fromkeys(dates, 5)})
-    with pytest.warns(RuntimeWarning, match="failed"):
-        agents = {HOSTILE: Once(note=HOSTILE), "broken": Broken()}
-        results = nextopen.replay(data, agents, db=folder / "runs.db", benchmark=HOSTILE)
-    return results, results.report(folder / "report.html")
 
 
 def test_the_page_shows_figures_worked_out_by_hand(tmp_path):
@@ -125,14 +33,15 @@ def test_the_page_shows_figures_worked_out_by_hand(tmp_path):
     page = Page(nextopen.report("mine", tmp_path / "runs.db", tmp_path / "out.html"))
 
     # 1,001 buys 10 shares and pays a fee of 1, so equity is 1,001, 1,000, 1,200, 900 and 1,500.
-    performance, years, _, _, costs = page.rows_of("mine")
+    performance, drawdown, _, years, _, _, costs = page.rows_of("mine")
     assert performance[:3] == ["1,500.00", "49.85%", "49.9%"]
     assert performance[6:] == ["−25.0%", "1.99"]
+    assert drawdown[:5] == ["−25.0%", "2020-12-31", "2021-01-29", "2021-11-27", "331"]
     assert years == ["19.9%", "25.0%"]
     assert costs[:3] == ["50.00%", "49.85%", "1"]
     assert page.rows_of("2020") == [[*[""] * 10, "−0.1%", "20.0%", "19.9%"]]
     assert page.rows_of("2021") == [["−25.0%", *[""] * 9, "66.7%", "", "25.0%"]]
-    assert page.rows_of("A") == [["1,500", "100.00%", ""], ["499", ""]]
+    assert page.rows_of("A") == [["499", "49.85%", ""], ["10.00", "150.00", "1,500", "100.00%"]]
     assert page.rows_of("Benchmark: B")[0][1] == "0.00%"
     assert page.rows_of("cash") == [["1001"]]
 
@@ -141,21 +50,18 @@ def test_the_page_has_every_part_and_needs_nothing_else(ordinary):
     page = Page(ordinary)
     for words in (
         "synthetic data", "Wealth", "Drawdown", "Rolling Sharpe", "Yearly returns", "Monthly returns", "Turnover",
-        "Wealth before costs", "Exposure", "Top holdings", "contributors", "Notices", "Settings", "Costs take most",
+        "Wealth before costs", "Exposure", "Holdings", "Profit by symbol", "Notices", "Settings", "Costs take most",
         "The arms that it chose", "idiosyncratic", "Whom it followed",
     ):  # fmt: skip
         assert words in page.text
     addresses = [value for _, tag in page.tags for name, value in tag.items() if name.endswith(("src", "href"))]
     assert all(address.startswith(("#", "data:")) for address in addresses)
-    assert page.count("script") == 0
 
 
 def test_memory_and_database_give_the_same_page(market, tmp_path):
     results = nextopen.replay(market, ["equal", "market"], end="2000-03-01")
-    assert (
-        results.report(tmp_path / "a.html").read_text()
-        == results.save(tmp_path / "runs.db").report(tmp_path / "b.html").read_text()
-    )
+    paths = results.report(tmp_path / "a.html"), results.save(tmp_path / "runs.db").report(tmp_path / "b.html")
+    assert len({re.sub("<time.*</time>", "", path.read_text("utf-8")) for path in paths}) == 1
 
 
 def test_the_statistics_frame_agrees_with_empyrical_on_the_exported_returns(stored):
@@ -175,12 +81,12 @@ def test_the_statistics_frame_agrees_with_empyrical_on_the_exported_returns(stor
 
 def test_names_stay_text(hostile):
     results, path = hostile
-    for page, least in ((Page(path), 14), (Page(results._repr_html_()), 3)):
+    for page, least, scripts in ((Page(path), 14, 3), (Page(results._repr_html_()), 3, 0)):
         assert page.text.count(HOSTILE) >= least
         assert "<b>data" in page.text
-        assert page.count("script") == 0
+        assert page.count("script") == scripts
         assert not any("onerror" in attributes for _, attributes in page.tags)
-    assert len(Page(path).rows_of(HOSTILE)) == 7  # as a run in five tables, a holding and a contributor
+    assert not {"<", ">", "$"} & set("".join(trace.name for trace in results.plot().data))
 
 
 def test_names_stay_text_in_a_spreadsheet(hostile):
@@ -220,16 +126,19 @@ def test_runs_with_little_to_show_still_make_a_page(market, tmp_path, agent, opt
 
 
 def test_a_sweep_is_drawn_as_a_heat_map_and_not_point_by_point(market, tmp_path):
-    db, grid = tmp_path / "runs.db", {"weight": [-0.5, 0.5, 1.0], "note": [HOSTILE, "plain"]}
+    db, grid = tmp_path / "runs.db", {"weight": [0.5, 1.0, -0.5], "note": [HOSTILE, "plain"]}
     sweep = nextopen.sweep(market, Once(), grid, name=HOSTILE, end="2000-12-29", db=db, jobs=1)
     page = Page(nextopen.report(db=db, out=tmp_path / "out.html"))
-    sharpe = nextopen.replay(market, [Once(weight=w) for w in grid["weight"]], end="2000-12-29").summary["sharpe"]
+    sharpe = nextopen.replay(market, [Once(weight=w) for w in (-0.5, 0.5, 1)], end="2000-12-29").summary["sharpe"]
     assert page.rows_of("note") == [["-0.5", "0.5", "1"]]
     assert page.rows_of(HOSTILE) == page.rows_of("plain") == [[f"{s:.2f}".replace("-", "−") for s in sharpe]]
     assert sweep.verdict.conclusion in page.text
     assert "Walk-forward" in page.text
-    assert page.count("script") == page.count("details") == 0
-    assert Page(nextopen.report(sweep, out=tmp_path / "out.html")).text == page.text
+    assert page.count("details") == 0
+    assert Page(nextopen.report(sweep, out=tmp_path / "out.html")).rows == page.rows
+    for point in sweep.points:
+        [row] = page.rows_of(point["run"])
+        assert row[2:5] == [f"{point['deflated_sharpe']:.3f}", f"{point['deflated_alpha']:.3f}", "no"]
 
 
 def test_a_long_axis_shares_cells():
@@ -261,20 +170,98 @@ def test_a_paper_account_is_reported_with_its_late_decisions(tmp_path):
         assert CliRunner().invoke(app, ["paper", *command, "--db", str(db)]).exit_code == 0
     page = Page(nextopen.report(db=db, out=tmp_path / "out.html"))
     assert "mine, 2000-01-10 to 2000-02-11" in page.text
-    assert "paper, active" in page.text
     assert "25 of its decisions were made late" in page.text
 
 
 def test_a_ruined_run_does_not_flatten_the_others_but_is_shown_whole_when_alone():
     dates = np.arange("2020-01-01", "2020-01-04", dtype="datetime64[D]")
-    steady, ruined = Line(dates, np.array([1, 0.9, 2]), 0), Line(dates, np.array([1, 0.1, 1e-4]), 1)
+    steady, ruined = np.array([1, 0.9, 2]), Line("ruined", dates, np.array([1, 0.1, 1e-4]), 1)
 
-    def lowest_label(*lines):
-        with house_style():
-            return min(map(float, re.findall(r">([\d.]+)×<", wealth_chart(lines))))
+    def limits(*lines):
+        return TimeChart("Wealth", "", lines, "times", log=True, level=1).limits()
 
-    assert 0.5 < lowest_label(steady, ruined) < 1
-    assert lowest_label(ruined, Line(dates, steady.values, None)) == 1e-4
+    assert limits(Line("steady", dates, steady, 0), ruined) == pytest.approx((0.6, 2.1))
+    assert limits(Line("benchmark", dates, steady, None), ruined) is None
+
+
+def test_losses_on_a_heat_map_have_another_colour_than_gains():
+    cells = HeatMapCells.of(HeatMap("p", None, [0, 1, 2, 3], [None], np.array([[-2, -0.1, 0.1, 0.2]]), []))
+    colours = [cells.shade(value).rpartition(",")[0] for value in cells.sharpe[0]]
+    assert colours[0] == colours[1] != colours[2] == colours[3]
+
+
+def test_runs_are_sorted_and_an_insolvent_one_is_never_the_best(tmp_path):
+    dates = pd.bdate_range("2020-01-01", periods=40).strftime("%Y-%m-%d")
+    prices = np.append(100 * np.cumprod(1.2 + 0.05 * (-1) ** np.arange(39)), 1)  # It soars, and then collapses.
+    calm = 100 * np.cumprod(1.001 + 0.01 * (-1) ** np.arange(40))
+    data = market_of(
+        tmp_path / "data", {"A": dict(zip(dates, prices, strict=True)), "B": dict(zip(dates, calm, strict=True))}
+    )
+    plans = {"bad": {0: {"B": -1}}, "reckless": {day: {"A": 1.5} for day in range(40)}, "good": {0: {"B": 1}}}
+    results = nextopen.replay(data, {name: Script(plan=plan) for name, plan in plans.items()})
+    assert results.summary["sharpe"].idxmax() == "reckless"
+    page = Page(results.report(tmp_path / "out.html"))
+    assert [row[0] for row in page.rows[1:4]] == ["good", "bad", "recklessinsolvent"]
+    assert page.rows[3][4] == "–"
+    assert f"good has the best Sharpe ratio, {results.summary['sharpe']['good']:.2f}. Not significant" in page.text
+
+
+def test_what_differs_is_stated_and_benchmarks_are_told_apart(market, tmp_path):
+    db = tmp_path / "runs.db"
+    nextopen.replay(market, "equal", name="one", db=db)
+    nextopen.replay(nextopen.synthetic(15, 420, seed=1), "equal", name="two", cost_bps=25, keep="equity", db=db)
+    page = Page(nextopen.report(["one", "two"], db, tmp_path / "out.html"))
+    assert "the runs differ in data, cost_bps" in page.text and ["Run", "data", "cost_bps"] in page.rows
+    assert [f"synthetic ({market.fingerprint[:8]})", "10"] in page.rows_of("one")
+    assert all(page.rows_of(f"Benchmark: equal weights, no costs, for {name}") for name in ("one", "two"))
+
+
+def test_start_and_end_narrow_the_figures(stored, tmp_path):
+    wealth = stored[0].wealth["equal"]["2000-06-01":"2000-09-29"]
+    page = Page(nextopen.report("equal", stored[1], tmp_path / "out.html", start="2000-06-01", end="2000-10-01"))
+    assert "equal, 2000-06-01 to 2000-09-29" in page.text
+    expected = [f"{wealth.iloc[-1]:,.2f}", f"{wealth.iloc[-1] / wealth.iloc[0] - 1:.2%}".replace("-", "−")]
+    assert page.rows_of("equal")[0][:2] == expected
+    figure = stored[0].plot(start="2000-06-01", end="2000-10-01")
+    np.testing.assert_array_equal(next(one for one in figure.data if one.name == "equal").customdata, wealth)
+    with pytest.raises(NextopenError, match="no day from 2030-01-01 to the end: these runs go from 2000-04-03"):
+        stored[0].plot(start="2030-01-01")
+
+
+def test_every_chart_can_be_plotted(stored):
+    for name in ("drawdown", "rolling_sharpe", "before_costs", "turnover", "exposure", "largest_holding"):
+        assert {"equal", "bandit", "meta"} <= {trace.name for trace in stored[0].plot(name).data}
+    with pytest.raises(NextopenError, match="there are wealth, drawdown"):
+        stored[0].plot("luck")
+
+
+def test_a_page_that_would_be_too_large_shows_less(stored, ordinary, tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "MAX_BYTES", ordinary.stat().st_size - 1000)
+    smaller = nextopen.report(db=stored[1], out=tmp_path / "out.html")
+    assert smaller.stat().st_size < pages.MAX_BYTES and "left out to keep the page small" in Page(smaller).text
+
+
+def test_live_accounts_come_first_with_their_troubles_orders_and_fills(live, tmp_path):
+    db, today = live
+    page = Page(nextopen.report(db=db, out=tmp_path / "out.html"))
+    top = page.text[: page.text.index("Orders for the next open")]
+    assert f"as of {today}" in top and "16 days ago" in top and "ZeroDivisionError" in top
+    assert "Older runs and sweeps that are left out: 1." in page.text
+    status = paper.status("healthy", db).loc["healthy"]
+    assert page.rows_of("healthy")[0][1:3] == [str(today - 2), f"{status['equity']:,.2f}"]
+    assert page.rows_of("stuck")[0][:2] == ["needs attention", str(today - 16)]
+    order, fill = paper.orders("healthy", db).iloc[0], nextopen.load("healthy", db).fills.iloc[-1]
+    assert f"{order['value']:,.2f}".replace("-", "−") in [row[-1] for row in page.rows_of(order["symbol"])]
+    assert f"{fill['price']:,.2f}" in [row[1] for row in page.rows_of(fill["symbol"])]
+    assert "Return a year" not in page.text
+
+
+def test_a_stuck_account_does_not_cut_a_healthy_one_short(live, tmp_path):
+    db, today = live
+    results = nextopen.load(["stuck", "healthy"], db)
+    assert results.summary["end"].to_dict() == {"stuck": str(today - 16), "healthy": str(today - 2)}
+    [remark] = [remark for remark in results.remarks if str(today - 16) in remark]
+    assert remark.startswith("stuck: ") and remark in Page(results.report(tmp_path / "out.html")).text
 
 
 def test_a_shortened_line_keeps_its_ends_and_extremes():
@@ -310,53 +297,3 @@ def test_the_command_writes_the_page_without_pandas(stored, tmp_path):
     assert done.stdout == "Wrote report.html\n"
     assert "pandas" not in done.stderr
     assert "bandit" not in Page(tmp_path / "report.html").text
-
-
-@pytest.fixture(scope="module")
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    chromium, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("needs chromium and chromedriver on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
-    for flag in ("--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)):
-        options.add_argument(flag)
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
-
-
-def visit(browser, path, width):
-    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-    browser.get(path.as_uri())
-    browser.execute_script("document.querySelectorAll('details').forEach(part => part.open = true)")
-
-
-@pytest.mark.parametrize("width", [1280, 800, 360])
-def test_a_browser_fits_the_page_to_the_screen_with_legible_charts(browser, ordinary, hostile, width):
-    for path in (ordinary, hostile[1]):
-        visit(browser, path, width)
-        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
-        heights = browser.execute_script(
-            "return [...document.querySelectorAll('svg text')].map(text => text.getBoundingClientRect().height)"
-        )
-        assert sum(height > 0 for height in heights) > 40
-        assert min(height for height in heights if height) >= 10
-        assert browser.execute_script("return [window.hit, performance.getEntriesByType('resource')]") == [None, []]
-        assert browser.get_log("browser") == []
-
-
-def test_a_click_on_a_name_hides_that_run_in_a_browser(browser, ordinary):
-    def shown(run):
-        return sum(line.is_displayed() for line in browser.find_elements("css selector", f".line.{run}"))
-
-    visit(browser, ordinary, 1280)
-    assert shown("run-1") >= 7
-    browser.find_element("css selector", ".legend .run-1").click()
-    assert shown("run-1") == 0
-    assert shown("run-0") >= 5

@@ -370,8 +370,8 @@ def test_the_heat_map_averages_over_the_other_axes(market):
     result = sweep(market, "dwp", {"cost_bps": [0, 50], "p": [0, 1, "x", 2], "speed": [0.1, 0.5, 1]}, jobs=1)
     heat, table = result.heat_map(), result.ranking
     assert (heat.x, heat.y, heat.averaged) == ("p", "speed", ["cost_bps"])
-    assert heat.sharpe[1, 3] == pytest.approx(table[(table["p"] == 2) & (table["speed"] == 0.5)]["sharpe"].mean())
-    assert np.isnan(heat.sharpe).tolist() == [[False, False, True, False]] * 3
+    assert heat.sharpe[1, 2] == pytest.approx(table[(table["p"] == 2) & (table["speed"] == 0.5)]["sharpe"].mean())
+    assert np.isnan(heat.sharpe).tolist() == [[False, False, False, True]] * 3  # Numbers come first, in order.
 
 
 def command(*arguments):
