@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import inspect
 import typing
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
+from nextopen.support import codec
 from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
@@ -205,7 +207,7 @@ def spec_of(agent: Agent) -> str:
 
 
 def text_of(value: Any) -> str:
-    """Never an address in memory, as the spec seeds the agent's generator."""
+    """A value as a spec writes it. It never holds an address in memory, as the spec seeds the agent's generator."""
     if isinstance(value, Agent):
         return f"({spec})" if ":" in (spec := spec_of(value)) else spec
     if isinstance(value, bool) or value is None:
@@ -218,7 +220,11 @@ def text_of(value: Any) -> str:
     if isinstance(value, Mapping):
         return "(" + "+".join(sorted(f"{key}={text_of(item)}" for key, item in value.items())) + ")"
     text = str(value)
-    return getattr(value, "__name__", type(value).__name__) if " at 0x" in text or "\n" in text else text
+    if not any(mark in text for mark in (" at 0x", "\n", " ... ")):
+        return text
+    with suppress(codec.UnsupportedValue):  # An array or a frame is too long to show, so a checksum stands for it.
+        return f"{type(value).__name__}-{hashlib.sha256(codec.encode(value)).hexdigest()[:8]}"
+    return getattr(value, "__name__", type(value).__name__)
 
 
 def fresh_copy(agent: Agent) -> Agent:

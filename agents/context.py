@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 class Shadow(Protocol):
     """A meta-agent's child, which has just decided, and the account that it trades on paper."""
 
-    last_return: float  # today's, of its shadow account
-    ready: bool  # it has the history that it declared
+    last_return: float  # Today's return of its shadow account.
+    ready: bool  # Whether it has the history that it declared.
 
     @property
     def solvent(self) -> bool: ...
@@ -31,7 +31,7 @@ class Shadow(Protocol):
 
 
 class RunContext(Protocol):
-    """An agent's side of the simulator."""
+    """What a `Day` needs from the run that it belongs to."""
 
     cost: float
     seed: int
@@ -50,28 +50,40 @@ class RunContext(Protocol):
     def label(self, label: str) -> None: ...
 
 
+class _FrozenAccount:
+    """An account as it stood at one close."""
+
+    def __init__(self, run: RunContext) -> None:
+        self.equity, self.weights = run.equity, run.weights().copy
+
+
 class Day(MarketView):
     """The argument of `Agent.on_close`."""
 
-    __slots__ = ("_run",)
+    __slots__ = ("__weakref__", "_account", "_run")
 
     def __init__(
         self, market: Market, day: int, universe: Roster, shared: dict[Hashable, Any], run: RunContext
     ) -> None:
         self._market, self._day, self._universe, self._shared, self._run = market, day, universe, shared, run
+        self._account: RunContext | _FrozenAccount = run
+
+    def freeze(self) -> None:
+        """Copy the account as it is now. The simulator calls this on a day that an agent keeps for later."""
+        self._account = _FrozenAccount(self._run)
 
     @property
     def equity(self) -> float:
-        return self._run.equity
+        return self._account.equity
 
     @property
     def weights_array(self) -> Floats:
-        return self._run.weights()
+        return self._account.weights()
 
     @property
     def weights(self) -> pd.Series:
         """The share of equity in each of `symbols` at today's close."""
-        return self._series(self._run.weights(), "weight")
+        return self._series(self._account.weights(), "weight")
 
     @property
     def rng(self) -> np.random.Generator:

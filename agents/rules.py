@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import datetime
-from typing import TYPE_CHECKING, Any
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +20,19 @@ if TYPE_CHECKING:
 NEARLY_THERE = 0.01  # of the way to a target that the agent has not repeated; the rest is covered in one move
 
 
+@dataclass
+class RulesState:
+    """What the trading rules remember from one day to the next. Its fields are part of a paper account's format."""
+
+    target: np.ndarray | None = None  # The agent's latest answer, until it is reached.
+    ids: list[str] = field(default_factory=list)  # The assets that `target` is aligned with.
+    way_left: float = 1.0  # The share of the way to `target` that `speed` has yet to cover.
+    invested: bool = False
+    last_period: int | None = None  # The week or month of the last rebalancing.
+    days_waited: int = 0
+    said_long_only: bool = False
+
+
 class Rules:
     """An answer waits until `rebalance` allows a trade. The limits shape it, and `speed` and `band` slow the move."""
 
@@ -26,15 +41,7 @@ class Rules:
         checked = Agent(**{rule: getattr(agent, rule) for rule in RULES})
         self.long_only, self.max_weight, self.max_gross = checked.long_only, checked.max_weight, checked.max_gross
         self.speed, self.band, self.rebalance = checked.speed, checked.band, checked.rebalance
-        self.state: dict[str, Any] = {
-            "target": None,  # the latest answer, until it is reached
-            "assets": [],  # the permanent ids that it is aligned with
-            "way_left": 1.0,
-            "invested": False,
-            "last_period": None,
-            "days_waited": 0,
-            "noticed": False,
-        }
+        self.state = RulesState()
         self._universe: Roster | None = None
         self._ids: list[str] = []
 
@@ -46,24 +53,25 @@ class Rules:
     def apply(self, weights: Floats | None, day: Day) -> Floats | None:
         """The weights to order, with NaN for a holding to leave exactly as it is, or None to leave them all."""
         state = self.state
-        state["days_waited"] += 1
+        state.days_waited += 1
         if weights is not None:
-            state.update(target=weights, assets=self._ids_of(day), way_left=1.0)
-        if state["target"] is None or not self._may_trade(day.date):
+            state.target, state.ids, state.way_left = weights, self._ids_of(day), 1.0
+        if state.target is None or not self._may_trade(day.date):
             return None
 
         target = self._limit(wanted := self._waiting_target(day))
-        if self.long_only and not state["noticed"] and not target.any() and wanted.any():
-            state["noticed"] = True
+        if self.long_only and not state.said_long_only and not target.any() and wanted.any():
+            state.said_long_only = True
             day.notice("long only", "long_only keeps the net exposure, which is not positive here: the target is cash")
-        if not state["invested"]:
-            state.update(target=None, invested=bool(target.any()), last_period=self._period(day.date), days_waited=0)
+        state.last_period, state.days_waited = self._period(day.date), 0
+        if not state.invested:
+            state.target, state.invested = None, bool(target.any())
             return target
 
-        speed = self.speed if state["way_left"] > NEARLY_THERE else 1.0
-        state.update(way_left=state["way_left"] * (1 - speed), last_period=self._period(day.date), days_waited=0)
+        speed = self.speed if state.way_left > NEARLY_THERE else 1.0
+        state.way_left *= 1 - speed
         if speed == 1:
-            state["target"] = None
+            state.target = None
             if not self.band:
                 return target
         held = day.weights_array
@@ -80,28 +88,31 @@ class Rules:
         return weights
 
     def _may_trade(self, date: datetime.date) -> bool:
-        if not self.state["invested"] or self.rebalance == "daily":
+        if not self.state.invested or self.rebalance == "daily":
             return True
         if isinstance(self.rebalance, int):
-            return self.state["days_waited"] >= self.rebalance
-        return self._period(date) != self.state["last_period"]
+            return self.state.days_waited >= self.rebalance
+        return self._period(date) != self.state.last_period
 
     def _period(self, date: datetime.date) -> int:
         """The number of a month, or of a week from Monday. That one has ended is only known for sure afterwards."""
         return date.year * 12 + date.month if self.rebalance == "monthly" else (date.toordinal() - 1) // 7
 
     def _ids_of(self, day: Day) -> list[str]:
-        if day._universe is not self._universe:
-            self._universe, self._ids = day._universe, day.ids
+        if day.universe is not self._universe:
+            self._universe, self._ids = day.universe, day.ids
         return self._ids
 
     def _waiting_target(self, day: Day) -> Floats:
         """The latest answer in today's universe. The weight of an asset that has left since stays in cash."""
-        target, then, now = self.state["target"], self.state["assets"], self._ids_of(day)
+        target, then, now = self.state.target, self.state.ids, self._ids_of(day)
+        assert target is not None
         if then is now:
             return target
-        weight_of = dict(zip(then, target, strict=True))
-        return np.array([weight_of.get(asset, 0.0) for asset in now], np.float64)
+        weight_of: dict[str, float] = defaultdict(float)
+        for key, weight in zip(then, target.tolist(), strict=True):
+            weight_of[key] += weight
+        return np.array([weight_of[key] for key in now], np.float64)
 
 
 def trade_outside_band(held: Floats, moved: Floats, target: Floats, band: float) -> Floats | None:

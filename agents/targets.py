@@ -27,7 +27,7 @@ def as_weights(answer: Any, day: Day) -> Floats:
     if isinstance(answer, Mapping):
         return _by_symbol(tuple(answer), _numbers(list(answer.values()), answer), day)
     if (pandas := sys.modules.get("pandas")) and isinstance(answer, pandas.Series):
-        if answer.index.is_(day._universe.index):
+        if answer.index.is_(day.universe.index):
             return _numbers(answer.to_numpy(), symbols)
         labels = tuple(answer.index.tolist())
         return _by_symbol(labels, _numbers(answer.to_numpy(), labels), day, may_repeat=True)
@@ -58,7 +58,7 @@ def _by_symbol(labels: tuple[Any, ...], values: Floats, day: Day, may_repeat: bo
         return values
     if may_repeat and len(set(labels)) < len(labels):
         raise AgentError(f"{Counter(labels).most_common(1)[0][0]} has more than one weight")
-    position_of, weights = day._universe.position_of_symbol, np.zeros(len(day.symbols))
+    position_of, weights = day.universe.position_of_symbol, np.zeros(len(day.symbols))
     try:
         weights[np.fromiter(map(position_of.__getitem__, labels), np.intp, len(labels))] = values
     except KeyError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -48,37 +49,46 @@ class Statement(NamedTuple):
     receivable: float
     fees: float
     slippage: float
-    financing: float  # interest earned, less interest and borrow fees paid
-    traded: float  # at opening prices
-    turnover: float  # traded, over equity just before trading
-    over_volume: float  # the part of `traded` in orders above a tenth of usual volume
-    funded: float  # the factor that long targets were shrunk by; 1 if they were not
+    financing: float  # Interest earned, less interest and borrow fees paid.
+    traded: float  # The value of buys plus sells, at opening prices.
+    turnover: float  # `traded`, over equity just before trading.
+    over_volume: float  # The part of `traded` in orders above a tenth of usual volume.
+    funded: float  # The factor by which long targets were shrunk; 1 if they were not.
     net_exposure: float
     gross_exposure: float
     largest_weight: float
 
 
-class Ledger:
-    """Where a broker writes today's entries. This one forgets them, which suits a shadow account."""
+class Ledger(ABC):
+    """Where a broker writes today's entries. An asset of -1 means the account as a whole."""
 
+    @abstractmethod
     def fills(self, rows: Floats) -> None:
-        """Rows of (asset, signed quantity, price, fee, index into FILL_REASONS). The array is only lent."""
+        """Rows of (asset, signed quantity, price, fee, index into FILL_REASONS). The broker may reuse the array."""
 
+    @abstractmethod
     def cash_flow(self, asset: int, kind: str, amount: float) -> None:
-        """Cash moved, and not by a fill. Here and below, asset -1 is none."""
+        """Cash moved, and not by a fill."""
 
+    @abstractmethod
     def share_flow(self, asset: int, kind: str, quantity: float) -> None:
         """Shares changed, and not by a fill."""
 
+    @abstractmethod
     def notice(self, asset: int, kind: str, detail: str) -> None:
         """A trade was missed, or something was assumed."""
 
+    @abstractmethod
     def profit(self, asset: int, amount: float) -> None:
-        """What an asset earned while it was listed, once it no longer is."""
+        """An asset has ended, and this is what it earned while it was listed."""
 
 
 class Broker(ABC):
-    """One account. The event loop calls the first four methods in turn, every trading day."""
+    """One account. The event loop calls the first four methods in turn, every trading day.
+
+    A broker must give the same result for the same events, since a paper account works its past out again when the
+    data is corrected.
+    """
 
     equity: float
     solvent: bool
@@ -114,10 +124,14 @@ class Broker(ABC):
     def profits(self) -> list[tuple[int, float]]:
         """What each asset still listed has earned so far, and under asset -1 what financing has."""
 
-    @abstractmethod
-    def save_state(self) -> dict[str, Any]:
-        """Plain data and arrays from which `load_state` can go on. Under `known` it lists every asset it names."""
+    def open_orders(self) -> dict[int, float]:
+        """The target weight of each asset that has an order waiting for the next open. `paper orders` shows them."""
+        return {}
 
     @abstractmethod
-    def load_state(self, state: dict[str, Any], numbers: dict[int, int]) -> None:
-        """`numbers` maps the asset numbers in `state` to today's, which a vendor's backfill can have shifted."""
+    def save_state(self) -> dict[str, Any]:
+        """Plain data and arrays from which `load_state` can go on. Under `known`, list every asset that they name."""
+
+    @abstractmethod
+    def load_state(self, state: dict[str, Any], numbers: Mapping[int, int]) -> None:
+        """Go on from a saved state. `numbers` gives today's number of each `known` asset that the data still has."""

@@ -1,28 +1,55 @@
 """Sizing and filling a day's orders.
 
-A `sheet` has one column for each listed asset and the rows named below. Sums run in the assets' order, with no
-reordering by the compiler, so a result is the same in every process.
+Sums run in the assets' order, with no reordering by the compiler, so a result is the same in every process.
 """
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
+from nextopen.brokers.base import ONE_CENT
+from nextopen.brokers.costs import ROUNDING, OrderTerms, equity_after_costs, kernel
+from nextopen.brokers.positions import INDEX_EXIT, REBALANCE, Positions
 from nextopen.market.dataset import Floats, Ints
-from nextopen.support import compiled
 
-SHARES = 0
-PRICE = 1  # the latest known, adjusted for actions
-FLOW = 2  # cash taken out of the asset, less cash put in
-TARGET = 3  # the order, as a weight; NaN for none
-FIXED = 4  # the order in shares, if it was sized at the close
-REASON = 5  # an index into FILL_REASONS
-REBALANCE, RETRY, INDEX_EXIT = 0.0, 1.0, 2.0
+LIQUID_SHARE = 0.10  # Of usual volume. Up to this size of order, 10 bps is a fair guess.
 
-ROUNDING = 1e-12  # a share of equity that is floating-point noise, not money
-LIQUID_SHARE = 0.10  # of usual volume: the order size up to which 10 bps is a fair guess
+Orders = NDArray[Any]
+ORDER = np.dtype(
+    [
+        ("goal", np.float64),  # The shares to end up with, if there is cash enough.
+        ("held", np.float64),
+        ("price", np.float64),
+        ("sizing_price", np.float64),  # The price at which the order is compared with `min_trade`.
+        ("limit", np.float64),  # The most shares to trade today; NaN for no limit.
+        ("quantity", np.float64),  # The shares to trade, which `plan` works out.
+    ]
+)
 
-kernel = compiled.kernel(nogil=True, error_model="numpy")
+
+class Funds(NamedTuple):
+    """What an account has to trade with at the open."""
+
+    cash: float
+    receivable: float
+    invested: float  # The sum of the target's weights.
+    sized_equity: float  # The equity on which the orders were fixed in shares at the close; NaN if they were not.
+
+
+class Trading(NamedTuple):
+    """What happened at one open."""
+
+    filled: int
+    waiting: int  # The number of orders that are left for another day.
+    equity_before: float
+    cash: float
+    fees: float
+    traded: float
+    over_volume: float
+    funded: float  # The factor by which long targets were shrunk.
 
 
 @kernel
@@ -36,76 +63,55 @@ def exposure(weights: Floats) -> tuple[float, float]:
 
 
 @kernel
-def place(sheet: Floats, positions: Ints, weights: Floats, equity: float) -> float:
-    """Replace every order. Returns the sum of the weights, counting those left alone as they are now."""
-    for i in range(sheet.shape[1]):
-        sheet[TARGET, i], sheet[FIXED, i], sheet[REASON, i] = 0.0, 0.0, INDEX_EXIT
+def place(positions: Positions, universe: Ints, weights: Floats, equity: float) -> float:
+    """Replace every order. `universe` indexes `positions`, and everything outside it is sold.
+
+    Returns the sum of the weights, in which a holding that is left alone counts at its present weight.
+    """
+    for position in positions:
+        position.target_weight, position.target_shares, position.reason = 0.0, 0.0, INDEX_EXIT
     invested = 0.0
-    for k, i in enumerate(positions):
-        sheet[TARGET, i], sheet[REASON, i] = weights[k], REBALANCE
-        invested += sheet[SHARES, i] * sheet[PRICE, i] / equity if np.isnan(weights[k]) else weights[k]
+    for k, i in enumerate(universe):
+        position = positions[i]
+        position.target_weight, position.reason = weights[k], REBALANCE
+        invested += position.shares * position.price / equity if np.isnan(weights[k]) else weights[k]
     return invested
 
 
 @kernel
-def equity_after_costs(weights: Floats, held: Floats, value: float, fee: float, slippage: float) -> float:
-    """Solve E = V - c * sum |w E - h|. It is convex and piecewise linear, so Newton's method ends exactly."""
-    buy_cost, sell_cost = slippage + fee * (1 + slippage), slippage + fee * (1 - slippage)
-    equity = value
-    for _ in range(100):
-        cost, slope = 0.0, 1.0
-        for k in range(len(weights)):
-            gap = weights[k] * equity - held[k]
-            rate = buy_cost if gap > 0 else -sell_cost
-            cost += rate * gap
-            slope += rate * weights[k]
-        step = (equity + cost - value) / slope
-        equity -= step
-        if slope <= 0 or equity <= 0:
-            return 0.0  # trading would cost all there is
-        if abs(step) <= ROUNDING * value:
-            break
-    return equity
-
-
-@kernel
-def whole(shares: float) -> float:
-    """Toward zero, so that a short rounds as a long does; 29.999999999999996 is 30."""
+def whole(shares: Any) -> Any:
+    """Round toward zero, so that a short rounds as a long does. 29.999999999999996 counts as 30."""
     return np.trunc(shares * (1 + ROUNDING))
 
 
 @kernel
-def plan(
-    orders: Floats, funded: float, fee: float, slippage: float, whole_shares: bool, min_trade: float, dust: float
-) -> tuple[float, float]:
-    """Write each order's quantity, with long targets times `funded`. Returns the cash spent, and its slope."""
-    goals, held, prices, limits, quantities = orders[0], orders[1], orders[2], orders[3], orders[4]
+def plan(orders: Orders, funded: float, terms: OrderTerms, dust: float) -> tuple[float, float]:
+    """Write each order's quantity, with long goals times `funded`. Returns the cash spent, and its slope."""
+    fee, slippage = terms[0].fee, terms[0].slippage
     spent = slope = 0.0
-    for k in range(len(goals)):
-        goal = goals[k] * funded if goals[k] > 0 else goals[k]
-        if whole_shares:
+    for order in orders:
+        goal = order.goal * funded if order.goal > 0 else order.goal
+        if terms[0].whole_shares:
             goal = whole(goal)
-        quantity = goal - held[k]
-        if abs(quantity) > limits[k]:
-            quantity = np.copysign(limits[k], quantity)
-        if abs(quantity) * prices[k] < max(min_trade, dust) and goal != 0:
+        quantity = goal - order.held
+        if abs(quantity) > order.limit:
+            quantity = np.copysign(order.limit, quantity)
+        if abs(quantity) * order.sizing_price < max(terms[0].min_trade, dust) and goal != 0:
             quantity = 0.0
         side = np.copysign(1.0, quantity)
-        cash_per_share = prices[k] * (1 + side * slippage) * (1 + side * fee)
-        quantities[k] = quantity
+        cash_per_share = order.price * (1 + side * slippage) * (1 + side * fee)
+        order.quantity = quantity
         spent += quantity * cash_per_share
-        slope += max(goals[k], 0.0) * cash_per_share
+        slope += max(order.goal, 0.0) * cash_per_share
     return spent, slope
 
 
 @kernel
-def plan_within(
-    budget: float, orders: Floats, fee: float, slippage: float, whole_shares: bool, min_trade: float, dust: float
-) -> float:
-    """Plan with the largest common factor on long targets that spends no more than the budget. Returns the factor."""
+def plan_within(budget: float, orders: Orders, terms: OrderTerms, dust: float) -> float:
+    """Plan with the largest common factor on long goals that spends no more than the budget. Returns the factor."""
     low, high, funded = 0.0, 1.0, 1.0
     for attempt in range(48):
-        spent, slope = plan(orders, funded, fee, slippage, whole_shares, min_trade, dust)
+        spent, slope = plan(orders, funded, terms, dust)
         excess = spent - budget
         if slope == 0 or abs(excess) <= dust or (excess < 0 and funded == 1) or (excess > 0 and funded == 0):
             return funded
@@ -116,93 +122,77 @@ def plan_within(
         funded = max(funded - excess / slope, 0.0)
         if attempt >= 6 or not low <= funded < high:
             funded = (low + high) / 2
-    plan(orders, low, fee, slippage, whole_shares, min_trade, dust)
+    plan(orders, low, terms, dust)
     return low
 
 
 @kernel
 def trade(
-    sheet: Floats,
-    assets: Ints,
-    opens: Floats,
-    usual_volume: Floats,
-    fills: Floats,
-    cash: float,
-    receivable: float,
-    invested: float,
-    sized_equity: float,
-    fee: float,
-    slippage: float,
-    whole_shares: bool,
-    min_trade: float,
-    volume_cap: float,
-    least_equity: float,
-) -> tuple[int, int, float, float, float, float, float, float]:
-    """Fill what can be filled at the open, into `fills`. An order that is left stays on the sheet.
-
-    `sized_equity` is NaN unless the orders were fixed in shares at the close, and `volume_cap` NaN for no cap.
-    Returns the counts of fills and of orders left, then equity before trading, cash after it, fees, value traded,
-    value traded in large orders, and the factor on long targets.
-    """
-    shares, prices, targets = sheet[SHARES], sheet[PRICE], sheet[TARGET]
-    columns, weights, held = np.empty(len(opens), np.int64), np.empty(len(opens)), np.empty(len(opens))
-    value, count, left = cash + receivable, 0, 0
-    for i in range(len(opens)):
+    positions: Positions, opens: Floats, usual_volume: Floats, funds: Funds, terms: OrderTerms, fills: Floats
+) -> Trading:
+    """Fill what can be filled at the open, and write a row of `fills` for each. Other orders stay open."""
+    size_now, size = np.isnan(funds.sized_equity), len(opens)
+    orders: Orders = np.empty(size, ORDER)
+    ordered = np.empty(size, np.int64)  # The position that each order is for.
+    weights, held = np.empty(size), np.empty(size)
+    value, count, waiting = funds.cash + funds.receivable, 0, 0
+    for i, position in enumerate(positions):
+        last_close = position.price
         if not np.isnan(opens[i]):
-            prices[i] = opens[i]
-        value += shares[i] * prices[i]
-        if np.isnan(targets[i]) or (targets[i] == 0 and shares[i] == 0):
-            targets[i] = np.nan
+            position.price = opens[i]
+        value += position.shares * position.price
+        if np.isnan(position.target_weight) or (position.target_weight == 0 and position.shares == 0):
+            position.target_weight = np.nan
         elif np.isnan(opens[i]):
-            left += 1
+            waiting += 1
         else:
-            columns[count], weights[count], held[count] = i, targets[i], shares[i] * prices[i]
+            ordered[count], weights[count], held[count] = i, position.target_weight, position.shares * position.price
+            orders[count].sizing_price = position.price if size_now else last_close
             count += 1
-    if value < least_equity:
-        return 0, 0, value, cash, 0.0, 0.0, 0.0, 1.0
+    if value < ONE_CENT:
+        return Trading(0, 0, value, funds.cash, 0.0, 0.0, 0.0, 1.0)
 
-    size_now = np.isnan(sized_equity)
-    equity = equity_after_costs(weights[:count], held[:count], value, fee, slippage) if size_now else sized_equity
-    orders = np.empty((5, count))
-    for k in range(count):
-        i = columns[k]
-        limit = volume_cap * usual_volume[i]
-        orders[0, k] = weights[k] * equity / prices[i] if size_now else sheet[FIXED, i]
-        orders[1, k], orders[2, k], orders[3, k] = shares[i], prices[i], whole(limit) if whole_shares else limit
-    least_cash = min(0.0, (1 - invested) * equity)
-    funded = plan_within(cash - least_cash, orders, fee, slippage, whole_shares, min_trade, ROUNDING * value)
+    orders = orders[:count]
+    equity = equity_after_costs(weights[:count], held[:count], value, terms) if size_now else funds.sized_equity
+    for k, order in enumerate(orders):
+        position, limit = positions[ordered[k]], terms[0].volume_cap * usual_volume[ordered[k]]
+        order.goal = weights[k] * equity / position.price if size_now else position.target_shares
+        order.held, order.price = position.shares, position.price
+        order.limit = whole(limit) if terms[0].whole_shares else limit
+    least_cash = min(0.0, (1 - funds.invested) * equity)
+    funded = plan_within(funds.cash - least_cash, orders, terms, ROUNDING * value)
 
     filled, spent, fees, traded, over_volume = 0, 0.0, 0.0, 0.0, 0.0
-    for k in range(count):
-        i, quantity = columns[k], orders[4, k]
-        if abs(quantity) >= orders[3, k]:
-            left += 1
+    for k, order in enumerate(orders):
+        position, quantity = positions[ordered[k]], order.quantity
+        if abs(quantity) >= order.limit:
+            waiting += 1
         else:
-            targets[i] = np.nan
+            position.target_weight = np.nan
         if quantity == 0:
             continue
-        price = prices[i] * (1 + np.copysign(slippage, quantity))
-        paid = fee * abs(quantity * price)
+        price = order.price * (1 + np.copysign(terms[0].slippage, quantity))
+        fee = terms[0].fee * abs(quantity * price)
         row = fills[filled]
-        row[0], row[1], row[2], row[3], row[4] = assets[i], quantity, price, paid, sheet[REASON, i]
+        row[0], row[1], row[2], row[3], row[4] = position.asset, quantity, price, fee, position.reason
         filled += 1
-        shares[i] += quantity
-        sheet[FLOW, i] -= quantity * price + paid
-        spent += quantity * price + paid
-        fees += paid
-        traded += abs(quantity) * prices[i]
-        if abs(quantity) > LIQUID_SHARE * usual_volume[i]:
-            over_volume += abs(quantity) * prices[i]
-    return filled, left, value, cash - spent, fees, traded, over_volume, funded
+        position.shares += quantity
+        position.net_cash -= quantity * price + fee
+        spent += quantity * price + fee
+        fees += fee
+        traded += abs(quantity) * order.price
+        if abs(quantity) > LIQUID_SHARE * usual_volume[ordered[k]]:
+            over_volume += abs(quantity) * order.price
+    return Trading(filled, waiting, value, funds.cash - spent, fees, traded, over_volume, funded)
 
 
 @kernel
-def mark(sheet: Floats, closes: Floats) -> tuple[float, float, float]:
-    """Value the holdings. Returns the net, the gross and the largest."""
+def mark(positions: Positions, closes: Floats) -> tuple[float, float, float]:
+    """Value the holdings at the close. Returns the net value, the gross value and the largest."""
     net = gross = largest = 0.0
-    for i in range(len(closes)):
-        sheet[PRICE, i] = closes[i]
-        value = sheet[SHARES, i] * closes[i]
+    for i, position in enumerate(positions):
+        position.price = closes[i]
+        value = position.shares * closes[i]
         net += value
         gross += abs(value)
         largest = max(largest, abs(value))

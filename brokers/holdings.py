@@ -5,137 +5,139 @@ from __future__ import annotations
 import heapq
 import math
 from fractions import Fraction
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nextopen.brokers.base import Ledger
-from nextopen.brokers.execution import FIXED, FLOW, PRICE, SHARES, TARGET
+from nextopen.brokers.positions import empty_positions
 from nextopen.market.dataset import Ints
 from nextopen.market.events import Action, Delisting, Dividend, Merger, Spinoff, Split
 
-_EMPTY_COLUMN = np.array([[0.0], [0.0], [0.0], [np.nan], [0.0], [0.0]])
+
+class UnpaidDividend(NamedTuple):
+    """A dividend that counts in equity, but is not cash yet."""
+
+    pay_day: int  # In days since 1970.
+    asset: int
+    amount: float
 
 
-class Book:
+class Holdings:
+    """An account's cash, its unpaid dividends, and a position for every listed asset."""
+
     def __init__(self, cash: float, whole_shares: bool, ledger: Ledger) -> None:
         self.cash, self.whole_shares, self.ledger = cash, whole_shares, ledger
-        self.today = 0  # days since 1970
+        self.epoch_day = 0
         self.assets: Ints = np.empty(0, np.int64)
-        self.sheet = np.empty((len(_EMPTY_COLUMN), 0))
-        self.unpaid: list[tuple[int, int, float]] = []  # a heap of (pay day, asset, amount)
+        self.positions = empty_positions(self.assets)
+        self.unpaid: list[UnpaidDividend] = []  # A heap, so the next to be paid is first.
         self.receivable = 0.0
         self.said_no_pay_dates = False
 
     def align(self, assets: Ints) -> None:
-        """Give the sheet a column for each of these assets. Those dropped have ended, and hold nothing."""
+        """Keep a position for each of these assets, and no others. The profit of those that go is final."""
         stays = np.zeros(len(self.assets), bool)
-        sheet = np.repeat(_EMPTY_COLUMN, len(assets), axis=1)
+        positions = empty_positions(assets)
         if len(assets):
-            columns = assets.searchsorted(self.assets).clip(max=len(assets) - 1)
-            stays = assets[columns] == self.assets
-            sheet[:, columns[stays]] = self.sheet[:, stays]
-        for column in np.flatnonzero(~stays).tolist():
-            if self.sheet[SHARES, column]:  # a live dataset has lost it
-                self.apply(Delisting(int(self.assets[column]), None))
-            if self.sheet[FLOW, column]:
-                self.ledger.profit(int(self.assets[column]), float(self.sheet[FLOW, column]))
-        assets.flags.writeable = False  # as a roster's are, so that the kernels are compiled once
-        self.assets, self.sheet = assets, sheet
+            places = assets.searchsorted(self.assets).clip(max=len(assets) - 1)
+            stays = assets[places] == self.assets
+            as_bytes = f"V{positions.itemsize}"  # numpy copies whole records far faster than field by field.
+            positions.view(as_bytes)[places[stays]] = self.positions.view(as_bytes)[stays]
+        for asset in self.assets[~stays].tolist():
+            position = self.position(asset)
+            if position["shares"]:  # The data has changed, and now says that the asset ended before today.
+                self.apply(Delisting(asset, None))
+            if position["net_cash"]:
+                self.ledger.profit(asset, float(position["net_cash"]))
+        self.assets, self.positions = assets, positions
 
-    def column(self, asset: int) -> int:
-        return int(self.assets.searchsorted(asset))
+    def position(self, asset: int) -> Any:
+        """The asset's own record. Writing to it changes `positions`."""
+        return self.positions[self.assets.searchsorted(asset)]
 
     def pay_dividends(self) -> None:
-        while self.unpaid and self.unpaid[0][0] <= self.today:
+        while self.unpaid and self.unpaid[0].pay_day <= self.epoch_day:
             _, asset, amount = heapq.heappop(self.unpaid)
             self.cash += amount
             self.ledger.cash_flow(asset, "dividend", amount)
-        # Summed afresh, so that it is exactly 0 once all is paid.
-        self.receivable = math.fsum([amount for _, _, amount in self.unpaid])
+        # It is summed afresh, so that it is exactly 0 once all is paid.
+        self.receivable = math.fsum([dividend.amount for dividend in self.unpaid])
 
-    def apply(self, action: Action, held: float | None = None) -> None:
-        """Book an action on the shares held now or, if it was learnt late, on those `held` at its ex-date."""
-        sheet, column = self.sheet, self.column(action.asset)
-        if held is None:
-            held = sheet.item(SHARES, column)
-            sheet[PRICE, column] = action.price_after(sheet.item(PRICE, column))
-            if isinstance(action, Split):
-                self._split_order(action, column)
+    def apply(self, action: Action) -> None:
+        position = self.position(action.asset)
+        held = float(position["shares"])
+        position["price"] = action.price_after(float(position["price"]))
         if isinstance(action, Dividend):
             if held:
-                self._dividend(action, column, held * action.amount)
+                self._earn_dividend(action, position, held * action.amount)
         elif isinstance(action, Split):
+            self._split_order(action, position)
             if held:
-                self._move_shares(column, "split", self._less_fraction(column, held, action.ratio), held)
+                self._move_shares(position, action.kind, self._less_fraction(position, held, action.ratio), held)
         elif isinstance(action, Spinoff):
-            self._receive(action, column, held, "spinoff")
+            self._receive(action, position, held, "spinoff")
         elif isinstance(action, Merger | Delisting):
-            self._end(action, column, held)
+            self._end(action, position, held)
 
-    def take_back_delisting(self, asset: int, shares: float, amount: float) -> None:
-        """Undo one that was assumed, now that the true terms are known."""
-        self._move_shares(self.column(asset), "reversal", shares, 0.0)
-        self._move_cash(self.column(asset), "reversal", -amount)
-
-    def _dividend(self, action: Dividend, column: int, amount: float) -> None:
-        self.sheet[FLOW, column] += amount
-        heapq.heappush(self.unpaid, (action.pay_day or self.today, action.asset, amount))
+    def _earn_dividend(self, action: Dividend, position: Any, amount: float) -> None:
+        position["net_cash"] += amount
+        heapq.heappush(self.unpaid, UnpaidDividend(action.pay_day or self.epoch_day, action.asset, amount))
         if action.pay_day is None and not self.said_no_pay_dates:
             self.said_no_pay_dates = True
             detail = "this dividend has no pay date, so it is paid at once, as any later one without will be"
             self.ledger.notice(action.asset, "no pay date", detail)
 
-    def _split_order(self, action: Split, column: int) -> None:
-        sheet = self.sheet
-        ordered = sheet.item(FIXED, column)
-        sheet[FIXED, column] = Fraction(ordered) * action.ratio
-        if self.whole_shares and ordered and abs(sheet[FIXED, column]) < 1:
+    def _split_order(self, action: Split, position: Any) -> None:
+        ordered = float(position["target_shares"])
+        position["target_shares"] = Fraction(ordered) * action.ratio
+        if self.whole_shares and ordered and abs(position["target_shares"]) < 1:
             detail = f"the split leaves less than one share of an order for {ordered:g}"
             self.ledger.notice(action.asset, "order cancelled", detail)
 
-    def _receive(self, action: Spinoff | Merger, column: int, held: float, kind: str) -> None:
-        """Shares of another asset. Their worth counts as taken out of the one and put into the other."""
-        sheet, other = self.sheet, self.column(action.other)
-        sheet[PRICE, other] = sheet[PRICE, other] or action.other_price
+    def _receive(self, action: Spinoff | Merger, position: Any, held: float, kind: str) -> None:
+        """Receive shares of another asset. Their worth counts as taken out of the one and put into the other."""
+        other = self.position(action.other)
+        other["price"] = other["price"] or action.other_price
         if held:
-            worth = held * action.ratio * sheet[PRICE, other]
-            sheet[FLOW, column] += worth
-            sheet[FLOW, other] -= worth
+            worth = held * action.ratio * float(other["price"])
+            position["net_cash"] += worth
+            other["net_cash"] -= worth
             self._move_shares(other, kind, self._less_fraction(other, held, action.ratio), 0.0)
             if not worth:
                 self.ledger.notice(action.other, "stale price", f"received in a {kind}, and worth 0 until it trades")
 
-    def _end(self, action: Merger | Delisting, column: int, held: float) -> None:
-        sheet, kind = self.sheet, "merger" if isinstance(action, Merger) else "delist"
-        if abs(weight := sheet.item(TARGET, column)) > 0:
+    def _end(self, action: Merger | Delisting, position: Any, held: float) -> None:
+        kind = "merger" if isinstance(action, Merger) else "delist"
+        if abs(weight := position["target_weight"]) > 0:
             self.ledger.notice(action.asset, "ended", f"its weight of {weight:.4g} stays in cash after the {kind}")
-        sheet[TARGET, column] = np.nan
+        position["target_weight"] = np.nan
         if isinstance(action, Merger) and action.ratio:
-            self._receive(action, column, held, kind)
+            self._receive(action, position, held, kind)
         if not held:
             return
-        amount = sheet.item(PRICE, column) if action.amount is None else action.amount
+        amount = float(position["price"]) if action.amount is None else action.amount
         if action.amount is None:
             self.ledger.notice(action.asset, "assumed delisting", f"no terms: paid its last price, {amount:.6g}")
-        self._move_shares(column, kind, 0.0, held)
+        self._move_shares(position, kind, 0.0, held)
         if amount or kind == "delist":
-            self._move_cash(column, kind, held * amount)
+            self._move_cash(position, kind, held * amount)
 
-    def _less_fraction(self, column: int, held: float, ratio: Fraction) -> float:
-        """`held * ratio`, exactly. With whole shares the fraction is paid out, or by a short paid in."""
-        exact, price = Fraction(held) * ratio, self.sheet.item(PRICE, column)
+    def _less_fraction(self, position: Any, held: float, ratio: Fraction) -> float:
+        """`held * ratio`, exactly. With whole shares the fraction is paid out in cash, or paid in by a short."""
+        exact, price = Fraction(held) * ratio, float(position["price"])
         if not self.whole_shares or not price:
             return float(exact)
         if fraction := exact - int(exact):
-            self._move_cash(column, "fraction", fraction * price)
+            self._move_cash(position, "fraction", fraction * price)
         return float(int(exact))
 
-    def _move_shares(self, column: int, kind: str, received: float, given: float) -> None:
+    def _move_shares(self, position: Any, kind: str, received: float, given: float) -> None:
         if received != given:
-            self.sheet[SHARES, column] = self.sheet[SHARES, column] - given + received
-            self.ledger.share_flow(int(self.assets[column]), kind, received - given)
+            position["shares"] = position["shares"] - given + received
+            self.ledger.share_flow(int(position["asset"]), kind, received - given)
 
-    def _move_cash(self, column: int, kind: str, amount: float) -> None:
+    def _move_cash(self, position: Any, kind: str, amount: float) -> None:
         self.cash += amount
-        self.sheet[FLOW, column] += amount
-        self.ledger.cash_flow(int(self.assets[column]), kind, amount)
+        position["net_cash"] += amount
+        self.ledger.cash_flow(int(position["asset"]), kind, amount)

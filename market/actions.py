@@ -13,14 +13,17 @@ import numpy as np
 from nextopen.market.assets import Assets, Listing
 from nextopen.market.checks import where_text
 from nextopen.market.dataset import ACTION_KINDS, ActionTable, parse_ratio
-from nextopen.market.events import Action, Delisting, Dividend, Merger, Rename, Spinoff, Split
+from nextopen.market.events import Action, Delisting, Dividend, Merger, Reinvestment, Rename, Spinoff, Split
 from nextopen.market.identity import Identity
 
 _NOT_A_DATE = np.iinfo(np.int64).min
 
 
 class Actions:
-    """`on[day]` lists a day's events. An action dated on a holiday applies on the next trading day."""
+    """A market's corporate actions. `on[day]` lists a day's events.
+
+    An action dated on a holiday applies on the next trading day.
+    """
 
     def __init__(self, table: ActionTable | None, identity: Identity) -> None:
         self.on: dict[int, list[Action]] = defaultdict(list)
@@ -68,10 +71,11 @@ class Actions:
             same: tuple = ()  # what may differ between two actions of one kind, asset and date
             if kind == "dividend" and asset >= 0 and day > 0:
                 action, same = Dividend(asset, amount, None if pay_day == _NOT_A_DATE else pay_day), (amount, pay_day)
-            elif kind == "split" and (asset >= 0 or listings[0].start >= day):
-                # One from before the first bar still scales the share counts published before it.
+            elif kind in ("split", "rescale") and (asset >= 0 or listings[0].start >= day):
+                # A split from before the first bar still scales the share counts that were published before it.
                 asset = asset if asset >= 0 else listings[0].asset
-                action, day = Split(asset, ratio), max(day, int(assets.first[asset]))
+                reinvested = kind == "rescale" and 0.8 < ratio < 1.25  # Anything larger is taken for a split.
+                action, day = (Reinvestment if reinvested else Split)(asset, ratio), max(day, int(assets.first[asset]))
             elif row not in identity.parties:
                 continue  # a rename, known already, or an action at a time when nobody can hold the asset
             elif kind == "spinoff":
@@ -100,7 +104,7 @@ class Actions:
 
         for (day, date, _), action, _ in (entries[key] for key in sorted(entries, key=order)):
             self.on[day].append(action)
-            if isinstance(action, Split):
+            if type(action) is Split:
                 self.splits[action.asset].append((date, float(action.ratio)))
 
 

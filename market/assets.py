@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +26,7 @@ class Listing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Assets:
-    """Assets are numbered by first day, then first symbol, so later data cannot change a number."""
+    """A market's assets. They are numbered by first day and then first symbol, so later days change no number."""
 
     keys: list[str]  # the permanent ids: the dataset's own, or first symbol @ first date
     first: Ints
@@ -85,6 +86,12 @@ class Assets:
             return found
         keys = ids.take(rows).tolist()
         return [self.by_key.get(key, []) if key else listings for key, listings in zip(keys, found, strict=True)]
+
+
+def place_in_id(key: str) -> tuple[str, str] | None:
+    """The date and the symbol in an id such as `AAPL@2003-01-02`; None for an id of the dataset's own."""
+    found = re.fullmatch(r"(.+)@(\d{4}-\d\d-\d\d)", key)
+    return (found[2], found[1]) if found else None
 
 
 def current_or_next(listings: list[Listing], day: int) -> Listing | None:

@@ -91,9 +91,9 @@ def _check_actions(actions: ActionTable) -> None:
     no_ratio, no_other = where_text(actions.ratio, _is_empty), where_text(actions.other, _is_empty)
     no_amount = np.isnan(actions.amount)
     bad_ratio = where_text(actions.ratio, lambda text: parse_ratio(text) is None) & ~no_ratio
-    bad_ratio &= of_kind("split", "spinoff", "merger")
+    bad_ratio &= of_kind("split", "rescale", "spinoff", "merger")
     _refuse(origin, bad_ratio, "ratio {!r} is not a number above zero, such as 7, 1.5 or 1/10", actions.ratio)
-    _refuse(origin, of_kind("split", "spinoff") & no_ratio, "a {} needs a ratio", actions.kind)
+    _refuse(origin, of_kind("split", "rescale", "spinoff") & no_ratio, "a {} needs a ratio", actions.kind)
     _refuse(origin, of_kind("rename", "spinoff") & no_other, "a {} needs the symbol in `other`", actions.kind)
     _refuse(origin, of_kind("dividend") & no_amount, "a dividend needs an amount")
     _refuse(origin, of_kind("merger") & no_amount & no_ratio, "a merger needs an amount, a ratio or both")

@@ -23,6 +23,8 @@ VOLUME_DAYS = 20
 
 
 class DailyArrays:
+    """Prices, volumes and returns, with one slot for each asset and day of its life."""
+
     def __init__(self, bars: BarTable, identity: Identity, actions: Actions, fill_at_next_close: bool) -> None:
         self.first = identity.assets.first
         self.ended = identity.assets.ended
@@ -233,7 +235,7 @@ class DailyArrays:
             (int(self.base[action.asset]) + day, float(action.ratio))
             for day, actions in self._actions.on.items()
             for action in actions
-            if isinstance(action, Split)
+            if type(action) is Split
         )
         return np.array([slot for slot, _ in found], np.int64), np.array([ratio for _, ratio in found], np.float64)
 

@@ -5,6 +5,7 @@ Rows may come in any order. Dates are `datetime64[D]` (NaT when empty) and numbe
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -29,7 +30,7 @@ DAY = np.timedelta64(1, "D")
 Basis = Literal["as-traded", "recovered", "adjusted", "index"]
 
 # In the order in which the actions of one day apply.
-ACTION_KINDS = ("rename", "split", "dividend", "spinoff", "merger", "delist")
+ACTION_KINDS = ("rename", "split", "rescale", "dividend", "spinoff", "merger", "delist")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Text:
 
     def take(self, rows: Ints | Bools) -> Text:
         return Text(self.codes[rows], self.names)
+
+    def used_names(self) -> set[str]:
+        """`names` may also have values that no row has any longer."""
+        return {self.names[code] for code in np.flatnonzero(np.bincount(self.codes)).tolist()}
 
     def tolist(self) -> list[str]:
         return [self.names[code] for code in self.codes.tolist()]
@@ -158,7 +163,7 @@ class About:
     synthetic: bool = False
     basis: Basis = "as-traded"
     notes: tuple[str, ...] = ()  # what an import understood or assumed
-    ids: tuple[str, ...] = ()  # permanent ids that were assigned earlier
+    ids: tuple[str, ...] = ()  # Ids that assets were given earlier, which they keep when history is added.
     extra: dict[str, Any] = field(default_factory=dict)  # further tables, such as how to fetch again
 
 
@@ -169,6 +174,15 @@ class Dataset:
     members: MemberTable | None = None
     characteristics: CharacteristicTable | None = None
     about: About = field(default_factory=About)
+
+
+def epoch_day_of(date: str | datetime.date | np.datetime64) -> int:
+    """A date as a number of days since 1970."""
+    return int(np.array(date, "datetime64[D]").astype(np.int64))
+
+
+def date_of(epoch_day: int) -> datetime.date:
+    return datetime.date(1970, 1, 1) + datetime.timedelta(days=epoch_day)
 
 
 def parse_ratio(text: str) -> Fraction | None:

@@ -6,7 +6,7 @@ import datetime
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Roster:
 
     assets: Ints
     symbols: tuple[str, ...]
-    slots: Ints  # plus a day's index: where each asset's value is in the market's flat arrays
+    slots: Ints  # Add a day to these to get the place of each asset's value in the market's `DailyArrays`.
 
     def __post_init__(self) -> None:
         self.assets.flags.writeable = False
@@ -60,22 +60,36 @@ class Action:
 
 @dataclass(slots=True)
 class Rename(Action):
+    """The asset takes a new symbol."""
+
     old: str
     new: str
 
 
 @dataclass(slots=True)
 class Split(Action):
+    """Each share becomes `ratio` shares."""
+
     ratio: Fraction
+    kind: ClassVar[str] = "split"  # What `share_flows` calls it.
 
     def price_after(self, price: float) -> float:
         return price * self.ratio.denominator / self.ratio.numerator
 
 
 @dataclass(slots=True)
+class Reinvestment(Split):
+    """A dividend that a feed of total-return prices has put back into the asset, as more shares."""
+
+    kind: ClassVar[str] = "dividend"
+
+
+@dataclass(slots=True)
 class Dividend(Action):
+    """Each share earns `amount` in cash."""
+
     amount: float
-    pay_day: int | None  # days since 1970
+    pay_day: int | None  # In days since 1970.
 
     def price_after(self, price: float) -> float:
         return max(price - self.amount, 0.0)
@@ -83,9 +97,11 @@ class Dividend(Action):
 
 @dataclass(slots=True)
 class Spinoff(Action):
+    """Each share also gets `ratio` shares of the asset `other`."""
+
     ratio: Fraction
     other: int
-    other_price: float = 0.0  # its last price, or its first open if it is new
+    other_price: float = 0.0  # The last price of `other`, or its first open if it is new.
 
     def price_after(self, price: float) -> float:
         return max(price - self.ratio * self.other_price, 0.0)
@@ -93,6 +109,8 @@ class Spinoff(Action):
 
 @dataclass(slots=True)
 class Merger(Action):
+    """Each share becomes `amount` in cash and `ratio` shares of the asset `other`."""
+
     amount: float
     ratio: Fraction  # 0 for a cash merger
     other: int
@@ -104,7 +122,9 @@ class Merger(Action):
 
 @dataclass(slots=True)
 class Delisting(Action):
-    amount: float | None  # None: the terms are unknown
+    """Each share becomes `amount` in cash."""
+
+    amount: float | None  # None if the terms are unknown.
 
     def price_after(self, price: float) -> float:
         return price if self.amount is None else self.amount
@@ -114,7 +134,7 @@ class Delisting(Action):
 class Morning:
     """Before the open: who is listed today, and the actions that take effect."""
 
-    day: int  # days since 1970
+    day: int  # The date, in days since 1970.
     roster: Roster
     actions: list[Action]
 

@@ -13,7 +13,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from nextopen.market.assets import NEVER, Assets, Listing
+from nextopen.market.assets import NEVER, Assets, Listing, place_in_id
 from nextopen.market.checks import where_text
 from nextopen.market.dataset import ActionTable, BarTable, Dataset, Dates, Ints
 from nextopen.support.errors import DataError
@@ -21,6 +21,8 @@ from nextopen.support.errors import DataError
 
 @dataclass(frozen=True)
 class Identity:
+    """A dataset's trading days and assets, and which rows belong to which asset."""
+
     dates: Dates
     assets: Assets
     rows: Ints  # the usable rows of `bars`, by symbol (or id) and day
@@ -41,46 +43,74 @@ class _Stretch:
 
 @dataclass(eq=False)
 class _Asset:
+    """An asset while it is being traced."""
+
     first: int
     last_bar: int
     names: list[tuple[int, str]]  # (from day, symbol)
     id: str = ""
     ended: int = NEVER
+    abandoned: bool = False
     lost_symbol: int = NEVER
     stretches: list[_Stretch] = field(default_factory=list)
     created_by: int = -1  # the action's row, if an action came before its first bar
 
 
-def identify(dataset: Dataset, stale_days: int) -> Identity:
+def identify(dataset: Dataset, stale_days: int, growing: bool = False) -> Identity:
+    """In `growing` data, a spin-off or a merger may give shares that have yet to trade."""
     dates, rows, days, stretches = _sort_bars(dataset.bars, stale_days, dataset.about.closures)
     tracer = _Tracer(dates, days, stale_days, dataset.actions)
     tracer.trace(stretches)
-    found = sorted(tracer.assets, key=lambda asset: (asset.first, asset.names[0][1], asset.id))
-    number = {asset: position for position, asset in enumerate(found)}
-
-    silent_until = np.array([asset.last_bar + stale_days for asset in found])
-    ended = np.array([asset.ended for asset in found])
-    abandoned = (ended == NEVER) & (silent_until < len(dates))
-    ended[abandoned] = silent_until[abandoned]
-    listings, symbols_with_bars = [], {stretch.symbol for stretch in stretches}
-    for position, asset in enumerate(found):
-        if not asset.stretches and (abandoned[position] or asset.names[0][1] not in symbols_with_bars):
+    symbols_with_bars, spells = {stretch.symbol for stretch in stretches}, {}
+    for asset in tracer.assets:
+        asset.abandoned = asset.ended == NEVER and asset.last_bar + stale_days < len(dates)
+        asset.ended = asset.last_bar + stale_days if asset.abandoned else asset.ended
+        if not (asset.stretches or growing) and (asset.abandoned or asset.names[0][1] not in symbols_with_bars):
             cause = f"`other` is {asset.names[0][1]!r}, an unknown symbol with no bar on or soon after this date"
             raise tracer.actions.origin.error(asset.created_by, cause)
-        last_stop = min(int(ended[position] + abandoned[position]), asset.lost_symbol)
-        stops = [start for start, _ in asset.names[1:]] + [last_stop]
-        listings += [
-            Listing(position, name, start, stop) for (start, name), stop in zip(asset.names, stops, strict=True)
-        ]
-    keys = [asset.id or f"{asset.names[0][1]}@{dates[asset.first]}" for asset in found]
+        stops = [start for start, _ in asset.names[1:]] + [min(asset.ended + asset.abandoned, asset.lost_symbol)]
+        spells[asset] = [(name, start, stop) for (start, name), stop in zip(asset.names, stops, strict=True)]
+
+    # An id is the date and the symbol under which an asset was first seen, and assets are numbered in that order.
+    first_seen = {asset: (str(dates[asset.first]), asset.names[0][1]) for asset in tracer.assets}
+    first_seen |= _seen_earlier(dataset.about.ids, spells, dates)
+    found = sorted(tracer.assets, key=lambda asset: (first_seen[asset], asset.id))
+    number = {asset: position for position, asset in enumerate(found)}
+    assets = Assets(
+        [asset.id or "{1}@{0}".format(*first_seen[asset]) for asset in found],
+        np.array([asset.first for asset in found]),
+        np.array([asset.ended for asset in found]),
+        np.array([asset.abandoned for asset in found]),
+        [Listing(number[asset], *spell) for asset in found for spell in spells[asset]],
+    )
     return Identity(
         dates,
-        Assets(keys, np.array([asset.first for asset in found]), ended, abandoned, listings),
+        assets,
         rows,
         days,
         [(number[asset], stretch.begin, stretch.end) for asset in found for stretch in asset.stretches],
         {row: (number[asset], number[other] if other else -1) for row, (asset, other) in tracer.parties.items()},
     )
+
+
+def _seen_earlier(
+    ids: tuple[str, ...], spells: dict[_Asset, list[tuple[str, int, int]]], dates: Dates
+) -> dict[_Asset, tuple[str, str]]:
+    """Ids given on an earlier copy of the data stay with their assets, even if history is added before them.
+
+    An id belongs to whoever had its symbol on its date, or had it next. An asset with several keeps the earliest.
+    """
+    by_symbol = defaultdict(list)
+    for asset, own in spells.items() if ids else ():
+        for symbol, _, stop in own:
+            by_symbol[symbol].append((stop, asset))
+    seen: dict[_Asset, tuple[str, str]] = {}
+    places = sorted(filter(None, map(place_in_id, ids)))
+    days = np.searchsorted(dates, np.array([date for date, _ in places], "datetime64[D]")).tolist()
+    for (date, symbol), day in zip(places, days, strict=True):
+        if later := [spell for spell in by_symbol[symbol] if spell[0] > day]:
+            seen.setdefault(min(later, key=itemgetter(0))[1], (date, symbol))
+    return seen
 
 
 def _sort_bars(bars: BarTable, stale_days: int, closures: tuple[str, ...]) -> tuple[Dates, Ints, Ints, list[_Stretch]]:
@@ -155,7 +185,7 @@ class _Tracer:
         table, has_ids = self.actions, bool(stretches[0].id)
         for stretch in stretches:
             self.starting[int(self.days[stretch.begin])].append(stretch)
-        relevant = where_text(table.kind, lambda kind: kind not in ("split", "dividend"))
+        relevant = where_text(table.kind, lambda kind: kind not in ("split", "rescale", "dividend"))
         rows = np.flatnonzero(relevant & (table.date >= self.dates[0]) & (table.date <= self.dates[-1]))
         rows_on: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row, day in zip(rows.tolist(), np.searchsorted(self.dates, table.date[rows]).tolist(), strict=True):

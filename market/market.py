@@ -13,12 +13,12 @@ import numpy as np
 
 from nextopen.market import membership
 from nextopen.market.actions import Actions
-from nextopen.market.assets import NEVER
+from nextopen.market.assets import NEVER, place_in_id
 from nextopen.market.calendar import LONGEST_CLOSURE, next_session
 from nextopen.market.characteristics import Characteristics
 from nextopen.market.checks import check_dataset
 from nextopen.market.daily import DailyArrays
-from nextopen.market.dataset import BarTable, Dataset, Dates, Floats, Ints, Text
+from nextopen.market.dataset import BarTable, Dataset, Dates, Floats, Ints, Text, epoch_day_of
 from nextopen.market.events import Bars, Morning, Opening, Roster
 from nextopen.market.identity import identify
 from nextopen.support.errors import DataError
@@ -36,12 +36,13 @@ class MarketRules:
 
 
 class Market:
-    """Building one checks the whole dataset. Days are indexes into `dates`, assets indexes into `assets`."""
+    """A dataset that has been checked and laid out. A day is an index into `dates`, and an asset one into `assets`."""
 
-    def __init__(self, dataset: Dataset, rules: MarketRules = MarketRules()) -> None:
+    def __init__(self, dataset: Dataset, rules: MarketRules = MarketRules(), growing: bool = False) -> None:
+        """In `growing` data, a spin-off or a merger may give shares that have yet to trade."""
         check_dataset(dataset)
         self.dataset, self.about, self.rules = dataset, dataset.about, rules
-        identity = identify(dataset, rules.stale_days)
+        identity = identify(dataset, rules.stale_days, growing)
         self.dates, self.assets = identity.dates, identity.assets
         self.epoch_days: list[int] = self.dates.view(np.int64).tolist()  # days since 1970
         self.months: list[int] = self.dates.astype("datetime64[M]").view(np.int64).tolist()
@@ -89,6 +90,22 @@ class Market:
         if (dates[beyond] <= self.dates[-1] + np.timedelta64(LONGEST_CLOSURE.days, "D")).any():
             days[beyond & (dates <= np.datetime64(self.tomorrow(len(self) - 1)))] = len(self)
         return days
+
+    def last_day_by(self, date: str | datetime.date | np.datetime64) -> int:
+        """The last trading day on or before a date; -1 if there is none."""
+        return bisect_right(self.epoch_days, epoch_day_of(date)) - 1
+
+    def find(self, key: str, symbol: str, day: int) -> int | None:
+        """The asset that had this id, and this symbol on this day, in an earlier copy of the data."""
+        if same := self.assets.by_key.get(key):
+            return same[0].asset
+        # The id has gone, as when a rename shows that two assets are one. Its date and symbol still lead to the asset.
+        places = [(self.last_day_by(place[0]), place[1])] if (place := place_in_id(key)) else []
+        for then, name in [*places, (day, symbol)]:
+            for listing in self.assets.by_symbol.get(name, ()):
+                if listing.start <= then < listing.stop:
+                    return listing.asset
+        return None
 
     def listed(self, day: int) -> Roster:
         """The assets alive on a day, those that end on it included."""

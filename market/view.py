@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -55,6 +55,16 @@ class MarketView:
         """The permanent id of each of `symbols`, as in SQL's `asset`: the key under which to remember an asset."""
         keys = self._market.assets.keys
         return [keys[asset] for asset in self._universe.assets.tolist()]
+
+    @property
+    def universe(self) -> Roster:
+        """`symbols` and `assets` with their look-up tables. It is the same object until the universe changes."""
+        return self._universe
+
+    @property
+    def dataset_symbols(self) -> Collection[str]:
+        """Every symbol in the dataset, for catching typos in a user's file. It includes those that list later."""
+        return self._market.assets.by_symbol.keys()
 
     @property
     def characteristic_names(self) -> tuple[str, ...]:
@@ -135,8 +145,10 @@ class MarketView:
         else:
             assets = np.array(assets, np.int64)
             assets.flags.writeable = False  # as the universe's are, so that the kernel is compiled once
-            known = np.searchsorted(self._market.assets.first, self._day, "right")
-            if len(assets) and not 0 <= assets.min() <= assets.max() < known:
+            first = self._market.assets.first
+            if len(assets) and not (
+                0 <= assets.min() <= assets.max() < len(first) and first[assets].max() <= self._day
+            ):
                 raise AgentError("`assets` must be numbers from `day.assets`, of today or an earlier day")
         if n < 1 or n * len(assets) > MAX_WINDOW_CELLS:
             raise AgentError(f"a window needs at least 1 day and at most {MAX_WINDOW_CELLS:,} values, not {n} days")

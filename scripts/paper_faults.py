@@ -15,10 +15,14 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 import nextopen
 from nextopen import paper
+from nextopen.market.dataset import Dataset
 from nextopen.storage.reader import reading
 
 AGENTS = {
@@ -67,6 +71,27 @@ def kill(db: Path, rng: random.Random, copies: int) -> str:
     return "killed while booking" if days_booked(db) > before else "killed while starting"
 
 
+def kill_correction(db: Path, data: Path, dataset: Dataset, rng: random.Random, seconds: float) -> str:
+    """Change the second day's opens, and kill the run while it works the accounts out again."""
+    early = dataset.bars.date == np.unique(dataset.bars.date)[1]
+    opens = dataset.bars.open * np.where(early, rng.uniform(0.9, 1.1), 1)
+    nextopen.write_dataset(replace(dataset, bars=replace(dataset.bars, open=opens)), data)
+    newest = "SELECT coalesce(max(id), 0) FROM revision_rows"
+    before, process = ask(db, newest), run(db)
+    while ask(db, newest) == before and process.poll() is None:
+        time.sleep(0.002)
+    time.sleep(rng.uniform(0, seconds))
+    process.kill()
+    process.communicate()
+    torn = """SELECT run FROM runs JOIN equity USING (run) WHERE date = last_day AND (
+                  abs(equity - 1e6 - (SELECT total(pnl) FROM pnl WHERE pnl.run = runs.run)) > 1e-3
+                  OR last_day != (SELECT max(date) FROM decisions WHERE decisions.run = runs.run))"""
+    if ask(db, torn) or ask(db, "SELECT count(*) FROM equity") != [(days_booked(db),)]:
+        sys.exit("A killed correction left an account half done.")
+    is_behind = ask(db, f"SELECT 1 FROM accounts WHERE revision_seen < ({newest})")
+    return "killed while correcting" if is_behind else "corrected before the kill"
+
+
 def fill_disk(db: Path, rng: random.Random, real: bool) -> str:
     room, ballast = rng.randrange(100_000, 1_500_000), db.with_name("ballast")
     if real:
@@ -92,11 +117,12 @@ def main() -> None:
     rng, tally = random.Random(options.seed), Counter[str]()
     with tempfile.TemporaryDirectory(dir=options.small_disk) as folder:
         db = Path(folder) / "paper.db"
-        data = nextopen.write_dataset(nextopen.synthetic(12, 200 + DAYS_A_KILL * options.kills), Path(folder) / "data")
+        dataset, in_corrections = nextopen.synthetic(12, 200 + DAYS_A_KILL * options.kills), options.kills // 4
+        data = nextopen.write_dataset(dataset, Path(folder) / "data")
         for name, agent in AGENTS.items():
             paper.start(name, data, agent, start="2000-01-03", db=db)
         for count in itertools.count():
-            if tally["killed while booking"] + tally["killed while starting"] == options.kills:
+            if tally["killed while booking"] + tally["killed while starting"] == options.kills - in_corrections:
                 break
             if tally["ended before the kill"] > options.kills:
                 sys.exit("The accounts ran out of days.")
@@ -105,6 +131,10 @@ def main() -> None:
             tally[kill(db, rng, copies=2 if count % 4 == 0 else 1)] += 1
         if [process.wait() for process in [run(db), run(db)]] != [0, 0]:
             sys.exit("Two runs at once did not both succeed.")
+        while tally["killed while correcting"] < in_corrections:
+            tally[kill_correction(db, data, dataset, rng, seconds=0.01 * options.kills)] += 1
+        nextopen.write_dataset(dataset, data)
+        paper.run(db=db)
 
         nextopen.replay(data, AGENTS, name="replay", db=db)
         for name in AGENTS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import json
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
@@ -21,6 +22,7 @@ from nextopen.market.dataset import Dataset
 from nextopen.market.market import Market
 from nextopen.settings import Settings
 from nextopen.storage.runs import Mode, RunRecord, Standing
+from nextopen.support.blame import is_users
 from nextopen.support.errors import NextopenError
 
 EMBEDDED = "synthetic"  # Given as the data, this names the market that needs no file.
@@ -101,51 +103,62 @@ def named_agents(agents: AgentsLike, name: str | None) -> list[tuple[str, Agent]
     return [(name if len(named) == 1 else f"{name}/{own}", agent) for own, agent in named]
 
 
-def new_run(name: str, mode: Mode, trader: AgentRun, market: Market, first: int) -> RunRecord:
+def new_run(name: str, mode: Mode, run: AgentRun, market: Market, first: int) -> RunRecord:
     """The row of `runs` before the first day."""
     if not name.strip() or not name.isprintable():
         raise NextopenError(f"a run's name must be printable text, not {name!r}")
-    parameters = vars(trader.agent).get("_spelled", {}) | parameters_of(trader.agent)
     return RunRecord(
         run=name,
-        agent=trader.spec,
+        agent=run.spec,
         mode=mode,
         first_day=str(market.dates[first]),
-        parameters=json.dumps({key: _plain(value) for key, value in parameters.items()}),
-        settings=trader.settings.model_dump_json(),
-        seed=trader.settings.seed,
+        parameters=parameters_as_json(run.agent),
+        settings=run.settings.model_dump_json(),
+        seed=run.settings.seed,
+        broker=_name_of(type(run.broker)),
         dataset=market.about.name,
         fingerprint=market.fingerprint,
         version=__version__,
         created_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        **vars(standing(trader, market, first)),
+        **vars(standing(run, market, first)),
     )
 
 
-def standing(trader: AgentRun, market: Market, first: int) -> Standing:
+def standing(run: AgentRun, market: Market, first: int) -> Standing:
     """The columns of `runs` that change as it goes."""
-    labels = {label for member in trader.family for label in member.labels}
+    labels = {label for member in run.family for label in member.labels}
     if market.about.synthetic:
         labels.add("synthetic")
     began_without_opens = market.daily.opens_from > min(first + 1, len(market) - 1)
     if began_without_opens and market.rules.closes_only_fill == "previous-close":
         labels.add("closes-only")
     return Standing(
-        status=trader.status,
-        message=trader.message or None,
-        trading_from=trader.trading_from or None,
-        last_day=str(market.dates[trader.journal.day]) if trader.journal.day >= 0 else None,
+        status=run.status,
+        message=run.message or None,
+        trading_from=run.trading_from or None,
+        last_day=str(market.dates[run.journal.day]) if run.journal.day >= 0 else None,
         labels=", ".join(sorted(labels)),
     )
 
 
-def caveats_of(trader: AgentRun, market: Market, first: int) -> str:
+def caveats_of(run: AgentRun, market: Market, first: int) -> str:
     """For `runs`: what `data check` would find that bears on this run."""
-    used = frozenset(name for member in trader.family for name in member.characteristics_used)
+    used = frozenset(name for member in run.family for name in member.characteristics_used)
     known = _caveats.setdefault(market, {})
-    if (key := (first, trader.journal.day, used)) not in known:
-        known[key] = json.dumps([finding.phrase for finding in caveats(market, first, trader.journal.day, set(used))])
+    if (key := (first, run.journal.day, used)) not in known:
+        known[key] = json.dumps([finding.phrase for finding in caveats(market, first, run.journal.day, set(used))])
     return known[key]
+
+
+def parameters_as_json(agent: Agent) -> str:
+    parameters = vars(agent).get("_spelled", {}) | parameters_of(agent)
+    return json.dumps({key: _plain(value) for key, value in parameters.items()})
+
+
+def _name_of(broker: type) -> str:
+    module = sys.modules.get(broker.__module__)
+    file = Path(getattr(module, "__file__", None) or "")
+    return f"{file.name}:{broker.__qualname__}" if is_users(file) else broker.__qualname__
 
 
 def _plain(value: Any) -> Any:

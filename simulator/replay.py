@@ -50,13 +50,13 @@ class Replay:
         self.market = market = market_for(data, terms, read)
         self.days = span(market, start, end)
         market.benchmark_returns(terms.benchmark)  # refused now, if at all, before anything is written
-        self._traders = [
+        self._agent_runs = [
             AgentRun(agent, terms, FullJournal(terms.targets) if terms.keep == "all" else Journal(), broker)
             for _, agent in named
         ]
         runs = [
-            new_run(own, mode, trader, market, self.days[0])
-            for (own, _), trader in zip(named, self._traders, strict=True)
+            new_run(own, mode, agent_run, market, self.days[0])
+            for (own, _), agent_run in zip(named, self._agent_runs, strict=True)
         ]
         self._db = None if db is None else Path(db).absolute()
         self.recorder = MemoryRecorder(runs) if db is None else DatabaseRecorder(db, runs)
@@ -76,7 +76,7 @@ class Replay:
 
     @property
     def done(self) -> bool:
-        return self._closed or all(trader.status != "running" for trader in self._traders)
+        return self._closed or all(agent_run.status != "running" for agent_run in self._agent_runs)
 
     def step(self) -> Close | None:
         """Book the next day and show its close; None once there is no more."""
@@ -85,7 +85,7 @@ class Replay:
         with self._guarded():
             self._record_if_due()
             self._trade()
-            close = Close.of(self.market, self._next - 1, dict(zip(self.recorder.names, self._traders, strict=True)))
+            close = Close.of(self.market, self._next - 1, dict(zip(self.recorder.names, self._agent_runs, strict=True)))
         if self.done:
             self.close()
         return close
@@ -117,33 +117,35 @@ class Replay:
             self._record()
             self.recorder.wait()
         names = self.recorder.names
-        errors = {name: trader.error for name, trader in zip(names, self._traders, strict=True) if trader.error}
+        errors = {
+            name: agent_run.error for name, agent_run in zip(names, self._agent_runs, strict=True) if agent_run.error
+        }
         if isinstance(self.recorder, MemoryRecorder):
             return Results(MemoryStore(self.recorder), errors)
         assert self._db is not None
         return Results(DatabaseStore(self._db, names), errors)
 
     def _trade(self) -> None:
-        trade_day(self.market, self._next, self._traders)
+        trade_day(self.market, self._next, self._agent_runs)
         self._next += 1
         if self._next == self.days.stop:
-            for trader in self._traders:
-                trader.status = "finished" if trader.status == "running" else trader.status
+            for agent_run in self._agent_runs:
+                agent_run.status = "finished" if agent_run.status == "running" else agent_run.status
 
     def _record_if_due(self) -> None:
         if self._db is not None:
-            rows = sum(trader.journal.bulk_rows for trader in self._traders)
+            rows = sum(agent_run.journal.bulk_rows for agent_run in self._agent_runs)
             if rows >= ROWS_A_BATCH or time.monotonic() - self._recorded_at >= SECONDS_A_BATCH:
                 self._record()
 
     def _record(self) -> None:
         batches = {}
-        for position, trader in enumerate(self._traders):
-            if trader.journal.rows["equity"]:
-                now = standing(trader, self.market, self.days.start)
-                if trader.status != "running":
-                    now = replace(now, caveats=caveats_of(trader, self.market, self.days.start))
-                batches[position] = trader.journal.drain(self.market, trader.broker, now)
+        for position, agent_run in enumerate(self._agent_runs):
+            if agent_run.journal.rows["equity"]:
+                now = standing(agent_run, self.market, self.days.start)
+                if agent_run.status != "running":
+                    now = replace(now, caveats=caveats_of(agent_run, self.market, self.days.start))
+                batches[position] = agent_run.journal.drain(self.market, agent_run.broker, now)
         if batches:
             self.recorder.record(batches)
         self._recorded_at = time.monotonic()

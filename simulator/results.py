@@ -196,6 +196,9 @@ class Results:
         with self.store.frozen() as store:
             parts = [store.columns(view, position) for position in range(len(self.names))]
             symbols, assets = ([], []) if view in NO_ASSET else store.directory()
+            for position, part in enumerate(parts if view == "equity" else ()):
+                first = store.first_figures(position)
+                part["as_booked"] = np.array(list(map(first.get, part["day"].tolist(), part["equity"].tolist())), float)
         if not parts:
             return self.sql(f"SELECT * FROM {view} LIMIT 0")
         raw = parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
@@ -204,6 +207,8 @@ class Results:
         if symbols:
             columns["symbol"] = texts(symbols, raw["listing"])
         columns |= {name: raw[name] for name in COLUMNS[view]}
+        if view == "equity":
+            columns["as_booked"] = raw["as_booked"]
         if view == "fills":
             columns["reason"] = texts(FILL_REASONS, raw["reason"])
         if view == "positions":

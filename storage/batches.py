@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,16 +23,24 @@ COLUMNS: dict[str, dict[str, type]] = {
     "equity": dict.fromkeys(EQUITY_COLUMNS, float),
     "fills": {"quantity": float, "price": float, "fee": float, "reason": int},
     "positions": {"quantity": float, "price": float},
-    "targets": {"weight": float},
+    "targets": {"weight": float, "left_alone": int},
     "cash_flows": {"kind": str, "amount": float},
     "share_flows": {"kind": str, "quantity": float},
-    "notices": {"kind": str, "detail": str},
+    "notices": {"kind": str, "detail": str, "source": str},
     "signals": {"name": str, "value": object},
     "fits": {"kind": str, "fit": str},
 }
-BULK = ("fills", "positions", "targets")  # at most one row for each day and asset, held as arrays
+BULK = ("fills", "positions", "targets")  # These have at most one row for each day and asset, and travel as arrays.
 NO_ASSET = ("equity", "fits")
 NO_LISTING = -1
+
+
+class Profit(NamedTuple):
+    """What one asset has earned in a run so far. An asset of -1 stands for interest and borrow fees."""
+
+    asset: int
+    amount: float
+    settled_on: int | None = None  # The day on which it became final, if the asset has ended.
 
 
 @dataclass
@@ -45,10 +53,18 @@ class Batch:
     dates: Dates
     assets: Assets
     last_day: int
-    blocks: dict[str, list[tuple[int, Floats]]]  # for BULK: (day, rows that begin with the asset)
-    rows: dict[str, list[tuple[Any, ...]]]  # for the others: (day, asset if there is one, the columns)
-    profits: list[tuple[int, float, float]]  # (asset, earned and now settled, earned so far and still running)
+    blocks: dict[str, list[tuple[int, Floats]]]  # For BULK tables: a day, and rows that begin with the asset.
+    rows: dict[str, list[tuple[Any, ...]]]  # For the others: the day, the asset if any, and then the columns.
+    profits: list[Profit]
     standing: Standing  # The run's, after `last_day`.
+
+    def from_day(self, first: int) -> Batch:
+        """The rows from a day on. The positions of the day before stay too, as writing a batch replaces those."""
+        since = dict.fromkeys(self.blocks, first) | {"positions": first - 1}
+        blocks = {table: [block for block in own if block[0] >= since[table]] for table, own in self.blocks.items()}
+        rows = {table: [row for row in own if row[0] >= first] for table, own in self.rows.items()}
+        profits = [profit for profit in self.profits if profit.settled_on is None or profit.settled_on >= first]
+        return replace(self, blocks=blocks, rows=rows, profits=profits)
 
     def bulk(self, table: str) -> tuple[Ints, Ints, Floats]:
         """A BULK table as (days, listings, columns)."""

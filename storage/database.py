@@ -17,12 +17,19 @@ from nextopen.storage import format, schema
 from nextopen.storage.batches import Batch
 from nextopen.storage.format import explained, require_file, stored_version
 from nextopen.storage.runs import RunRecord, unique_name
+from nextopen.storage.upgrading import upgrade
 from nextopen.storage.writer import BatchWriter
 from nextopen.support.errors import StorageError
 
+# On macOS only `fullfsync` makes a commit reach the disk.
+_PRAGMAS = ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "cache_size = -8000")
+
 
 class Database:
-    """Use it as a context manager, from one thread at a time. A path of None is a database in memory."""
+    """A database open for writing, in today's format. A path of None gives one in memory.
+
+    Use it as a context manager, from one thread at a time.
+    """
 
     def __init__(self, path: Path | str | None, create: bool = True) -> None:
         self.path = None if path is None else Path(path).resolve()
@@ -50,17 +57,17 @@ class Database:
             cached_statements=256,
         )
         self._cleanup.callback(self.driver.close)
-        stored_version(self.driver, self._label)  # before anything is changed or left beside a foreign file
+        stored_version(self.driver, self._label)  # Another program's file is refused before we touch it.
         self._engine = create_engine("sqlite://", creator=lambda: self.driver, poolclass=StaticPool)
         # IMMEDIATE: a transaction that reads and then writes would otherwise fail at once if another got in between.
         event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
         with self._turn():
-            for pragma in ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "cache_size = -8000"):
+            for pragma in _PRAGMAS:
                 self.driver.execute(f"PRAGMA {pragma}")
         with self.transaction() as connection:
-            if not stored_version(self.driver, self._label):
-                schema.create(connection)
-            self._notice_the_dead(connection)
+            if (version := stored_version(self.driver, self._label)) < format.DATABASE.version:
+                upgrade(connection, self.driver, version)
+            self._mark_dead_runs(connection)
 
     def __enter__(self) -> Self:
         return self
@@ -78,8 +85,10 @@ class Database:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        """SQLite's own waiting is unfair: a busy writer could keep another out for good. Whoever waits here holds
-        `next`, which the last writer needs before it can write again."""
+        """Wait for our turn to write. SQLite's own waiting is unfair: a busy writer could keep another out for good.
+
+        A process that is waiting holds the lock `next`, which the present writer needs before it can write again.
+        """
         with ExitStack() as held:
             if self.path:
                 try:
@@ -96,13 +105,13 @@ class Database:
             with explained(self._label), self._turn(), self._engine.begin() as connection:
                 yield connection
         except BaseException:
-            self._writer = BatchWriter()  # what it remembers having written has been rolled back
+            self._writer = BatchWriter()  # What the old one remembers having written was rolled back.
             raise
 
     def add_runs(self, connection: Connection, runs: Sequence[RunRecord]) -> list[tuple[int, str]]:
         """Insert rows of `runs`, numbering the names that are taken. Returns each one's id and name."""
         if self.path and not self._is_alive(self._token) and any(run.status == "running" for run in runs):
-            self._cleanup.callback(self._forget, self._token)
+            self._cleanup.callback(self._delete_lock, self._token)
             self._cleanup.enter_context(self.lock(self._token))
         added = []
         for run in runs:
@@ -110,8 +119,16 @@ class Database:
             similar = select(column).where(column >= run.run, column < run.run + "$")  # "$" follows "#"
             name = unique_name(run.run, set(connection.scalars(similar)))
             values = vars(run) | {"id": None, "run": name, "writer": self._token if run.status == "running" else None}
+            values["dataset_id"] = run.dataset_id or self._dataset_id(run)
             added.append((connection.execute(schema.runs.insert(), values).lastrowid, name))
         return added
+
+    def _dataset_id(self, run: RunRecord) -> int:
+        same = "SELECT id FROM dataset_rows WHERE fingerprint = ?"
+        if found := self.driver.execute(same, [run.fingerprint]).fetchone():
+            return int(found[0])
+        add = "INSERT INTO dataset_rows (fingerprint, name) VALUES (?, ?)"
+        return self.driver.execute(add, (run.fingerprint, run.dataset)).lastrowid or 0
 
     def write(self, connection: Connection, run_id: int, batch: Batch) -> None:
         self._writer.write(connection, run_id, batch)
@@ -134,15 +151,29 @@ class Database:
                     if "run_id" in table.c:
                         connection.execute(table.delete().where(table.c.run_id == run.id))
                 connection.execute(runs.delete().where(runs.c.id == run.id))
+            self._delete_unused_datasets()
 
-    def _notice_the_dead(self, connection: Connection) -> None:
+    def _delete_unused_datasets(self) -> None:
+        used = """WITH RECURSIVE used (id) AS (
+                      SELECT dataset_id FROM runs
+                      UNION SELECT origin_id FROM dataset_rows JOIN used USING (id) WHERE origin_id IS NOT NULL
+                  ) SELECT id FROM used"""
+        unused = self.driver.execute(
+            f"SELECT 0 UNION SELECT id FROM dataset_rows EXCEPT SELECT * FROM ({used})"
+        ).fetchall()
+        for table in schema.metadata.tables.values():
+            if "dataset_id" in table.c and table is not schema.runs:
+                self.driver.executemany(f"DELETE FROM {table.name} WHERE dataset_id = ?", unused)
+        self.driver.executemany("DELETE FROM dataset_rows WHERE id = ?", unused)
+
+    def _mark_dead_runs(self, connection: Connection) -> None:
         runs = schema.runs
         running = runs.c.status == "running"
         for token in connection.scalars(select(runs.c.writer).where(running).distinct()).all():
             if not self._is_alive(token):
                 values = {"status": "interrupted", "message": "its process ended before it finished"}
                 connection.execute(runs.update().where(running, runs.c.writer == token).values(values))
-                self._forget(token)
+                self._delete_lock(token)
 
     def _is_alive(self, token: str) -> bool:
         try:
@@ -151,6 +182,6 @@ class Database:
         except Timeout:
             return True
 
-    def _forget(self, token: str) -> None:
+    def _delete_lock(self, token: str) -> None:
         with suppress(OSError):
             Path(self.lock(token).lock_file).unlink()

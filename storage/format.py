@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nextopen.storage.migrations import database_2
 from nextopen.support.errors import StorageError
+from nextopen.support.versions import Format
 
 APPLICATION_ID = 0x4E584F50  # "NXOP"
-VERSION = 1
+DATABASE = Format[sqlite3.Connection]([database_2.migrate], StorageError)
 DEFAULT_PATH = Path("nextopen.db")
-WAIT_SECONDS = 30.0  # for another program to let go of the database
+WAIT_SECONDS = 30.0  # How long to wait for another program to let go of the database.
 
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another program. Close it, or end its transaction, and try again",
@@ -34,9 +36,7 @@ def stored_version(connection: sqlite3.Connection, path: Path | str) -> int:
         if application or tables:
             raise StorageError(f"{path} is another program's database, not Nextopen's. Choose another file with --db")
         return 0
-    if version > VERSION:
-        raise StorageError(f"{path} is in format {version}, from a newer Nextopen; this one reads {VERSION}. Upgrade")
-    return int(version)
+    return DATABASE.check(version, str(path))
 
 
 def require_file(path: Path) -> None:

@@ -1,68 +1,195 @@
-"""What paper trading asks of the database, beyond what a replay does."""
+"""What paper trading writes to the database, beyond what a replay does. Call all of it inside a transaction."""
 
 from __future__ import annotations
 
 import datetime
 import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, select
+import numpy as np
 
 from nextopen.market import calendar
-from nextopen.storage import schema
+from nextopen.market.dataset import Floats
+from nextopen.storage.accounts import ACCOUNT_COLUMNS, AccountRecord, Correction, Outcome
+from nextopen.storage.batches import EQUITY_COLUMNS
 
 
-class SeenAction(NamedTuple):
-    asset: str
-    kind: str
-    terms: str
-    day: int  # its ex-date, in days since 1970
+class Decision(NamedTuple):
+    """What an account decided on one evening. Like every `day` in this module, it is dated in days since 1970."""
+
+    day: int
+    decided_at: str
+    late: bool
+    kind: Literal["target", "partial", "hold"]
+    orders: bytes
 
 
-def seen_actions(connection: Connection, run_id: int) -> list[SeenAction]:
-    table = schema.booked_actions.c
-    query = select(table.asset, table.kind, table.terms, table.day).where(table.run_id == run_id)
-    return [SeenAction(*row) for row in connection.execute(query)]
+class Checkpoint(NamedTuple):
+    """A day from which the books of an account, or of one of its shadows, can be worked out again."""
+
+    member: str  # Empty for the account itself.
+    day: int
+    books: bytes | None  # None stands for the day before it opened.
 
 
-def share_changes_since(connection: Connection, run_id: int, action: SeenAction) -> float:
-    """By how many shares a holding has changed since it earned an action. Splits come first in a day."""
-    own = "run_id = :run AND listing IN (SELECT id FROM listings WHERE asset = :asset)"
-    query = f"""SELECT
-        (SELECT total(quantity) FROM fills_rows WHERE {own} AND day IN (SELECT day FROM days WHERE day >= :day))
-      + (SELECT total(quantity) FROM share_flows_rows WHERE {own} AND day >= :day AND (day > :day OR kind != 'split'))
-      - (SELECT total(shares) FROM late_share_rows
-         WHERE run_id = :run AND asset = :asset AND owned_from <= :day AND booked_on > :day)"""
-    return float(connection.exec_driver_sql(query, {"run": run_id, **action._asdict()}).scalar_one())
+@dataclass(frozen=True)
+class StoredAccount:
+    """One paper account's rows."""
+
+    driver: sqlite3.Connection
+    id: int
+
+    def _ask(self, query: str, **values: Any) -> sqlite3.Cursor:
+        return self.driver.execute(query, {"id": self.id, **values})
+
+    def create(self, record: AccountRecord) -> None:
+        self._ask("INSERT INTO accounts (run_id) VALUES (:id)")
+        self.update(**{name: getattr(record, name) for name in ACCOUNT_COLUMNS})
+
+    def update(self, **columns: object) -> None:
+        changes = ", ".join(f"{name} = :{name}" for name in columns)
+        self._ask(f"UPDATE accounts SET {changes} WHERE run_id = :id", **columns)
+
+    def move_to(self, dataset_id: int) -> None:
+        """Follow another stored market, none of whose revisions has been booked yet."""
+        self._ask("UPDATE runs SET dataset_id = :dataset WHERE id = :id", dataset=dataset_id)
+
+    def is_at(self, last_day: str) -> bool:
+        """Whether nobody has stopped, deleted or advanced the account since it was read with this last day."""
+        query = """SELECT 1 FROM runs JOIN accounts ON run_id = id
+                   WHERE id = :id AND last_day = :last_day AND watched AND status != 'stopped'"""
+        return bool(self._ask(query, last_day=last_day).fetchone())
+
+    def add_decision(self, decision: Decision) -> None:
+        self._ask("INSERT INTO decision_rows VALUES (:id, :day, :decided_at, :late, :kind)", **decision._asdict())
+        self.add_orders(decision.day, decision.orders)
+
+    def add_orders(self, day: int, orders: bytes) -> None:
+        self._ask("INSERT INTO order_rows VALUES (:id, :day, :orders)", day=day, orders=orders)
+
+    def last_decision_day(self) -> int:
+        return int(self._ask("SELECT max(day) FROM decision_rows WHERE run_id = :id").fetchone()[0])
+
+    def orders_after(self, day: int) -> list[tuple[int, bytes]]:
+        query = "SELECT day, orders FROM order_rows WHERE run_id = :id AND day > :day ORDER BY day"
+        return self._ask(query, day=day).fetchall()
+
+    def add_notice(self, day: str, kind: str, detail: str) -> None:
+        row = "VALUES (:id, (SELECT day FROM days WHERE date = :day), -1, :kind, :detail, 'run')"
+        self._ask(f"INSERT INTO notices_rows {row}", day=day, kind=kind, detail=detail)
+
+    def add_checkpoints(self, checkpoints: Iterable[Checkpoint]) -> None:
+        self.driver.executemany(f"INSERT OR REPLACE INTO checkpoint_rows VALUES ({self.id:d}, ?, ?, ?)", checkpoints)
+
+    def checkpoint_before(self, member: str, day: int) -> Checkpoint:
+        """The latest before a day or, if there is none, the earliest."""
+        own = "FROM checkpoint_rows WHERE run_id = :id AND member = :member"
+        chosen = f"coalesce((SELECT max(day) {own} AND day < :day), (SELECT min(day) {own}))"
+        return Checkpoint(
+            *self._ask(f"SELECT member, day, books {own} AND day = {chosen}", member=member, day=day).fetchone()
+        )
+
+    def drop_checkpoints_after(self, member: str, day: int) -> None:
+        query = "DELETE FROM checkpoint_rows WHERE run_id = :id AND member = :member AND day > :day"
+        self._ask(query, member=member, day=day)
+
+    def drop_shadows_checkpoints(self) -> None:
+        self._ask("DELETE FROM checkpoint_rows WHERE run_id = :id AND member != ''")
+
+    def equity_from(self, day: int) -> Floats:
+        """Rows of the day and then EQUITY_COLUMNS."""
+        query = (
+            f"SELECT day, {', '.join(EQUITY_COLUMNS)} FROM equity_rows WHERE run_id = :id AND day >= :day ORDER BY day"
+        )
+        return np.array(self._ask(query, day=day).fetchall(), float).reshape(-1, 1 + len(EQUITY_COLUMNS))
+
+    def last_equity(self) -> float:
+        return self._ask("SELECT equity FROM equity_rows WHERE run_id = :id ORDER BY day DESC LIMIT 1").fetchone()[0]
+
+    def last_quantities(self) -> list[float]:
+        """The size of each holding on the last day, in rising order."""
+        last = "(SELECT max(day) FROM equity_rows WHERE run_id = :id)"
+        return sorted(
+            row[0] for row in self._ask(f"SELECT quantity FROM positions_rows WHERE run_id = :id AND day = {last}")
+        )
+
+    def assets_ever_held(self) -> set[str]:
+        return {asset for (asset,) in self._ask("SELECT asset FROM pnl_rows WHERE run_id = :id AND asset != ''")}
+
+    def set_benchmark(self, levels: Iterable[tuple[float, int]]) -> None:
+        """Each level comes with its day."""
+        self.driver.executemany(f"UPDATE equity_rows SET benchmark = ? WHERE run_id = {self.id:d} AND day = ?", levels)
+
+    def drop_books_from(self, day: int) -> None:
+        """Delete all that the broker derived from a day on. Decisions, and what the agent recorded, stay."""
+        own = "run_id = :id AND day >= :day"
+        self._ask(
+            f"INSERT OR IGNORE INTO first_equity_rows SELECT run_id, day, equity FROM equity_rows WHERE {own}", day=day
+        )
+        for table in ("equity", "fills", "positions", "cash_flows", "share_flows"):
+            self._ask(f"DELETE FROM {table}_rows WHERE {own}", day=day)
+        self._ask(f"DELETE FROM notices_rows WHERE {own} AND source = 'broker'", day=day)
+        self._ask("DELETE FROM pnl_rows WHERE run_id = :id AND coalesce(settled_on >= :day, 1)", day=day)
+        last_kept = "SELECT date FROM days WHERE day = (SELECT max(day) FROM equity_rows WHERE run_id = :id)"
+        self._ask(f"UPDATE runs SET last_day = ({last_kept}) WHERE id = :id")
+
+    def claim_for_broker(self, kinds: Sequence[str], first_day: int) -> None:
+        """Mark the rows of format 1 that the broker derived, so that `drop_books_from` can replace them."""
+        chosen = "run_id = :id AND kind IN (SELECT value FROM json_each(:kinds))"
+        self._ask(f"UPDATE notices_rows SET source = 'broker' WHERE {chosen}", kinds=json.dumps(kinds))
+        self._ask("UPDATE pnl_rows SET settled_on = :day WHERE run_id = :id AND settled_on = 0", day=first_day)
+
+    def add_correction(self, correction: Correction) -> None:
+        names = Correction._fields
+        insert = f"INSERT INTO correction_rows (run_id, {', '.join(names)}) VALUES (:id, :{', :'.join(names)})"
+        self._ask(insert, **correction._asdict())
+
+    def start_job(self, started_at: str) -> int:
+        insert = "INSERT INTO job_rows (run_id, started_at, outcome, days_booked) VALUES (:id, :at, 'running', 0)"
+        return self._ask(insert, at=started_at).lastrowid or 0
+
+    def count_day(self, job: int) -> None:
+        self._ask("UPDATE job_rows SET days_booked = days_booked + 1 WHERE id = :job", job=job)
+
+    def finish_job(self, job: int | None, finished_at: str, outcome: Outcome, detail: str) -> None:
+        query = (
+            "UPDATE job_rows SET finished_at = :at, outcome = :outcome, detail = nullif(:detail, '') WHERE id = :job"
+        )
+        self._ask(query, at=finished_at, outcome=outcome, detail=detail, job=job)
+        self.update(checked_at=finished_at)
+
+    def mark_failed(self, message: str) -> None:
+        query = (
+            "UPDATE runs SET status = 'failed', message = :message WHERE id = :id AND status IN ('active', 'failed')"
+        )
+        self._ask(query, message=message)
 
 
-def assumed_payout_since(connection: Connection, run_id: int, action: SeenAction) -> float | None:
-    query = """SELECT sum(amount) FROM cash_flows_rows JOIN listings ON id = listing
-               WHERE run_id = :run AND day >= :day AND asset = :asset AND kind = 'delist'"""
-    return connection.exec_driver_sql(query, {"run": run_id, **action._asdict()}).scalar()
+def mark_jobs_interrupted(driver: sqlite3.Connection) -> None:
+    """For whoever holds the lock on paper trading: any job that is still `running` belongs to a dead process."""
+    driver.execute("UPDATE job_rows SET outcome = 'interrupted' WHERE outcome = 'running'")
 
 
-def forget_action(connection: Connection, run_id: int, action: SeenAction) -> None:
-    table = schema.booked_actions
-    same = [table.c[name] == value for name, value in action._asdict().items()]
-    connection.execute(table.delete().where(table.c.run_id == run_id, *same))
-
-
-def load_calendars(connection: Connection) -> None:
-    """Only what the installed exchange_calendars built, since a new release may know of a new closure."""
-    table = schema.calendars
-    for row in connection.execute(select(table).where(table.c.version == version("exchange_calendars"))):
-        moments = ([datetime.datetime.fromisoformat(text) for text in day] for day in json.loads(row.sessions))
+def load_calendars(driver: sqlite3.Connection) -> None:
+    """Take only what the installed exchange_calendars built, since a new release may know of a new closure."""
+    query = "SELECT name, year, sessions FROM calendar_rows WHERE version = ?"
+    for name, year, text in driver.execute(query, [version("exchange_calendars")]):
+        moments = ([datetime.datetime.fromisoformat(moment) for moment in day] for day in json.loads(text))
         sessions = [calendar.Session(date.date(), opens, closes) for date, opens, closes in moments]
-        calendar.known_years.setdefault((row.name, row.year), sessions)
+        calendar.known_years.setdefault((name, year), sessions)
 
 
-def save_calendars(connection: Connection, from_year: int) -> None:
-    table, installed = schema.calendars, version("exchange_calendars")
-    connection.execute(table.delete().where((table.c.version != installed) | (table.c.year < from_year)))
-    stored = set(map(tuple, connection.execute(select(table.c.name, table.c.year))))
+def save_calendars(driver: sqlite3.Connection) -> None:
+    """Store the years that an open account may still need."""
+    [(first_year,)] = driver.execute("SELECT min(CAST(last_day AS INTEGER)) FROM runs WHERE mode = 'paper'")
+    installed = version("exchange_calendars")
+    driver.execute("DELETE FROM calendar_rows WHERE version != ? OR year < ?", (installed, first_year))
+    stored = set(driver.execute("SELECT name, year FROM calendar_rows"))
     for (name, year), sessions in calendar.known_years.items():
-        if year >= from_year and (name, year) not in stored:
+        if year >= (first_year or 0) and (name, year) not in stored:
             text = json.dumps([[moment.isoformat() for moment in session] for session in sessions])
-            connection.execute(table.insert().values(name=name, year=year, version=installed, sessions=text))
+            driver.execute("INSERT INTO calendar_rows VALUES (?, ?, ?, ?)", (name, year, installed, text))

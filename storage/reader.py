@@ -25,8 +25,12 @@ def reading(path: Path | str) -> Iterator[sqlite3.Connection]:
     require_file(path)
     with explained(path), closing(_connect(path)) as connection:
         connection.execute("BEGIN")
-        if not stored_version(connection, path):
+        if not (version := stored_version(connection, path)):
             raise StorageError(f"{path} has no runs yet")
+        if version < format.DATABASE.version:
+            from nextopen.storage.upgrading import present_as_current
+
+            present_as_current(connection)
         yield connection
 
 
@@ -78,21 +82,3 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 def as_dicts(cursor: sqlite3.Cursor) -> list[dict[str, Any]]:
     names = [column[0] for column in cursor.description]
     return [dict(zip(names, row, strict=True)) for row in cursor]
-
-
-OPEN = ("active", "failed")  # a failed paper account is tried again, so it goes on once it is mended
-
-
-def paper_accounts(connection: sqlite3.Connection, names: str | Sequence[str] | None = None) -> list[dict[str, Any]]:
-    """Their rows of `runs` and `accounts` together, less the state; all of them by default."""
-    query = """SELECT runs.*, source, recipe, code, calendar, accounts.version AS last_version
-               FROM runs JOIN accounts ON run_id = id ORDER BY id"""
-    found = {row["run"]: row for row in as_dicts(connection.execute(query))}
-    wanted = [names] if isinstance(names, str) else list(dict.fromkeys(names or found))
-    if unknown := [name for name in wanted if name not in found]:
-        raise StorageError(f"there is no paper account {unknown[0]!r}; there are: {', '.join(found) or 'none'}")
-    return [found[name] for name in wanted]
-
-
-def saved_state(connection: sqlite3.Connection, run_id: int) -> bytes:
-    return connection.execute("SELECT state FROM accounts WHERE run_id = ?", (run_id,)).fetchone()[0]

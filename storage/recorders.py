@@ -13,11 +13,13 @@ from nextopen.storage.batches import Batch
 from nextopen.storage.runs import RunRecord, unique_name
 from nextopen.support.errors import StorageError
 
-BATCHES_WAITING = 1  # then the simulation waits, so memory does not grow with the number of fills
+BATCHES_WAITING = 1  # Beyond this the simulation waits, so that memory does not grow with the number of fills.
 ROWS_A_TRANSACTION = 200_000
 
 
 class MemoryRecorder:
+    """Keeps a replay's batches in memory."""
+
     def __init__(self, runs: Sequence[RunRecord]) -> None:
         taken: set[str] = set()
         self.runs = [replace(run, run=unique_name(run.run, taken)) for run in runs]
@@ -25,13 +27,13 @@ class MemoryRecorder:
         self.batches: list[list[Batch]] = [[] for _ in runs]
 
     def record(self, batches: dict[int, Batch]) -> None:
-        """Batches by the position of their run."""
+        """Take a batch for each of some runs, which are given by position."""
         for position, batch in batches.items():
             self.batches[position].append(batch)
             self.runs[position] = self.runs[position].with_standing(batch.standing)
 
     def wait(self) -> None:
-        """Until everything recorded can be read."""
+        """Wait until everything recorded can be read."""
 
     def close(self, cause: str) -> None:
         """Whatever is still running was interrupted by `cause`."""
@@ -41,6 +43,8 @@ class MemoryRecorder:
 
 
 class DatabaseRecorder:
+    """Writes a replay's batches to a database, from a second thread."""
+
     def __init__(self, path: Path | str, runs: Sequence[RunRecord]) -> None:
         from nextopen.storage.database import Database
 
@@ -63,7 +67,7 @@ class DatabaseRecorder:
             self._waiting.popleft().result()
 
     def _write(self, batches: dict[int, Batch]) -> None:
-        if self._broken:  # later days must not land after a gap
+        if self._broken:  # An earlier batch failed, and later days must not land after a gap.
             return
         self._broken, pending = True, deque(batches.items())
         while pending:

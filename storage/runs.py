@@ -37,7 +37,9 @@ class RunRecord(Standing):
     fingerprint: str
     version: str
     created_at: str
-    id: int = 0  # Zero until the run is stored.
+    broker: str | None = None  # None in runs of format 1, which did not record it.
+    id: int = 0  # Zero until the run is stored, as `dataset_id` is.
+    dataset_id: int = 0
 
     def with_standing(self, standing: Standing) -> RunRecord:
         return replace(self, **vars(standing))

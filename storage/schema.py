@@ -1,24 +1,24 @@
-"""The tables, and the public views over them. docs/sql.md describes the views."""
+"""The tables in today's format. A change here needs a migration, and a test checks that the two agree."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import Column, Connection, Float, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import Column, Connection, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 from sqlalchemy.types import UserDefinedType
 
-from nextopen.market.events import FILL_REASONS
 from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET
-from nextopen.storage.format import APPLICATION_ID, VERSION
 
 metadata = MetaData()
 
 
 class NumberOrText(UserDefinedType[Any]):
+    """A column that keeps numbers as numbers and text as text."""
+
     cache_ok = True
 
     def get_col_spec(self, **kwargs: Any) -> str:
-        return "BLOB"  # the one declared type under which SQLite converts nothing
+        return "BLOB"  # Under this declared type, SQLite converts nothing.
 
 
 def _texts(*names: str) -> list[Column[str]]:
@@ -27,6 +27,10 @@ def _texts(*names: str) -> list[Column[str]]:
 
 def _key(*names: str) -> list[Column[int]]:
     return [Column(name, Integer, primary_key=True, autoincrement=False) for name in names]
+
+
+def _integer(name: str, default: int, index: bool = False) -> Column[int]:
+    return Column(name, Integer, server_default=text(str(default)), index=index)
 
 
 runs = Table(
@@ -38,10 +42,23 @@ runs = Table(
     Column("seed", Integer),
     *_texts("dataset", "fingerprint", "version", "created_at"),
     Column("id", Integer, primary_key=True),
-    Column("writer", Text),  # names the lock that the writing process holds while it lives
-    sqlite_autoincrement=True,  # a deleted run's id is never used again
+    Column("writer", Text),  # Names the lock that the writing process holds while it lives.
+    Column("broker", Text),
+    _integer("dataset_id", 0),  # 0 stands for all the data of format 1, which did not tell datasets apart.
+    sqlite_autoincrement=True,  # A deleted run's id is never used again.
 )
 
+datasets = Table(
+    "dataset_rows",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("fingerprint", Text, unique=True),  # Null for the market of paper accounts, which keeps changing.
+    Column("name", Text),
+    Column("origin_id", Integer),  # A dataset that its paper accounts used before, and whose listings they need.
+    sqlite_autoincrement=True,
+)
+
+# A `day` in any table is a number of days since 1970.
 days = Table("days", metadata, *_key("day"), Column("date", Text, nullable=False, unique=True))
 
 listings = Table(
@@ -51,12 +68,16 @@ listings = Table(
     Column("asset", Text, nullable=False, index=True),
     Column("symbol", Text, nullable=False, index=True),
     *_texts("start", "end"),
+    _integer("dataset_id", 0, index=True),
+    _integer("superseded", 0),  # A correction has shown that there was no such listing.
 )
 
 
 def _dated_table(view: str) -> Table:
     types = {float: Float, int: Integer, str: Text, object: NumberOrText}
     values: list[Column[Any]] = [Column(name, types[kind]()) for name, kind in COLUMNS[view].items()]
+    if view == "targets":
+        values[-1] = _integer("left_alone", 0)  # Format 1 did not tell.
     if view in BULK or view == "equity":
         # Rows arrive in the order of this key, so it costs little. A second index would double the time to write.
         key = _key("run_id", "day") if view == "equity" else _key("run_id", "day", "listing")
@@ -72,40 +93,71 @@ pnl = Table(
     "pnl_rows",
     metadata,
     *_key("run_id"),
-    Column("asset", Text, primary_key=True),  # '' for financing
+    Column("asset", Text, primary_key=True),  # It is '' for financing.
     Column("symbol", Text),
-    Column("settled", Float),  # added to each time the asset ends: a live feed can bring one back
-    Column("running", Float),  # since then; replaced by each batch
+    Column("settled", Float),  # The profit of an asset that has ended.
+    Column("running", Float),  # The profit so far of one that has not. Each batch replaces it.
+    Column("settled_on", Integer),
     sqlite_with_rowid=False,
 )
 
 accounts = Table(
-    "accounts",  # paper accounts: all that is needed to go on from `runs.last_day`
+    "accounts",  # `AccountRecord` describes these columns.
     metadata,
     *_key("run_id"),
     *_texts("source", "recipe", "code", "version", "calendar"),
     Column("state", LargeBinary),
+    *_texts("home", "broker_reference"),
+    _integer("revision_seen", 0),
+    Column("checked_at", Text),
+    _integer("watched", 1),
 )
 
-booked_actions = Table(
-    "action_rows",  # every action that a paper account has seen, so that a late one is booked once
+markets = Table(
+    "market_rows",  # The data that paper accounts have seen.
     metadata,
-    Column("run_id", Integer, index=True),
-    *_texts("asset", "kind", "terms"),
-    Column("day", Integer),
+    *_key("dataset_id"),
+    Column("part", Text, primary_key=True),
+    Column("data", LargeBinary),
 )
 
-late_shares = Table(
-    "late_share_rows",  # shares that a late action gave: in `share_flows` on one day, but owned since an earlier one
+revisions = Table(
+    "revision_rows",  # Changes to that data which some account has yet to book.
     metadata,
+    Column("id", Integer, primary_key=True),
+    Column("dataset_id", Integer),
+    *_texts("date", "symbol", "detail"),
+    sqlite_autoincrement=True,
+)
+
+# Exactly what a paper account and its shadows ordered on each evening. The `targets` view shows the account's part.
+orders = Table("order_rows", metadata, *_key("run_id", "day"), Column("orders", LargeBinary))
+
+checkpoints = Table(
+    "checkpoint_rows",
+    metadata,
+    *_key("run_id"),
+    Column("member", Text, primary_key=True),
+    *_key("day"),
+    Column("books", LargeBinary),
+)
+
+corrections = Table(
+    "correction_rows",
+    metadata,
+    Column("id", Integer, primary_key=True),
     Column("run_id", Integer, index=True),
-    Column("asset", Text),
-    *(Column(name, Integer) for name in ("owned_from", "booked_on")),
-    Column("shares", Float),
+    *_texts("learnt_at", "date", "symbol", "asset", "cause"),
+    *(Column(name, Float) for name in ("equity_before", "equity_after")),
+)
+
+# Equity as it was first booked, on the days that have been worked out again since.
+first_equity = Table(
+    "first_equity_rows", metadata, *_key("run_id", "day"), Column("equity", Float), sqlite_with_rowid=False
 )
 
 calendars = Table(
-    "calendar_rows",  # a cache of exchange_calendars
+    "calendar_rows",  # A cache of exchange_calendars.
     metadata,
     Column("name", Text, primary_key=True),
     *_key("year"),
@@ -118,6 +170,7 @@ decisions = Table(
     *_key("run_id", "day"),
     Column("decided_at", Text),
     Column("late", Integer),
+    Column("kind", Text),
     sqlite_with_rowid=False,
 )
 
@@ -148,37 +201,6 @@ points = Table(
     sqlite_with_rowid=False,
 )
 
-_RUN = "JOIN runs r ON r.id = t.run_id"
-_DAY = "JOIN days d ON d.day = t.day"
-
-
-def _dated_view(view: str) -> str:
-    columns = ["r.run", "d.date", *([] if view in NO_ASSET else ["l.symbol"]), *(f"t.{name}" for name in COLUMNS[view])]
-    joins = [_RUN, _DAY]
-    if view == "fills":
-        reasons = " ".join(f"WHEN {code} THEN '{reason}'" for code, reason in enumerate(FILL_REASONS))
-        columns[-1] = f"CASE t.reason {reasons} END AS reason"
-    if view == "positions":
-        columns.append("t.quantity * t.price AS value")
-    if view not in NO_ASSET:
-        columns.append("l.asset")
-        joins.append(f"{'' if view in BULK else 'LEFT '}JOIN listings l ON l.id = t.listing")
-    if view == "targets":
-        columns += ["c.decided_at", "c.late"]
-        joins.append("LEFT JOIN decision_rows c ON c.run_id = t.run_id AND c.day = t.day")
-    return f"SELECT {', '.join(columns)}\nFROM {view}_rows t {' '.join(joins)}"
-
-
-views = {view: _dated_view(view) for view in COLUMNS} | {
-    "symbols": 'SELECT asset, symbol, start, "end" FROM listings',
-    "pnl": f"SELECT r.run, t.symbol, t.settled + t.running AS pnl, nullif(t.asset, '') AS asset FROM pnl_rows t {_RUN}",
-    "sweep_points": f"""SELECT s.sweep, t.point, r.run, r.status, t.parameters
-FROM point_rows t {_RUN} JOIN sweeps s ON s.id = t.sweep_id""",
-    "decisions": f"SELECT r.run, d.date, t.decided_at, t.late FROM decision_rows t {_RUN} {_DAY}",
-    "jobs": f"""SELECT r.run, t.started_at, t.finished_at, t.outcome, t.days_booked, t.detail, t.id AS job
-FROM job_rows t {_RUN}""",
-}
-
 # What ANALYZE would find in a well-used database. With it, SQLite finds one symbol's fills by one look-up a day
 # rather than by reading the whole run.
 _TYPICAL_SIZES = [
@@ -193,10 +215,6 @@ _TYPICAL_SIZES = [
 
 def create(connection: Connection) -> None:
     metadata.create_all(connection, checkfirst=False)
-    for name, select in views.items():
-        connection.exec_driver_sql(f"CREATE VIEW {name} AS {select}")
     connection.exec_driver_sql("ANALYZE")
     connection.exec_driver_sql("DELETE FROM sqlite_stat1")
     connection.exec_driver_sql("INSERT INTO sqlite_stat1 VALUES (?, ?, ?)", _TYPICAL_SIZES)
-    connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
-    connection.exec_driver_sql(f"PRAGMA user_version = {VERSION}")

@@ -88,6 +88,13 @@ class DatabaseStore:
             table = np.fromiter(chain.from_iterable(cursor), np.float64).reshape(-1, len(names))
         return {name: table[:, k].astype(COLUMNS[view].get(name, int)) for k, name in enumerate(names)}
 
+    def first_figures(self, position: int) -> dict[int, float]:
+        """A run's equity as first booked, on the days since 1970 that have been worked out again since."""
+        with self.connection() as connection:
+            return dict(
+                connection.execute("SELECT day, equity FROM first_equity_rows WHERE run_id = ?", [self._ids[position]])
+            )
+
     def count(self, view: str, position: int) -> int:
         with self.connection() as connection:
             query = f"SELECT count(*) FROM {view}_rows WHERE run_id = ?"
@@ -148,6 +155,9 @@ class MemoryStore:
                     part["listing"] = batch.listings(part["listing"], part["day"])
             parts.append(part | {"day": batch.dates.view(np.int64)[part["day"]]})
         return parts[1] if len(parts) == 2 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
+
+    def first_figures(self, position: int) -> dict[int, float]:
+        return {}  # Only paper accounts are corrected.
 
     def count(self, view: str, position: int) -> int:
         return sum(len(batch.rows[view]) for batch in self._batches[position])

@@ -15,6 +15,8 @@ from typing import Any
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import AgentError, NextopenError, did_you_mean
 
+FILE_MODULES = "nextopen_file_"  # The name of every module that `load_file` makes begins with this.
+
 _sources: dict[str, bytes] = {}  # The text of each file that has been loaded, by module name.
 _folders: set[Path] = set()  # The folders of those files.
 
@@ -47,7 +49,7 @@ def load_file(path: Path, kind: type[NextopenError] = AgentError) -> ModuleType:
         source = path.read_bytes()
     except OSError as error:
         raise kind(f"{path}: {error.strerror}") from None
-    name = f"nextopen_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = f"{FILE_MODULES}{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if _sources.get(name) != source or name not in sys.modules:
         _sources.pop(name, None)
         module = sys.modules[name] = ModuleType(name)

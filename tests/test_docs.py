@@ -57,9 +57,9 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_and_view_is_documented():
     from nextopen import Settings
-    from nextopen.storage.schema import views
+    from nextopen.storage.views import VIEWS
 
-    for names, page in ((Settings.model_fields, "replay.md"), (views, "sql.md")):
+    for names, page in ((Settings.model_fields, "replay.md"), (VIEWS, "sql.md")):
         assert [name for name in names if f"`{name}`" not in (ROOT / "docs" / page).read_text("utf-8")] == []
 
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 READING_OPTIONS = ("dates", "decimal", "separator", "encoding", "header", "columns", "timezone", "table")
 
 
-class Schedule:
+class DatedWeights:
     """A checked table of weights, by date, with its symbols in the letter case of the `known` ones."""
 
     def __init__(self, table: WeightTable, known: Collection[str] = ()) -> None:
@@ -72,12 +72,12 @@ class Weights(Agent, name="weights"):
     timezone: Annotated[str | None, Field(description="the exchange's, for dates with a time")] = None
     table: Annotated[str | None, Field(description="which table or sheet of the file")] = None
 
-    _schedule: Schedule | None = None
+    _schedule: DatedWeights | None = None
     _done = ""  # rows up to this date are used, or from before the run
 
     def __init__(self, **parameters: Any) -> None:
         super().__init__(**parameters)
-        Schedule(self._read())  # refuse a bad file before any run starts
+        DatedWeights(self._read())  # refuse a bad file before any run starts
 
     def save_state(self) -> dict[str, Any]:
         return {"_done": self._done}
@@ -91,7 +91,7 @@ class Weights(Agent, name="weights"):
         return _read_once(self.file, (status.st_ino, status.st_size, status.st_ctime_ns), **options)
 
     def on_close(self, day: Day) -> Floats | None:
-        schedule = self._schedule = self._schedule or Schedule(self._read(), day._market.assets.by_symbol)
+        schedule = self._schedule = self._schedule or DatedWeights(self._read(), day.dataset_symbols)
         if not self._done:  # the first day
             before = day.earlier(1).date if day.history else day.date - datetime.timedelta(days=1)
             self._done = before.isoformat()
@@ -125,15 +125,15 @@ def _as_of(day: Day, date: datetime.date) -> MarketView:
 def _positions(symbols: list[str], then: MarketView, day: Day) -> list[int]:
     """Where the symbols' owners of that time stand in today's universe, or -1."""
     if then is day:
-        position_of = day._universe.position_of_symbol
+        position_of = day.universe.position_of_symbol
         return [position_of.get(symbol, -1) for symbol in symbols]
     members = dict(zip(then.symbols, then.assets.tolist(), strict=True))
     owners = [[members[s]] if s in members else then.assets_of(s) or day.assets_of(s) or [-1] for s in symbols]
-    return [day._universe.position.get(assets[-1], -1) for assets in owners]
+    return [day.universe.position.get(assets[-1], -1) for assets in owners]
 
 
-def _leave_in_cash(schedule: Schedule, row: int, day: Day) -> None:
-    symbol, known = schedule.table.symbol[row], day._market.assets.by_symbol
+def _leave_in_cash(schedule: DatedWeights, row: int, day: Day) -> None:
+    symbol, known = schedule.table.symbol[row], day.dataset_symbols
     if symbol not in known:
         raise schedule.table.origin.error(row, f"the data has no symbol {symbol!r}{did_you_mean(symbol, known)}")
     if shared := [name for name in day.symbols if name.startswith(f"{symbol}~")]:

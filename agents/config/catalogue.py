@@ -12,18 +12,22 @@ from nextopen.support.errors import AgentError
 
 
 class Parameter(NamedTuple):
+    """One parameter of an agent."""
+
     name: str
     default: str | None  # as a spec would write it; None if the parameter is required
     description: str
 
 
-class Entry(NamedTuple):
+class AgentDescription(NamedTuple):
+    """An agent as `nextopen agents` lists it."""
+
     name: str
     summary: str
     parameters: list[Parameter]
 
 
-def describe_agents(*specs: str) -> list[Entry]:
+def describe_agents(*specs: str) -> list[AgentDescription]:
     """The agents named, or else all that are built in or installed."""
     if specs:
         return [_describe(spec, class_of(spec)) for spec in specs]
@@ -32,22 +36,22 @@ def describe_agents(*specs: str) -> list[Entry]:
         try:
             entries.append(_describe(name, named_class(name)))
         except AgentError as error:  # one broken package must not hide the rest
-            entries.append(Entry(name, f"cannot be loaded: {error}", []))
+            entries.append(AgentDescription(name, f"cannot be loaded: {error}", []))
     return entries
 
 
-def trading_rules() -> Entry:
-    return Entry(
+def trading_rules() -> AgentDescription:
+    return AgentDescription(
         "trading rules", "Any agent takes these, as in ucb1:long_only=true,speed=0.005", _parameters(Agent, RULES)
     )
 
 
-def _describe(name: str, cls: type[Agent]) -> Entry:
+def _describe(name: str, cls: type[Agent]) -> AgentDescription:
     summary = " ".join((cls.__doc__ or "").strip().partition("\n\n")[0].split())
     own = [
         key for key in parameter_model(cls).model_fields if key not in RULES or getattr(cls, key) != getattr(Agent, key)
     ]
-    return Entry(name, summary, _parameters(cls, own))
+    return AgentDescription(name, summary, _parameters(cls, own))
 
 
 def _parameters(cls: type[Agent], names: Iterable[str]) -> list[Parameter]:

@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import datetime
 import os
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
 from nextopen.feeds import read_dataset, read_table, write_dataset
 from nextopen.feeds.downloads import registry as recipes
 from nextopen.feeds.downloads.base import Download, Request, Source
-from nextopen.feeds.downloads.frames import Tables, dataset_of, for_each, frame_of, joined, tables_of
-from nextopen.feeds.downloads.merge_lists import merge_characteristics, merge_members
-from nextopen.feeds.downloads.merge_prices import KEY, merge_prices
-from nextopen.feeds.downloads.results import FINAL_AFTER, FetchError, FetchResult
+from nextopen.feeds.downloads.frames import Tables, dataset_of, frame_of, joined, tables_of
+from nextopen.feeds.downloads.results import FINAL_AFTER, FetchError, FetchResult, Revision
 from nextopen.feeds.downloads.web import log
 from nextopen.feeds.folder import check_replaceable, recover
 from nextopen.feeds.manifest import MANIFEST
 from nextopen.feeds.names import TABLES
+from nextopen.feeds.reconcile.merging.merge import merge
+from nextopen.feeds.reconcile.merging.symbols import ENDINGS
 from nextopen.market.calendar import LONGEST_CLOSURE, sessions
-from nextopen.market.dataset import About, Dataset
-from nextopen.market.market import Market
-from nextopen.support.errors import DataError, NextopenError
+from nextopen.market.checks import where_text
+from nextopen.market.dataset import About, ActionTable, Basis, Dataset
+from nextopen.market.identity import identify
+from nextopen.market.market import Market, MarketRules
+from nextopen.market.tables import take
+from nextopen.support.blame import blamed_on
+from nextopen.support.errors import DataError
 
 LONGEST_WAIT = 3600  # seconds, for another fetch of the same folder
 LOGGED_REVISIONS = 2000
@@ -50,7 +54,7 @@ def fetch(
     """Download a dataset into a folder, or add what is new to the one that is there.
 
     `source` is `yahoo`, `sp500`, `french`, `edgar`, `file.py:Class` or a `Source`, and `options` are its fields.
-    Stored days change only with `revise`, which downloads the whole history and takes the vendor's present values.
+    The vendor's corrections to recent days are taken, and logged. `revise` downloads the whole history to get them all.
     """
     return fetch_with(source, options, Path(folder), now, revise, progress)
 
@@ -83,7 +87,7 @@ def update(
     check_replaceable(place)
     with _locked(place):
         stored = read_dataset(recover(place)) if (recover(place) / MANIFEST).exists() else None
-        job = _Job(stored, now or datetime.datetime.now(datetime.UTC), progress, FetchResult(folder, revised=revise))
+        job = _Fetch(stored, now or datetime.datetime.now(datetime.UTC), progress, revise, folder)
         if wanted:
             job.run(job.admit(*wanted))
         for source in [] if wanted else [recipes.from_recipe(recipe) for recipe in job.recipes.values()]:
@@ -116,22 +120,23 @@ def _locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-class _Job:
+class _Fetch:
+    """One fetch into one folder, while it is still in memory."""
+
     def __init__(
-        self, stored: Dataset | None, now: datetime.datetime, progress: Progress | None, result: FetchResult
+        self, stored: Dataset | None, now: datetime.datetime, progress: Progress | None, revise: bool, folder: Path
     ) -> None:
-        self.stored, self.now, self.result = stored, now, result
+        self.stored = self.dataset = stored
+        self.now, self.revise, self.result = now, revise, FetchResult(folder, added=dict.fromkeys(TABLES, 0))
         self.progress: Progress = progress or (lambda done, total: None)
         self.about = stored.about if stored else About()
-        self.tables = self.before = tables_of(stored)
         record = self.about.extra.get("fetch", {})
         try:
             self.recipes = {recipe["source"]: dict(recipe) for recipe in record.get("sources", [])}
             self.logged = [str(line) for line in record.get("revisions", [])]
         except (AttributeError, KeyError, TypeError):
-            raise DataError(f"{result.folder / MANIFEST}: the table `fetch` is not as a fetch wrote it") from None
+            raise DataError(f"{folder / MANIFEST}: the table `fetch` is not as a fetch wrote it") from None
         self.used_before = set(self.recipes)
-        result.added = dict.fromkeys(TABLES, 0)
 
     def admit(self, kind: type[Source], options: dict[str, Any]) -> Source:
         folder = self.result.folder
@@ -151,16 +156,25 @@ class _Job:
     def run(self, source: Source) -> None:
         request = self._request(source)
         download = _download(source, request)
-        new = _tables_in(download, request)
+        tables, basis = _tables_in(download, request)
+        result = self.result
         if source.has_prices:
-            new = _without_outage(new, request, source, download, self.result)
-        self.result.skipped |= download.skipped
-        self.result.notes += download.notes
-        old = self.tables
-        self.tables = merge_prices(old, new, source.total_return, self.result) | {
-            "members": merge_members(old["members"], new["members"], old["bars"]["date"].max(), self.result),
-            "characteristics": merge_characteristics(old["characteristics"], new["characteristics"], self.result),
-        }
+            tables = _without_outage(tables, request, source, download, result)
+        basis = "recovered" if basis == "as-traded" else basis  # Services round, and not always in the same way.
+        new = dataset_of(tables, About(basis="index" if source.total_return else basis))
+        with _refused_as_invalid():
+            merged, changes = merge(
+                self.dataset, _without_strangers(new, self.dataset), complete=False, trust=self.revise
+            )
+        self.dataset = merged
+        result.skipped |= download.skipped
+        result.notes += [*download.notes, *changes.notes]
+        result.changed |= bool(len(changes.bar_dates) or changes.past or changes.added.total() or changes.upcoming)
+        for name, count in changes.added.items():
+            result.added[name] += count
+        for change in changes.past:
+            if change.subject in ("bars", "actions", "members", "characteristics"):
+                (result.late if change.is_addition else result.revisions).append(Revision(*change[:3]))
 
     def _request(self, source: Source) -> Request:
         today = self.now.astimezone(datetime.UTC).date()
@@ -168,65 +182,77 @@ class _Job:
         end = max((day.date for day in recent if day.close + FINAL_AFTER <= self.now), default=today - LONGEST_CLOSURE)
         if source.start and source.start > end:
             raise FetchError(f"start is {source.start}, but the last finished session was on {end}")
-        bars, actions = self.tables["bars"], self.tables["actions"]
-        last_bars = bars.groupby("symbol")["date"].max()
-        endings = actions[actions["kind"].isin(["rename", "merger", "delist"]) & (actions["date"] <= pd.Timestamp(end))]
+        last_bars, ended = {}, set()
+        if dataset := self.dataset:
+            bars, actions = dataset.bars, dataset.actions or ActionTable.of([])
+            last = np.zeros(len(bars.symbol.names), np.int64) + np.iinfo(np.int64).min  # That is NaT.
+            np.maximum.at(last, bars.symbol.codes, bars.date.view(np.int64))
+            dates = last.view("datetime64[D]").tolist()
+            last_bars = {symbol: date for symbol, date in zip(bars.symbol.names, dates, strict=True) if date}
+            for row in np.flatnonzero(where_text(actions.kind, lambda kind: kind in ENDINGS)):
+                if last_bars.get(actions.symbol[row], end) < actions.date[row].item() <= end:
+                    ended.add(actions.symbol[row])
+        everything = source.name not in self.used_before or self.revise
         return Request(
-            self.now,
-            end,
-            source.start,
-            self.stored if self.tables is self.before else dataset_of(self.tables, self.about),
-            dict(zip(last_bars.index, last_bars.dt.date, strict=True)),
-            frozenset(endings["symbol"][endings["date"] > for_each(endings, last_bars)]),
-            everything=source.name not in self.used_before or self.result.revised,
-            progress=self.progress,
+            self.now, end, source.start, self.dataset, last_bars, frozenset(ended), everything, self.progress
         )
 
     def finish(self, folder: Path) -> FetchResult:
-        result, bars = self.result, self.tables["bars"]
-        # A revision that was declined comes back with every download, and is news only once.
-        result.revisions = [news for news in result.revisions if result.revised or str(news) not in self.logged]
-        logged = [*self.logged, *(f"{news}{' (taken)' * result.revised}" for news in result.revisions)]
+        result, dataset = self.result, self.dataset
+        assert dataset is not None
+        logged = [*self.logged, *map(str, result.revisions)]
         record = {"sources": list(self.recipes.values()), "revisions": logged[-LOGGED_REVISIONS:]}
-        result.changed = record != self.about.extra.get("fetch") or not all(
-            frame.equals(self.before[name]) for name, frame in self.tables.items()
-        )
+        result.changed |= record != self.about.extra.get("fetch")
         if result.changed:
             notes = self.about.notes if self.stored else tuple(result.notes)
-            dataset = dataset_of(
-                self.tables, replace(self.about, notes=notes, extra=self.about.extra | {"fetch": record})
-            )
-            try:
-                Market(dataset)
-            except DataError as error:
-                raise FetchError(
-                    f"the download does not make a valid dataset, so nothing was stored: {error}"
-                ) from None
+            about = replace(self.about, notes=notes, extra=self.about.extra | {"fetch": record})
+            with _refused_as_invalid():
+                dataset = _with_lasting_ids(replace(dataset, about=about), self.stored)
             write_dataset(dataset, folder)
-        result.first_date, result.last_date = bars["date"].min().date(), bars["date"].max().date()
-        result.symbols = bars["symbol"].nunique()
+        bars = dataset.bars
+        result.first_date, result.last_date = bars.date.min().item(), bars.date.max().item()
+        result.symbols = len(bars.symbol.used_names())
         return result
 
 
-def _download(source: Source, request: Request) -> Download:
+@contextmanager
+def _refused_as_invalid() -> Iterator[None]:
     try:
+        yield
+    except DataError as error:
+        raise FetchError(f"the download does not make a valid dataset, so nothing was stored: {error}") from None
+
+
+def _with_lasting_ids(dataset: Dataset, stored: Dataset | None) -> Dataset:
+    """Check the dataset. An asset whose history now begins earlier keeps the id that it had."""
+    present = set(Market(dataset, growing=True).assets.keys)
+    earlier = identify(stored, MarketRules.stale_days, growing=True).assets.keys if stored else []
+    ids = (*dataset.about.ids, *(key for key in earlier if key not in present and key not in dataset.about.ids))
+    return replace(dataset, about=replace(dataset.about, ids=ids))
+
+
+def _without_strangers(new: Dataset, stored: Dataset | None) -> Dataset:
+    """Drop the actions of symbols that have no bars, as a source's list may reach beyond what was asked for."""
+    if new.actions is None:
+        return new
+    known = {*new.bars.symbol.names, *(stored.bars.symbol.names if stored else ())}
+    return replace(new, actions=take(new.actions, where_text(new.actions.symbol, known.__contains__)))
+
+
+def _download(source: Source, request: Request) -> Download:
+    with blamed_on(source.name, FetchError):
         found = source.download(request)
-    except NextopenError:
-        raise
-    except Exception as error:  # a user's own source, most likely
-        frames = traceback.extract_tb(error.__traceback__)
-        place = next((frame for frame in frames if frame.name == "download"), frames[-1])
-        raise FetchError(f"{place.filename}, line {place.lineno}: {type(error).__name__}: {error}") from error
     return found if isinstance(found, Download) else Download(found)
 
 
-def _tables_in(download: Download, request: Request) -> Tables:
+def _tables_in(download: Download, request: Request) -> tuple[Tables, Basis]:
     """Only finished sessions, and only bars with a close: one without may yet get it."""
 
     def has_rows(given: Any) -> bool:
         return given is not None and not (isinstance(given, pd.DataFrame) and given.empty)
 
-    tables = tables_of(read_dataset(download.prices) if has_rows(download.prices) else None)
+    prices = read_dataset(download.prices) if has_rows(download.prices) else None
+    tables = tables_of(prices)
     for name in TABLES[1:]:
         if has_rows(given := getattr(download, name)):
             typed = read_table(given, name) if isinstance(given, pd.DataFrame | str | Path) else given
@@ -235,8 +261,8 @@ def _tables_in(download: Download, request: Request) -> Tables:
         dates = tables[name]["date"]
         wanted = (dates <= pd.Timestamp(request.end)) & ~(dates < pd.Timestamp(request.start or pd.NaT))
         tables[name] = tables[name][wanted]
-    tables["bars"] = tables["bars"].dropna(subset="close").drop_duplicates().sort_values(KEY, ignore_index=True)
-    return tables
+    tables["bars"] = tables["bars"].dropna(subset="close").drop_duplicates()
+    return tables, prices.about.basis if prices else "as-traded"
 
 
 def _without_outage(new: Tables, request: Request, source: Source, download: Download, result: FetchResult) -> Tables:

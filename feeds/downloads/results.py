@@ -42,7 +42,6 @@ class FetchResult:
     added: dict[str, int] = field(default_factory=dict)  # new rows, by table
     late: list[Revision] = field(default_factory=list)  # rows that were added under an earlier date
     revisions: list[Revision] = field(default_factory=list)  # where the vendor newly differs from what is stored
-    revised: bool = False  # whether the vendor's values replaced the stored ones
     skipped: dict[str, str] = field(default_factory=dict)  # symbols that got nothing this time, and why
     notes: list[str] = field(default_factory=list)
 
@@ -61,12 +60,9 @@ class FetchResult:
         for symbol, reason in self.skipped.items():
             by_reason[reason].append(symbol)
         lines += [f"Skipped {', '.join(_some(names))}: {reason}." for reason, names in by_reason.items()]
-        outcome = (
-            "Its values are now stored" if self.revised else "The stored values stay (--revise takes the vendor's)"
-        )
         for title, news in (
             ("Reported late, and added", self.late),
-            (f"Revised by the vendor. {outcome}", self.revisions),
+            ("Corrected by the vendor", self.revisions),
         ):
             lines += [f"{title}:", *(f"  {line}" for line in _some(news))] if news else []
         return lines

@@ -9,7 +9,7 @@ import typer
 from nextopen.cli.output import Format, FormatOption, print_rows, printable
 
 if TYPE_CHECKING:
-    from nextopen.agents.config.catalogue import Entry, Parameter
+    from nextopen.agents.config.catalogue import AgentDescription, Parameter
 
 app = typer.Typer()
 
@@ -32,11 +32,11 @@ def agents(
         print_rows(["agent", "summary", "parameter", "default", "description"], rows, format)
 
 
-def _or_blank(entry: Entry) -> list[Parameter] | list[tuple[None, None, None]]:
+def _or_blank(entry: AgentDescription) -> list[Parameter] | list[tuple[None, None, None]]:
     return entry.parameters or [(None, None, None)]
 
 
-def _section(entry: Entry) -> str:
+def _section(entry: AgentDescription) -> str:
     rows = [
         (f"{name}={default}" if default is not None else f"{name} (required)", text)
         for name, default, text in entry.parameters

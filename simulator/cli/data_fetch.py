@@ -31,7 +31,7 @@ def fetch(
     contact: Annotated[str | None, typer.Option(metavar="TEXT", help="edgar: your name and e-mail address.")] = None,
     option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of your own source.")] = None,
     revise: Annotated[
-        bool, typer.Option("--revise", help="Download the whole history, and let it replace stored values.")
+        bool, typer.Option("--revise", help="Download the whole history, and take it as it stands.")
     ] = False,
 ) -> None:
     """Download a dataset, or add what is new to one. A fetch that fails changes nothing.

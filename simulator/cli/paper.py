@@ -7,12 +7,14 @@ import typer
 
 from nextopen.cli import common
 from nextopen.cli.output import Format, FormatOption, print_rows, printable, progress_bar
+from nextopen.paper.limits import TIME_LIMIT
 
 app = typer.Typer(no_args_is_help=True, help="Paper-trade: the same books as a replay, one more day at a time.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME...]", help="Every account by default.")]
-HOLDINGS_SHOWN = 10
+TimeLimit = Annotated[float, typer.Option(metavar="MINUTES", help="Fail an account if one day takes longer.")]
+HOLDINGS_SHOWN, CORRECTIONS_SHOWN = 10, 3
 
 
 @app.command()
@@ -29,10 +31,10 @@ def start(
     read: common.Read = None,
 ) -> None:
     """Open an account and take its first decision, on the latest finished day or --start."""
-    from nextopen.paper import booking
+    from nextopen.paper import lifecycle
 
     settings = common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
-    first = booking.start(name, data, agent, start=start, db=db, read=common.pairs(read, "--read"), **settings)
+    first = lifecycle.start(name, data, agent, start=start, db=db, read=common.pairs(read, "--read"), **settings)
     print(f"{name}: opened on {first}. `nextopen paper run` books the days after it.")
 
 
@@ -43,13 +45,20 @@ def run(
     accept: Annotated[
         list[str] | None, typer.Option(metavar="DATE", help="Book this day although its data looks wrong.")
     ] = None,
+    revise: Annotated[
+        bool, typer.Option("--revise", help="Take a history that looks like another company's as a correction.")
+    ] = False,
+    time_limit: TimeLimit = TIME_LIMIT,
     db: common.Db = common.DEFAULT_DB,
 ) -> None:
-    """Refresh the data and book every finished day that is owed. Safe to repeat."""
+    """Refresh the data, correct the books, and book every finished day that is owed. Safe to repeat."""
+
     from nextopen.paper import booking
 
     with progress_bar("Booking") as progress:
-        jobs = booking.run(names, until=until, accept=accept or (), db=db, progress=progress)
+        jobs = booking.run(
+            names, until=until, accept=accept or (), revise=revise, time_limit=time_limit, db=db, progress=progress
+        )
     for job in jobs:
         print(printable(str(job)), file=sys.stderr if job.outcome == "failed" else sys.stdout)
     if not jobs:
@@ -60,40 +69,50 @@ def run(
 
 @app.command()
 def status(names: Names = None, format: FormatOption = Format.table, db: common.Db = common.DEFAULT_DB) -> None:
-    """Show equity, the last day booked, holdings and anything wrong. Name an account for all its holdings."""
-    from nextopen.paper.overview import status_rows
+    """Show equity, the last day booked, holdings, corrections and anything wrong. Name an account to see all."""
+    from nextopen.paper.overview import Holding, statuses
 
-    rows = status_rows(names, db)
+    accounts = statuses(names, db)
     header = ["run", "agent", "status", "last_day", "equity", "cash", "return", "labels", "holdings"]
-    cells: list[dict[str, Any]] = [row | {"holdings": len(row["holdings"])} for row in rows]
+    rows: list[dict[str, Any]] = [
+        vars(account) | {"return": account.total_return, "holdings": len(account.holdings)} for account in accounts
+    ]
     if format != Format.table:
-        print_rows(
-            [*header, "problems"], ([*map(row.get, header), "; ".join(row["problems"])] for row in cells), format
+        lists = ["problems", "corrections", "caveats"]
+        cells = (
+            [*map(row.get, header), *("; ".join(map(str, row[key])) for key in lists), row["data"]] for row in rows
         )
+        print_rows([*header, *lists, "data"], cells, format)
         return
-    money = [row | {key: f"{round(row[key], 2) + 0.0:,.2f}" for key in ("equity", "cash")} for row in cells]
+    money = [row | {key: f"{round(row[key], 2) + 0.0:,.2f}" for key in ("equity", "cash")} for row in rows]
     print_rows(header, ([(row | {"return": f"{row['return']:.2%}"})[key] for key in header] for row in money))
-    for row in rows:
-        holdings = row["holdings"] if names else row["holdings"][:HOLDINGS_SHOWN]
-        if holdings or row["problems"]:
-            print(f"\n{printable(row['run'])}", *(f"! {printable(text)}" for text in row["problems"]), sep="\n")
+    for account in accounts:
+        holdings = account.holdings if names else account.holdings[:HOLDINGS_SHOWN]
+        corrections = account.corrections if names else account.corrections[-CORRECTIONS_SHOWN:]
+        lines = [f"{account.run}, on {account.data}", *(f"! {problem}" for problem in account.problems)]
+        lines += [f"Data: {'; '.join(account.caveats)}."] if account.caveats else []
+        if earlier := len(account.corrections) - len(corrections):
+            lines.append(f"Earlier corrections: {earlier}")
+        lines += [f"On {correction.learnt_at[:10]}, {correction}" for correction in corrections]
+        print("", *map(printable, lines), sep="\n")
         if holdings:
-            print_rows(["symbol", "quantity", "price", "value"], holdings)
-        if more := len(row["holdings"]) - len(holdings):
+            print_rows(Holding._fields, holdings)
+        if more := len(account.holdings) - len(holdings):
             print(f"and {more} more")
 
 
 @app.command()
 def orders(names: Names = None, format: FormatOption = Format.table, db: common.Db = common.DEFAULT_DB) -> None:
     """Show tomorrow's targets, and the shares to trade if every asset opens at its last close."""
-    from nextopen.paper.overview import ORDER_COLUMNS, order_rows
+    from nextopen.paper.preview import OrderRow, order_rows
 
-    print_rows(ORDER_COLUMNS, order_rows(names, db), format)
+    print_rows(OrderRow._fields, order_rows(names, db), format)
 
 
 @app.command()
 def schedule(
     delay: Annotated[int, typer.Option(metavar="MINUTES", help="How long after the close to run.")] = 60,
+    time_limit: TimeLimit = TIME_LIMIT,
     on_success: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run this once all is booked.")] = None,
     on_failure: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run this when it cannot be.")] = None,
     db: common.Db = common.DEFAULT_DB,
@@ -105,12 +124,29 @@ def schedule(
     from nextopen.paper import scheduling
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S%z", level="INFO")
-    scheduling.schedule(db, delay=datetime.timedelta(minutes=delay), on_success=on_success, on_failure=on_failure)
+    scheduling.schedule(
+        db, delay=datetime.timedelta(minutes=delay), time_limit=time_limit, on_success=on_success, on_failure=on_failure
+    )
+
+
+@app.command()
+def edit(
+    name: Name,
+    data: Annotated[str | None, typer.Option(metavar="PATH", help="The data to follow from now on.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="SPEC", help="The agent to ask from now on.")] = None,
+    db: common.Db = common.DEFAULT_DB,
+    read: common.Read = None,
+) -> None:
+    """Point an account at other data or another agent. The change goes on record in `notices`."""
+    from nextopen.paper import lifecycle
+
+    said = lifecycle.edit(name, data=data, agent=agent, read=common.pairs(read, "--read") or None, db=db)
+    print(printable(f"{name}: {'; '.join(said) or 'nothing has changed'}."))
 
 
 @app.command()
 def stop(name: Name, db: common.Db = common.DEFAULT_DB) -> None:
     """End an account. Its rows stay."""
-    from nextopen.paper import overview
+    from nextopen.paper import lifecycle
 
-    print(f"{name}: stopped after {overview.stop(name, db)}.")
+    print(f"{name}: stopped after {lifecycle.stop(name, db)}.")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Hashable, Mapping
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,79 +17,62 @@ from nextopen.agents.base import Agent, copy_for_run, spec_of, warmup_of
 from nextopen.agents.context import Day
 from nextopen.agents.rules import Rules
 from nextopen.agents.targets import as_weights
-from nextopen.brokers.base import FREE_OF_COSTS, Broker, Statement
+from nextopen.brokers.base import FREE_OF_COSTS, Broker
 from nextopen.brokers.execution import exposure
-from nextopen.engine.journal import Journal
+from nextopen.brokers.simulated import SimulatedBroker
+from nextopen.engine.journal import Journal, ShadowJournal
+from nextopen.engine.run import Run
+from nextopen.engine.state import Books, NamedAssets, RunState
 from nextopen.market.dataset import Floats
 from nextopen.market.events import ConstituentChange, Roster
 from nextopen.market.market import Market
 from nextopen.settings import Settings
-from nextopen.storage.runs import Status
+from nextopen.support import codec
 from nextopen.support.blame import blamed_on, describe
 from nextopen.support.errors import AgentError
 
-_REMEMBERED = (
-    "spec",
-    "labels",
-    "characteristics_used",
-    "trading_from",
-    "benchmark",
-    "ready",
-    "said_warming_up",
-    "has_ordered",
-)
+
+def shadow_settings(settings: Settings, pays_costs: bool) -> Settings:
+    return settings if pays_costs else settings.model_copy(update=FREE_OF_COSTS)
 
 
-class _Silent(Journal):
-    """A shadow account's: only the child's fits and labels reach the run."""
+class AgentRun(Run):
+    """A run that an agent decides for. It is that agent's `RunContext`, and a `Shadow` to any meta-agent above it."""
 
-    def __init__(self, parent: Journal) -> None:
-        super().__init__()
-        self._parent = parent
+    family: Sequence[AgentRun]
 
-    def equity(self, statement: Statement, benchmark: float) -> None:
-        pass
-
-    def notice(self, asset: int, kind: str, detail: str) -> None:
-        pass
-
-    def fit(self, kind: str, text: str) -> None:
-        self._parent.fit(kind, text)
-
-
-class AgentRun:
-    """Implements `Desk` for its own agent, and `Shadow` for the meta-agent above it, if there is one."""
-
-    statement: Statement  # at the last close
-
-    def __init__(self, agent: Agent, settings: Settings, journal: Journal, broker_class: type[Broker]) -> None:
-        self.spec, self.agent, self.journal = spec_of(agent), copy_for_run(agent), journal
-        self.settings, self.broker = settings, broker_class(settings, journal)
-        self.seed, self.cost = settings.seed, settings.cost
+    def __init__(
+        self,
+        agent: Agent,
+        settings: Settings,
+        journal: Journal,
+        broker_class: type[Broker] = SimulatedBroker,
+        pays_costs: bool = True,
+    ) -> None:
+        super().__init__(shadow_settings(settings, pays_costs), journal, broker_class)
+        self.spec, self.agent, self.pays_costs = spec_of(agent), copy_for_run(agent), pays_costs
+        self.seed, self.cost = settings.seed, settings.cost  # A shadow learns for the account that may follow it.
         self.rules = Rules.of(self.agent)
-        self.status: Status = "running"
-        self.message = ""
         self.error: BaseException | None = None
         self.labels: set[str] = set()
         self.characteristics_used: set[str] = set()
-        self.trading_from = ""  # the date of the agent's first decision
-        self.benchmark, self.last_return = settings.cash, 0.0
+        self.trading_from = ""  # The date of the agent's first decision.
+        self.idle_because = ""  # Why it cannot decide yet, if it lacks history.
         self.ready = self.said_warming_up = self.has_ordered = False
-        self.announced = Roster(np.empty(0, np.int64), (), np.empty(0, np.int64))  # the universe as the agent knows it
+        self.announced = Roster(np.empty(0, np.int64), (), np.empty(0, np.int64))  # The universe as the agent knows it.
+        self.order: Floats | None = None  # Today's, as it went to the broker.
         self._universe = self.announced
-        self._target: Floats | None = None
         self._limits = settings.net_limit * (1 + 1e-9), settings.gross_limit * (1 - 1e-9)
 
         self.children: dict[str, AgentRun] = {}
         with blamed_on(self.spec):
             shadows = self.agent.shadows()
-        if shadows:
-            terms = settings if shadows.pay_costs else settings.model_copy(update=FREE_OF_COSTS)
-            for name, child in shadows.agents.items():
-                self.children[name] = AgentRun(child, terms, _Silent(journal), broker_class)
-                self.children[name].cost = self.cost  # it still learns for the account that may follow it
-        # Children first: a meta-agent decides once they have.
-        self.family: list[AgentRun] = [member for child in self.children.values() for member in child.family] + [self]
+        for name, child in shadows.agents.items() if shadows else ():
+            # Shadows are always simulated: a user's broker may place real orders, or keep records of its own.
+            pays = pays_costs and bool(shadows and shadows.pay_costs)
+            self.children[name] = AgentRun(child, settings, ShadowJournal(journal), SimulatedBroker, pays)
+        # Children come first, as a meta-agent decides once they have.
+        self.family = [member for child in self.children.values() for member in child.family] + [self]
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -103,24 +88,24 @@ class AgentRun:
 
     @property
     def holds(self) -> bool:
-        return self._target is None
+        return self.order is None
 
     def weights(self) -> Floats:
         return self.broker.weights(self._universe)
 
     def target(self) -> Floats:
-        if self._target is None:
+        if self.order is None:
             return self.weights()
-        untouched = np.isnan(self._target)
-        return np.where(untouched, self.weights(), self._target) if untouched.any() else self._target.copy()
+        untouched = np.isnan(self.order)
+        return np.where(untouched, self.weights(), self.order) if untouched.any() else self.order.copy()
 
     def log(self, values: Mapping[str, float | str], asset: int) -> None:
         self.journal.signals(asset, values)
 
     def notice(self, kind: str, detail: str, asset: int) -> None:
-        self.journal.notice(asset, kind, detail)
-        if kind == "warm-up" and not self.has_ordered:  # it needs more history than it could declare
-            self.trading_from = ""
+        self.journal.notice(asset, kind, detail, "agent")
+        if kind == "warm-up" and not self.has_ordered:  # It needs more history than it could declare.
+            self.trading_from, self.idle_because = "", detail
 
     def keep_fit(self, kind: str, fit: dict[str, Any]) -> None:
         self.journal.fit(kind, json.dumps(fit, allow_nan=False))
@@ -129,62 +114,92 @@ class AgentRun:
         self.labels.add(str(label))
 
     def decide(self, market: Market, today: int, universe: Roster, shared: dict[Hashable, Any]) -> None:
-        """After the close: tomorrow's constituents, then today's bars, answered by weights or a hold."""
-        agent, day = self.agent, Day(market, today, universe, shared, self)
-        self._universe, self._target = universe, None
-        if not self.ready and not self._start(day):
-            return
+        day = Day(market, today, universe, shared, self)
+        self._universe, self.order = universe, None
+        if self.ready or self._start(day):
+            self.order = self._ask(day, universe)
+            self.broker.submit(self.order, universe)
+        watched = weakref.ref(day)
+        del day
+        if kept := watched():  # The agent holds on to it, so it must go on showing today's account.
+            kept.freeze()
+
+    def _ask(self, day: Day, universe: Roster) -> Floats | None:
+        """Tell the agent of tomorrow's constituents and today's bars. It answers with weights, or holds."""
         if universe is not self.announced:
             self._announce(day, universe)
-        answer = agent.on_close(day)
+        answer = self.agent.on_close(day)
         weights = None if answer is None else as_weights(answer, day)
         if weights is not None and self.rules is not None:
             self._refuse_undefined(weights)
         if self.rules is not None:
             weights = self.rules.apply(weights, day)
         if weights is not None:
-            self._target, self.has_ordered = weights, True
+            self.order, self.has_ordered = weights, True
             self.trading_from = self.trading_from or day.date.isoformat()
             self._check(weights if self.rules is None else self.target())
             self.journal.target(weights, self.broker, universe)
-        self.broker.submit(weights, universe)
+        return weights
 
-    def fail(self, error: BaseException, culprit: AgentRun, date: str) -> None:
-        who = self.spec if culprit is self else f"{self.spec}, child {culprit.spec},"
+    def fail(self, error: BaseException, culprit: Run, date: str) -> None:
+        who = (
+            f"{self.spec}, child {culprit.spec},"
+            if culprit is not self and isinstance(culprit, AgentRun)
+            else self.spec
+        )
         self.status, self.message, self.error = "failed", f"{who} failed on {date}: {describe(error)}", error
-        self.journal.notice(-1, "failed", self.message)
+        self.journal.notice(-1, "failed", self.message, "run")
 
-    def save_state(self) -> dict[str, Any]:
-        """All that this trader and its shadows need to go on in another process."""
-        return {
-            "agent": self.agent.save_state(),
-            "broker": self.broker.save_state(),
-            "rules": self.rules and self.rules.state,
-            "rng": vars(self).get("rng"),  # only once it has been used
-            "announced": (self.announced.assets, self.announced.symbols),
-            "own": {name: getattr(self, name) for name in _REMEMBERED},
-            "children": {name: child.save_state() for name, child in self.children.items()},
-        }
+    def save_state(self, market: Market, day: int) -> RunState:
+        """All that this run and its shadows need to go on in another process."""
+        with blamed_on("save_state"):
+            agent_state, books = self.agent.save_state(), Books.of(self, market, day)
+        known = self.announced.assets >= 0
+        announced = NamedAssets.of(market, self.announced.assets[known], day)
+        announced.symbols = [symbol for symbol, found in zip(self.announced.symbols, known, strict=True) if found]
+        return RunState(
+            spec=self.spec,
+            agent=codec.encode_checked(agent_state, "self"),
+            books=books,
+            pays_costs=self.pays_costs,
+            rules=replace(self.rules.state) if self.rules else None,
+            generator=vars(self).get("rng"),
+            announced=announced,
+            labels=self.labels,
+            characteristics_used=self.characteristics_used,
+            trading_from=self.trading_from,
+            ready=self.ready,
+            said_warming_up=self.said_warming_up,
+            has_ordered=self.has_ordered,
+            children={name: child.save_state(market, day) for name, child in self.children.items()},
+        )
 
-    def load_state(self, state: dict[str, Any], numbers: dict[int, int]) -> None:
-        if list(state["children"]) != list(self.children):
-            raise AgentError(f"its children were {', '.join(state['children']) or 'none'} when the account was opened")
-        self.agent.load_state(state["agent"])
-        self.broker.load_state(state["broker"], numbers)
-        if self.rules and state["rules"]:
-            self.rules.state = state["rules"]
-        vars(self).update(state["own"], **({"rng": state["rng"]} if state["rng"] else {}))
-        assets, symbols = state["announced"]
-        renumbered = np.array([numbers.get(asset, -1) for asset in assets.tolist()], np.int64)
-        self.announced = Roster(renumbered, symbols, renumbered)
+    def load_state(self, state: RunState, market: Market) -> None:
+        if list(state.children) != list(self.children):
+            raise AgentError(f"its children were {', '.join(state.children) or 'none'} when the account was opened")
+        self.agent.load_state(codec.decode(state.agent))
+        state.books.restore(self, market)
+        numbers = state.announced.renumbered(market, self.journal.day)
+        assets = np.array([numbers.get(asset, -1) for asset in state.announced.numbers.tolist()], np.int64)
+        self.announced = Roster(assets, tuple(state.announced.symbols), assets)
+        if self.rules and state.rules:
+            # A correction can show that two assets are one, and then one of the two ids goes.
+            pairs = zip(state.announced.ids, assets.tolist(), strict=True)
+            current = {key: market.assets.keys[asset] for key, asset in pairs if asset >= 0}
+            self.rules.state = replace(state.rules, ids=[current.get(key, key) for key in state.rules.ids])
+        if state.generator:
+            self.rng = state.generator
+        self.spec, self.labels, self.characteristics_used = state.spec, state.labels, state.characteristics_used
+        self.trading_from, self.ready = state.trading_from, state.ready
+        self.said_warming_up, self.has_ordered = state.said_warming_up, state.has_ordered
         for name, child in self.children.items():
-            child.load_state(state["children"][name], numbers)
+            child.load_state(state.children[name], market)
 
     def _start(self, day: Day) -> bool:
         if day.history < (warmup := warmup_of(self.agent)):
+            self.idle_because = f"holds cash until there are {warmup} daily returns; there are {day.history}"
             if not self.said_warming_up:
-                detail = f"holds cash until there are {warmup} daily returns; there are {day.history}"
-                self.journal.notice(-1, "warm-up", detail)
+                self.journal.notice(-1, "warm-up", self.idle_because, "run")
             self.said_warming_up = True
             return False
         self.ready, self.trading_from = True, day.date.isoformat()

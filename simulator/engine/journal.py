@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,51 +11,84 @@ from nextopen.brokers.base import Broker, Ledger, Statement
 from nextopen.market.dataset import Floats
 from nextopen.market.events import Roster
 from nextopen.market.market import Market
-from nextopen.storage.batches import BULK, COLUMNS, Batch
+from nextopen.storage.batches import BULK, COLUMNS, Batch, Profit
 from nextopen.storage.runs import Standing
+
+NoticeSource = Literal["broker", "agent", "run"]
 
 # Fills are copied into large chunks, since fresh memory is much cheaper in large pieces.
 SMALLEST_CHUNK, LARGEST_CHUNK = 2**10, 2**18
 
 
 class Journal(Ledger):
-    """Keeps equity, notices and fits alone: enough to rank the points of a large sweep."""
+    """Keeps equity, notices and fits, which is enough to rank the points of a sweep, and drops everything else."""
 
     def __init__(self) -> None:
-        self.day = -1  # the last one begun
-        self._reset()
+        self.day = -1  # The last day that was begun.
+        self.clear()
 
-    def _reset(self) -> None:
+    def clear(self) -> None:
         self.blocks: dict[str, list[tuple[int, Floats]]] = {table: [] for table in BULK}
         self.rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in COLUMNS if table not in BULK}
-        self.profits: list[tuple[int, float, float]] = []
+        self.profits: list[Profit] = []
         self.bulk_rows = 0
 
     def equity(self, statement: Statement, benchmark: float) -> None:
         self.rows["equity"].append((self.day, *statement, benchmark))
 
-    def notice(self, asset: int, kind: str, detail: str) -> None:
-        self.rows["notices"].append((self.day, asset, kind, detail))
+    def notice(self, asset: int, kind: str, detail: str, source: NoticeSource = "broker") -> None:
+        self.rows["notices"].append((self.day, asset, kind, detail, source))
 
     def fit(self, kind: str, text: str) -> None:
         self.rows["fits"].append((self.day, kind, text))
 
+    def fills(self, rows: Floats) -> None:
+        pass
+
+    def cash_flow(self, asset: int, kind: str, amount: float) -> None:
+        pass
+
+    def share_flow(self, asset: int, kind: str, quantity: float) -> None:
+        pass
+
+    def profit(self, asset: int, amount: float) -> None:
+        pass
+
     def signals(self, asset: int, values: Mapping[str, float | str]) -> None:
-        """Values that the agent logged."""
+        """Record values that the agent logged."""
 
     def positions(self, broker: Broker) -> None:
-        """The holdings at the close of `self.day`."""
+        """Record the holdings at the close of `self.day`."""
 
     def target(self, weights: Floats, broker: Broker, universe: Roster) -> None:
-        """Tomorrow's weights."""
+        """Record tomorrow's weights."""
 
     def drain(self, market: Market, broker: Broker, standing: Standing) -> Batch:
         batch = Batch(market.dates, market.assets, self.day, self.blocks, self.rows, self.profits, standing)
-        self._reset()
+        self.clear()
         return batch
 
 
+class ShadowJournal(Journal):
+    """The journal of a shadow account. It drops everything except fits, which it passes to the parent run."""
+
+    def __init__(self, parent: Journal) -> None:
+        super().__init__()
+        self._parent = parent
+
+    def equity(self, statement: Statement, benchmark: float) -> None:
+        pass
+
+    def notice(self, asset: int, kind: str, detail: str, source: NoticeSource = "broker") -> None:
+        pass
+
+    def fit(self, kind: str, text: str) -> None:
+        self._parent.fit(kind, text)
+
+
 class FullJournal(Journal):
+    """Keeps every row of a run."""
+
     def __init__(self, keep_targets: bool) -> None:
         super().__init__()
         self._keep_targets = keep_targets
@@ -79,7 +112,7 @@ class FullJournal(Journal):
         self.rows["share_flows"].append((self.day, asset, kind, quantity))
 
     def profit(self, asset: int, amount: float) -> None:
-        self.profits.append((asset, amount, 0.0))
+        self.profits.append(Profit(asset, amount, settled_on=self.day))
 
     def signals(self, asset: int, values: Mapping[str, float | str]) -> None:
         self.rows["signals"] += [
@@ -93,13 +126,13 @@ class FullJournal(Journal):
 
     def target(self, weights: Floats, broker: Broker, universe: Roster) -> None:
         if self._keep_targets:
-            held = broker.weights(universe)
-            rows = np.array([universe.assets, np.where(np.isnan(weights), held, weights)]).T
+            held, left_alone = broker.weights(universe), np.isnan(weights)
+            rows = np.array([universe.assets, np.where(left_alone, held, weights), left_alone]).T
             self.blocks["targets"].append((self.day, rows[(rows[:, 1] != 0) | (held != 0)]))
             self.bulk_rows += len(rows)
 
     def drain(self, market: Market, broker: Broker, standing: Standing) -> Batch:
-        # Every batch ends with the holdings and profits so far, so even a killed run's rows add up.
+        # Every batch ends with the holdings and profits so far, so that even a killed run's rows add up.
         self.positions(broker)
-        self.profits += [(asset, 0.0, amount) for asset, amount in broker.profits()]
+        self.profits += [Profit(asset, amount) for asset, amount in broker.profits()]
         return super().drain(market, broker, standing)

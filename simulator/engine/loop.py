@@ -8,45 +8,45 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.run import Run
 from nextopen.market.market import Market
 
 
-def trade_day(market: Market, today: int, traders: Sequence[AgentRun]) -> None:
-    """Book one day for every trader that is still running, and take its decision for the next."""
+def trade_day(market: Market, today: int, runs: Sequence[Run]) -> None:
+    """Book one day for every run that is still going, and take its decision for the next."""
     morning, opening, bars = market.events(today)
     universe = market.universe(today)
     shared: dict[Hashable, Any] = {}
-    for trader in traders:
-        if trader.status != "running":
+    for run in runs:
+        if run.status != "running":
             continue
-        _turn_page(market, today, trader)
-        accounts = [account for account in trader.family if account.broker.solvent]  # its shadows, then itself
+        _begin_day(market, today, run)
+        accounts = [account for account in run.family if account.broker.solvent]
         for account in accounts:
             broker, yesterday = account.broker, account.broker.equity
-            broker.before_open(morning)  # corporate actions apply, and due dividends are paid
-            broker.at_open(opening)  # trades to the weights decided at the previous close
-            account.statement = broker.at_close(bars)  # holdings are marked, and interest accrues
+            broker.before_open(morning)  # Corporate actions apply, and due dividends are paid.
+            broker.at_open(opening)  # It trades to the weights decided at the previous close.
+            account.statement = broker.at_close(bars)  # Holdings are marked, and interest accrues.
             account.last_return = broker.equity / yesterday - 1
-        trader.journal.equity(trader.statement, trader.benchmark)
-        if not trader.broker.solvent:
-            trader.status, trader.message = "insolvent", f"equity fell below one cent on {market.dates[today]}"
+        run.journal.equity(run.statement, run.benchmark)
+        if not run.broker.solvent:
+            run.status, run.message = "insolvent", f"equity fell below one cent on {market.dates[today]}"
             continue
         try:
             for account in accounts:
                 if account.broker.solvent:
                     account.decide(market, today, universe, shared)
-        except (Exception, SystemExit) as error:  # one agent's failure never stops the others
-            trader.fail(error, account, str(market.dates[today]))
+        except (Exception, SystemExit) as error:  # One agent's failure never stops the others.
+            run.fail(error, account, str(market.dates[today]))
 
 
-def _turn_page(market: Market, today: int, trader: AgentRun) -> None:
-    journal = trader.journal
+def _begin_day(market: Market, today: int, run: Run) -> None:
+    journal = run.journal
     if journal.day >= 0:
-        trader.benchmark *= 1 + market.benchmark_returns(trader.settings.benchmark)[today]
-        # Only now is it certain that yesterday ended its month: the exchange may have closed unplanned.
+        run.benchmark *= 1 + market.benchmark_returns(run.settings.benchmark)[today]
+        # Only now is it certain that yesterday ended its month, as the exchange may have closed unplanned.
         if market.months[today] != market.months[journal.day]:
-            journal.positions(trader.broker)
+            journal.positions(run.broker)
     journal.day = today
 
 
@@ -54,5 +54,5 @@ _thread_pools = cache(ThreadpoolController)
 
 
 def one_blas_thread() -> Any:
-    """A sum split over threads depends on their number, and results must not."""
+    """Keep linear algebra on one thread. A sum split over threads depends on their number, and results must not."""
     return _thread_pools().limit(limits=1, user_api="blas")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Account:
+class AccountSnapshot:
     """One run at one close. Only `agent`, which is the live one, changes afterwards."""
 
     status: str
@@ -34,12 +34,12 @@ class Account:
     _target: Floats | None = field(repr=False)
 
     @classmethod
-    def of(cls, market: Market, day: int, trader: AgentRun) -> Account:
-        last, statement = trader.journal.blocks["fills"][-1:], trader.statement
+    def of(cls, market: Market, day: int, run: AgentRun) -> AccountSnapshot:
+        last, statement = run.journal.blocks["fills"][-1:], run.statement
         fills = last[0][1] if last and last[0][0] == day else np.empty((0, 5))
-        target = None if trader.holds or trader.status in ("failed", "insolvent") else trader.target()
-        positions = trader.broker.positions()
-        return cls(trader.status, statement.equity, statement.cash, trader.agent, market, day, positions, fills, target)
+        target = None if run.holds or run.status in ("failed", "insolvent") else run.target()
+        positions = run.broker.positions()
+        return cls(run.status, statement.equity, statement.cash, run.agent, market, day, positions, fills, target)
 
     @property
     def positions(self) -> pd.DataFrame:
@@ -72,15 +72,15 @@ class Close:
     """The end of a trading day."""
 
     date: datetime.date
-    accounts: dict[str, Account]  # by run
+    accounts: dict[str, AccountSnapshot]  # By the run's name.
     actions: list[tuple[str, Action]]  # this morning's, each with its symbol
     market: MarketView  # what the agents saw
 
     @classmethod
-    def of(cls, market: Market, day: int, traders: dict[str, AgentRun]) -> Close:
+    def of(cls, market: Market, day: int, runs: dict[str, AgentRun]) -> Close:
         return cls(
             market.calendar_dates[day],
-            {name: Account.of(market, day, trader) for name, trader in traders.items()},
+            {name: AccountSnapshot.of(market, day, run) for name, run in runs.items()},
             [(market.assets.symbol_on(action.asset, day), action) for action in market.actions.on.get(day, [])],
             MarketView(market, day, market.universe(day), {}),
         )

@@ -1,6 +1,8 @@
 from .booking import run as run
-from .booking import start as start
-from .overview import orders as orders
+from .jobs import Job as Job
+from .lifecycle import edit as edit
+from .lifecycle import start as start
+from .lifecycle import stop as stop
 from .overview import status as status
-from .overview import stop as stop
+from .preview import orders as orders
 from .scheduling import schedule as schedule

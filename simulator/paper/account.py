@@ -1,150 +1,183 @@
-"""One paper account between its saved state and its next days. A day is one transaction."""
+"""One paper account between its saved state and its next days. Each day is one transaction."""
 
 from __future__ import annotations
 
 import datetime
 import hashlib
 import json
-from collections.abc import Collection
-from dataclasses import replace
-from fractions import Fraction
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from nextopen import __version__
+from nextopen.agents.base import Agent
 from nextopen.agents.config.recipes import files_of, from_recipe
-from nextopen.brokers.live import LateAction, LiveBroker
+from nextopen.brokers.base import Broker
+from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
 from nextopen.engine.journal import FullJournal
 from nextopen.engine.loop import trade_day
-from nextopen.inputs import caveats_of, new_run, standing
-from nextopen.market.events import Merger
+from nextopen.inputs import standing
+from nextopen.market.dataset import Ints
 from nextopen.market.market import Market
-from nextopen.paper import matching
-from nextopen.paper.clock import Clock, is_late, stamp
-from nextopen.paper.feed import Wait
-from nextopen.paper.history import history_of
-from nextopen.paper.revisions import Revisions
+from nextopen.paper.clock import is_late, stamp
+from nextopen.paper.places import Places
+from nextopen.paper.rebooking import is_checkpoint
+from nextopen.paper.state import OWN, AccountState, Orders, Quotes, encode_books, members_of
 from nextopen.settings import Settings
-from nextopen.storage import codec, schema
+from nextopen.storage.accounts import AccountRecord, read_accounts, read_state
 from nextopen.storage.batches import Batch
 from nextopen.storage.database import Database
-from nextopen.storage.reader import OPEN
+from nextopen.storage.markets import StoredMarket
+from nextopen.storage.paper import Checkpoint, Decision, StoredAccount
 from nextopen.support.blame import blamed_on
-from nextopen.support.errors import AgentError, DataError, StorageError
+from nextopen.support.errors import AgentError
+from nextopen.support.references import resolve
 
 
-class Account:
-    """After a failure its objects are ahead of the database, so it is thrown away and loaded again next time."""
+class Stopped(Exception):
+    """Another process has stopped or deleted the account since it was read."""
 
-    def __init__(self, database: Database, row: dict[str, Any], market: Market, closures: tuple[str, ...]) -> None:
-        self.database, self.row, self.market, self.closures = database, row, market, closures
-        agent = from_recipe(json.loads(row["recipe"]))
-        self.code = {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files_of(agent)}
-        self.journal = FullJournal(keep_targets=True)
-        self.trader = AgentRun(agent, Settings(**json.loads(row["settings"])), self.journal, LiveBroker)
-        self.brokers = [member.broker for member in self.trader.family if isinstance(member.broker, LiveBroker)]
-        self.first = int(np.searchsorted(market.dates, np.datetime64(row["first_day"])))
-        self.matching = matching.Matching(market.assets, {}, {}, {}, {})
-        self.revisions = Revisions(history_of(market, market.assets), self.first, self.journal)
 
-    def resume(self, state: dict[str, Any], last: int, accepted: Collection[str]) -> None:
-        """Take up the saved state on the eve of day `last + 1`, and look at what has changed since."""
-        market, journal = self.market, self.journal
-        if str(market.dates[last]) != self.row["last_day"]:
-            raise DataError(f"{self.row['last_day']}, the last day booked, is no longer in the data. Restore it")
-        found = self.matching = matching.match(state["assets"], market, last)
-        with blamed_on(self.row["run"]):
-            self.trader.load_state(state["trader"], found.numbers)
-        held = [symbol for asset, symbol in found.vanished.items() if self.brokers[-1].shares(asset)]
-        if held and str(market.dates[last + 1]) not in accepted:
-            raise Wait(
-                f"the data has lost all of {', '.join(held[:5])}, which the account holds. Restore it, or "
-                f"`paper run --accept {market.dates[last + 1]}` pays out the last price"
-            )
-        journal.day = last + 1  # what follows is learnt on that day
-        revisions = self.revisions = Revisions(history_of(market, found.assets), self.first, journal)
-        for twin, asset in found.joined.items():
-            joining = LateAction(Merger(twin, 0.0, Fraction(1), asset))
-            revisions.late.append(joining)
-            revisions.late_for_shadows.append(joining)
-        revisions.compare_prices(state["revisions"], found.numbers, last)
-        if revisions.actions_changed(state["revisions"], last):
-            with self.database.transaction() as connection:
-                revisions.compare_actions(connection, self.row["id"], self.brokers[-1], last)
-        earlier = json.loads(self.row["code"])
-        for file in sorted(file for file in self.code if self.code[file] != earlier.get(file)):
-            journal.notice(-1, "agent changed", f"{file} now has the SHA-256 {self.code[file][:16]}...")
-        if self.row["last_version"] != __version__:
-            journal.notice(-1, "version changed", f"from {self.row['last_version']} to {__version__}")
-        journal.day = last
+def settings_of(record: AccountRecord) -> Settings:
+    return Settings(**json.loads(record.run.settings))
 
-    def open(self, source: str, clock: Clock) -> None:
-        """Book the first day and create the account together, or do neither."""
-        run = replace(new_run(self.row["run"], "paper", self.trader, self.market, self.first), status="active")
-        batch, state = self._trade(self.first, [])
+
+def broker_class_of(record: AccountRecord, places: Places) -> type[Broker]:
+    return resolve(json.loads(record.broker_reference), places.locate) if record.broker_reference else SimulatedBroker
+
+
+def checksums_of(agent: Agent) -> dict[str, str]:
+    return {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files_of(agent)}
+
+
+class PaperAccount:
+    """An account as the database has it, on the market that the database has for it."""
+
+    def __init__(self, database: Database, record: AccountRecord, market: Market) -> None:
+        assert database.path is not None
+        self.database, self.record, self.market = database, record, market
+        self.settings, self.places = settings_of(record), Places.of(record, database.path)
+        self.broker_class = broker_class_of(record, self.places)
+        self.stored = StoredAccount(database.driver, record.run.id)
+        self.stored_market = StoredMarket(database.driver, record.run.dataset_id)
+        self._state: AccountState | None = None
+
+    @property
+    def state(self) -> AccountState:
+        if self._state is None:
+            self._state = AccountState.decode(read_state(self.database.driver, self.record.run.id))
+        return self._state
+
+    def reload(self) -> None:
+        [self.record] = read_accounts(self.database.driver, self.record.run.run)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
         with self.database.transaction() as connection:
-            [(run_id, name)] = self.database.add_runs(connection, [run])
-            if name != run.run:
-                raise StorageError(f"there is already a run called {run.run!r}")
-            connection.execute(schema.accounts.insert().values(run_id=run_id, source=source, recipe=self.row["recipe"]))
-            self.row["id"] = run_id
-            self._write(connection, batch, state, clock())
+            if not self.stored.is_at(self.record.last_day):
+                raise Stopped
+            yield connection
 
-    def book(self, day: int, closures: list[datetime.date], clock: Clock, job: int) -> bool:
-        """Returns False, having booked nothing, if the account has been stopped meanwhile."""
-        batch, state = self._trade(day, closures)
-        runs, jobs = schema.runs.c, schema.jobs
-        with self.database.transaction() as connection:
-            now = connection.execute(select(runs.status, runs.last_day).where(runs.id == self.row["id"])).first()
-            if now is None or now.status not in OPEN or now.last_day != str(self.market.dates[day - 1]):
-                return False
-            self._write(connection, batch, state, clock())
-            connection.execute(jobs.update().where(jobs.c.id == job).values(days_booked=jobs.c.days_booked + 1))
-        return True
+    def resume(self) -> LiveAgent:
+        """Build the agent again, and give it its saved state."""
+        record, saved = self.record, self.state.run
+        with blamed_on(record.run.run):
+            agent = from_recipe(record.recipe, self.places.locate)
+            live = LiveAgent(agent, self.settings, self.broker_class, self.market, record.run.first_day)
+            if saved.agent:
+                live.run.load_state(saved, self.market)
+                live.newcomers = []
+            else:  # `paper edit` has given the account another agent, which takes over its holdings.
+                saved.books.restore(live.run, self.market)
+                live.run.labels, live.run.has_ordered = saved.labels, saved.has_ordered
+                live.newcomers.remove(OWN)
+        live.trading_from = record.run.trading_from if saved.has_ordered else None
+        earlier = set(json.loads(record.code).values())
+        for file, checksum in live.checksums.items():
+            if checksum not in earlier:
+                live.notices.append(("agent changed", f"{file} now has the SHA-256 {checksum[:16]}..."))
+        if record.version != __version__:
+            live.notices.append(("version changed", f"from {record.version} to {__version__}"))
+        return live
 
-    def _trade(self, day: int, closures: list[datetime.date]) -> tuple[Batch, bytes]:
-        market, trader, journal = self.market, self.trader, self.journal
-        yesterday, journal.day = journal.day, day
-        self.revisions.open_day(day, self.brokers)
-        for date in closures:
-            journal.notice(-1, "closure", f"the data has no prices for {date}, so the exchange counts as closed")
-        if day > self.first:
-            self.revisions.notice_jumps(day)
-        journal.day = yesterday
 
-        trade_day(market, day, [trader])
-        if trader.status == "failed":
-            raise AgentError(trader.message) from trader.error
+class LiveAgent:
+    """An account's agent in memory. After a failure it is ahead of the database, and must be thrown away."""
 
-        now = replace(standing(trader, market, self.first), caveats=caveats_of(trader, market, 0))
-        now = replace(now, status="insolvent" if trader.status == "insolvent" else "active")
-        batch = replace(journal.drain(market, trader.broker, now), assets=self.matching.assets)
+    def __init__(
+        self, agent: Agent, settings: Settings, broker_class: type[Broker], market: Market, first_day: str
+    ) -> None:
+        self.run = AgentRun(agent, settings, FullJournal(keep_targets=True), broker_class)
+        self.market, self.checksums = market, checksums_of(agent)
+        self.first = int(np.searchsorted(market.dates, np.datetime64(first_day)))
+        self.newcomers = list(members_of(self.run))  # The members whose first day is the next.
+        self.notices: list[tuple[str, str]] = []  # The kind and detail of each that belongs to the next day.
+        self.trading_from: str | None = None
+
+    def trade(self, day: int) -> Ints:
+        """Trade a day in memory. Returns the assets that were held at any time in it, or are wanted now."""
+        run, market = self.run, self.market
+        before = run.broker.positions()[:, 0]
+        for member in run.family:
+            member.order = None  # An insolvent member is not asked.
+        trade_day(market, day, [run])
+        for kind, detail in self.notices:
+            run.journal.notice(-1, kind, detail, "run")
+        self.notices = []
+        wanted = [] if run.order is None else market.universe(day).assets[np.nan_to_num(run.order) != 0]
+        return np.unique(np.concatenate([before, run.broker.positions()[:, 0], wanted])).astype(np.int64)
+
+    def prepare(self, day: int, caveats: str, now: datetime.datetime) -> BookedDay:
+        """Everything that is to be stored about the day just traded."""
+        run, market = self.run, self.market
+        if run.status == "failed":
+            raise AgentError(run.message) from run.error
         try:
-            with blamed_on("save_state"):
-                saved = trader.save_state()
-            known = np.unique(np.concatenate([broker.save_state()["known"] for broker in self.brokers]))
-            return batch, codec.encode(
-                {
-                    "trader": saved,
-                    "assets": matching.describe(self.matching.assets, known, day, self.matching.aliases),
-                    "revisions": self.revisions.remember(day),
-                    "closures": self.closures,
-                }
-            )
+            state = AccountState(run=run.save_state(market, day), quotes=Quotes.of(market, day, run.settings))
+            encoded = state.encode()
         except AgentError as error:
-            cause = str(error).replace("['trader']['agent']", "self")
-            raise AgentError(f"{trader.spec} failed on {market.dates[day]}: {cause}") from error
+            raise AgentError(f"{run.spec} failed on {market.dates[day]}: {error}") from error
 
-    def _write(self, connection: Connection, batch: Batch, state: bytes, now: datetime.datetime) -> None:
-        run_id, about, day = self.row["id"], self.market.about, batch.last_day
-        self.database.write(connection, run_id, batch)
-        late = is_late(about, self.market.calendar_dates[day], now)
-        decision = {"run_id": run_id, "day": self.market.epoch_days[day], "decided_at": stamp(now), "late": late}
-        connection.execute(schema.decisions.insert(), decision)
-        self.revisions.write(connection, run_id)
-        calendar = json.dumps({"calendar": about.calendar, "closures": about.closures})
-        saved = {"state": state, "code": json.dumps(self.code), "version": __version__, "calendar": calendar}
-        connection.execute(schema.accounts.update().where(schema.accounts.c.run_id == run_id), saved)
+        epoch_day, universe = market.epoch_days[day], market.universe(day)
+        checkpoints = [Checkpoint(name, epoch_day - 1, None) for name in self.newcomers]
+        self.newcomers = []
+        members = members_of(run)
+        for name, saved in members_of(state.run).items() if is_checkpoint(market, day) else ():
+            if members[name].solvent:
+                checkpoints.append(Checkpoint(name, epoch_day, encode_books(saved.books)))
+        weights = {name: member.order for name, member in members.items() if member.order is not None}
+        ids = [market.assets.keys[asset] for asset in universe.assets.tolist()]
+        kind: Literal["hold", "partial", "target"]
+        kind = "hold" if run.order is None else "partial" if np.isnan(run.order).any() else "target"
+        late = is_late(market.about, market.calendar_dates[day], now)
+        decision = Decision(epoch_day, stamp(now), late, kind, Orders(ids, list(universe.symbols), weights).encode())
+
+        now_standing = replace(standing(run, market, self.first), caveats=caveats)
+        now_standing = replace(now_standing, trading_from=self.trading_from or now_standing.trading_from)
+        if run.status != "insolvent":
+            idle = None if run.trading_from else run.idle_because or None
+            now_standing = replace(now_standing, status="active", message=idle)
+        calendar = json.dumps({"calendar": market.about.calendar, "closures": market.about.closures})
+        columns = {"state": encoded, "code": json.dumps(self.checksums), "version": __version__, "calendar": calendar}
+        return BookedDay(run.journal.drain(market, run.broker, now_standing), decision, checkpoints, columns)
+
+
+@dataclass(frozen=True)
+class BookedDay:
+    """The rows of one day of one account."""
+
+    batch: Batch
+    decision: Decision
+    checkpoints: list[Checkpoint]
+    columns: Mapping[str, object]  # Those of `accounts` that change with each day.
+
+    def store(self, database: Database, connection: Connection, account: StoredAccount) -> None:
+        database.write(connection, account.id, self.batch)
+        account.add_decision(self.decision)
+        account.add_checkpoints(self.checkpoints)
+        account.update(**self.columns)

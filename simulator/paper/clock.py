@@ -9,7 +9,7 @@ from nextopen.feeds.downloads import FINAL_AFTER
 from nextopen.market.calendar import next_session, sessions
 from nextopen.market.dataset import About
 
-Clock = Callable[[], datetime.datetime]  # gives the time, with a zone
+Clock = Callable[[], datetime.datetime]  # It gives the time, with a zone.
 
 
 def utc_now() -> datetime.datetime:

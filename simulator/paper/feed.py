@@ -1,141 +1,195 @@
-"""An account's data source, and the judgement of whether its next day can be booked."""
+"""Read an account's feed, and merge what is final in it into the market that the database keeps."""
 
 from __future__ import annotations
 
 import datetime
 import json
-from collections.abc import Collection, Mapping
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from nextopen.arguments import Progress
+from nextopen.feeds import file_on_disk
 from nextopen.feeds.downloads import FINAL_AFTER, refresh
-from nextopen.inputs import EMBEDDED, dataset_for
-from nextopen.market.calendar import LONGEST_CLOSURE, next_session, sessions
-from nextopen.market.dataset import Dataset
+from nextopen.feeds.reconcile.merging.changes import Change, Changes
+from nextopen.feeds.reconcile.merging.lists import Spell, members_as_known, spells_of
+from nextopen.feeds.reconcile.merging.merge import merge
+from nextopen.feeds.reconcile.merging.pairs import EARLIEST, NO_END
+from nextopen.inputs import dataset_for
+from nextopen.market.calendar import next_session
+from nextopen.market.dataset import DAY, About, Dataset, Dates, MemberTable, Text
 from nextopen.market.market import Market, MarketRules
+from nextopen.market.tables import take
 from nextopen.paper.clock import close_of, is_finished
-from nextopen.support.errors import NextopenError
+from nextopen.paper.doubts import FeedNews, was_closure
+from nextopen.paper.places import DataSource
+from nextopen.storage.markets import StoredMarket
+from nextopen.support.errors import DataError
 
-STRAGGLERS = datetime.timedelta(hours=2)  # after the close, to wait for the last few symbols
-GRACE = datetime.timedelta(hours=48)  # after the close, to wait for a session that the feed has skipped
-FEWEST_TO_JUDGE = 4  # with fewer assets, a day that is mostly empty may be an ordinary halt
-FULL_DAYS_AFTER = 3  # a mostly empty day followed by this many full ones was a closure
-
-
-class Wait(Exception):
-    """The next day cannot be booked yet. The message says why."""
+LEARNT_CLOSURES = "learnt closures"  # A key of `About.extra`: the closures that the feed did not declare.
+BOOKED_SUBJECTS = ("bars", "volume", "history", "days", "actions", "basis")  # The changes that can alter the books.
 
 
-class Closed(Exception):
-    """The exchange turns out to have been closed on this date, for all that the feed sent a few rows."""
+@dataclass
+class Copy:
+    """A feed's data as it stands, less the bars that are not final."""
 
-    def __init__(self, date: str) -> None:
-        super().__init__(f"{date} is mostly empty")
-        self.date = date
-
-
-def source_of(data: Any, read: Mapping[str, Any] | None) -> str:
-    """How to find the data again, from any folder."""
-    given = list(data) if isinstance(data, list | tuple) else [data]
-    if not all(isinstance(item, str | Path) for item in given):
-        raise NextopenError("a paper account reads its data anew each day, so it needs a folder or file, not frames")
-    paths = [item if item == EMBEDDED and not Path(item).exists() else str(Path(item).absolute()) for item in given]
-    return json.dumps({"paths": paths, "read": dict(read or {})}, sort_keys=True, default=str)
+    dataset: Dataset
+    unfinished: dict[str, str] = field(default_factory=dict)  # Why each date that was left out is not final.
 
 
-class Feed:
-    """Read once for all the accounts on one source."""
-
-    def __init__(self, source: str) -> None:
-        described = json.loads(source)
-        self._paths: list[str] = described["paths"]
-        self._read = described["read"]
-        self._markets: dict[tuple[MarketRules, tuple[str, ...]], Market] = {}
-
-    def refresh(self, now: datetime.datetime) -> str:
-        """Repeat the download, if that is where the data came from. Returns what it had to leave out."""
-        results = [refresh(path, now) for path in self._paths if Path(path).is_dir()]
-        skipped = [f"{symbol}: {why}" for result in results if result for symbol, why in result.skipped.items()]
-        return f"the download left out {len(skipped)}, such as {'; '.join(skipped[:3])}" if skipped else ""
-
-    @cached_property
-    def _dataset(self) -> Dataset:
-        # Looked at first: a file that is replaced while it is read must not vouch for the old content.
-        files = [file for path in map(Path, self._paths) for file in (path, *path.rglob("*")) if file.is_file()]
-        prices = [file for file in files if file.name.lower().startswith("bars.")] or files
-        self._written = max((file.stat().st_mtime for file in prices), default=float("inf"))
-        return dataset_for(self._paths[0] if len(self._paths) == 1 else self._paths, self._read)
-
-    def market(self, rules: MarketRules, closures: tuple[str, ...] = ()) -> Market:
-        if (rules, closures) not in self._markets:
-            about = replace(self._dataset.about, closures=(*self._dataset.about.closures, *closures))
-            self._markets[rules, closures] = Market(replace(self._dataset, about=about), rules)
-        return self._markets[rules, closures]
-
-    def vet(self, market: Market, day: int, now: datetime.datetime, accepted: Collection[str] = ()) -> None:
-        """Raise `Wait` or `Closed` unless this day's bars are final and reasonably whole."""
-        about, date = market.about, market.calendar_dates[day]
-        if not is_finished(about, date, now):
-            raise Wait(f"the bar of {date} is not final until {close_of(about, date) + FINAL_AFTER:%Y-%m-%d %H:%M} UTC")
-        if str(date) in accepted:
-            return
-        written = datetime.datetime.fromtimestamp(min(self._written, now.timestamp()), datetime.UTC)
-        believable = written.date() >= date - datetime.timedelta(days=1)  # some tools date every file 1970
-        if believable and not is_finished(about, date, written + FINAL_AFTER):
-            raise Wait(f"the data was last written at {written:%Y-%m-%d %H:%M} UTC, before the close of {date}")
-        missing, expected = _missing(market, day, day - 1)
-        if _mostly(missing, expected):
-            later = range(day + 1, min(day + LONGEST_CLOSURE.days, len(market)))
-            full = [not _mostly(*_missing(market, other, day - 1)) for other in later]
-            if sum(full) >= FULL_DAYS_AFTER:
-                raise Closed(str(date))
-            raise Wait(
-                f"{date} is mostly empty: {missing} of {expected} assets have no close. If that is right, "
-                f"`paper run --accept {date}` books it; if the exchange was shut, add it to `closures` in dataset.toml"
-            )
-        if missing and not is_finished(about, date, now - STRAGGLERS + FINAL_AFTER):
-            raise Wait(f"{missing} of {expected} assets have no close for {date} yet")
+def download(source: DataSource, now: datetime.datetime, progress: Progress) -> str:
+    """Repeat the download, if that is where the data came from. Returns what it had to leave out."""
+    results = [refresh(path, now, progress=progress) for path in source.paths if Path(path).is_dir()]
+    skipped = [f"{symbol}: {why}" for result in results if result for symbol, why in result.skipped.items()]
+    return f"the download left out {len(skipped)}, such as {'; '.join(skipped[:3])}" if skipped else ""
 
 
-def skipped_sessions(market: Market, day: int, now: datetime.datetime) -> list[datetime.date]:
-    """The calendar's sessions that the data leaves out just before a day. Raises `Wait` while they may still come."""
-    if not _is_daily(market, day):
-        return []
-    before, date = market.calendar_dates[day - 1 : day + 1]
-    skipped = [session for session in sessions(market.about, before, date) if before < session.date < date]
-    if skipped and now < (until := skipped[-1].close + GRACE):
-        raise Wait(
-            f"the data skips {skipped[-1].date}. It will count as a closure from {until:%Y-%m-%d %H:%M} UTC, "
-            "or at once if you add it to `closures` in dataset.toml"
-        )
-    return [session.date for session in skipped]
+def read_copy(source: DataSource, now: datetime.datetime, accepted: Collection[str] = ()) -> Copy:
+    # The times are taken first: a file that is replaced while it is read must not vouch for its old content.
+    files = [file for path in map(Path, source.paths) for file in (path, *path.rglob("*")) if file.is_file()]
+    times = {file: min(datetime.datetime.fromtimestamp(file.stat().st_mtime, datetime.UTC), now) for file in files}
+    dataset = dataset_for(source.paths[0] if len(source.paths) == 1 else source.paths, json.loads(source.options))
+    bars, about = dataset.bars, _with_true_calendar(dataset)
+    file_of = bars.origin.files or Text(np.zeros(len(bars.date), np.int8), [bars.origin.file])
+    newest = max(times.values(), default=now)
+    written = [times.get(file_on_disk(name) or Path(), newest) for name in file_of.names]
+
+    # Only the bars from about the day on which their file was written can be unfinished.
+    doubtful_from = np.array([moment.date() for moment in written], "datetime64[D]") - 2 * DAY
+    rows = np.flatnonzero(bars.date >= doubtful_from.min())
+    rows = rows[bars.date[rows] >= doubtful_from[file_of.codes[rows]]]
+    cases = list(zip(bars.date[rows].tolist(), file_of.codes[rows].tolist(), strict=True))
+    reasons = {
+        (date, file): _why_unfinished(about, date, file_of.names[file], written[file], now, str(date) in accepted)
+        for date, file in set(cases)
+    }
+    unfinished = {str(date): reason for (date, _), reason in sorted(reasons.items()) if reason}
+    if unfinished:
+        is_final = np.ones(len(bars.date), bool)
+        is_final[rows] = [not reasons[case] for case in cases]
+        # The newest day waits as a whole. Once a later one is final, a file that is still stale counts as a halt.
+        whole_days = np.setdiff1d(bars.date, np.array(list(unfinished), "datetime64[D]"))
+        bars = take(bars, is_final & (bars.date <= np.append(EARLIEST, whole_days)[-1]))
+    return Copy(replace(dataset, bars=bars, about=about), unfinished)
 
 
-def expect_more(market: Market, last: datetime.date, now: datetime.datetime) -> None:
-    """Raise `Wait` if the exchange has finished a session since the data's last day."""
-    due = next_session(market.about, last)
-    if now >= due.close + FINAL_AFTER and _is_daily(market, len(market) - 1):
-        raise Wait(f"the data ends on {market.dates[-1]}, and has no bars for {due.date} yet")
+def _why_unfinished(
+    about: About, date: datetime.date, file: str, written: datetime.datetime, now: datetime.datetime, accepted: bool
+) -> str:
+    if date > now.date() + datetime.timedelta(days=7):
+        return f"{date} is in the future"
+    if not is_finished(about, date, now):
+        return f"the bar of {date} is not final until {close_of(about, date) + FINAL_AFTER:%Y-%m-%d %H:%M} UTC"
+    is_believable = written.date() >= date - datetime.timedelta(days=1)  # Some tools date every file 1970.
+    if accepted or not is_believable or is_finished(about, date, written + FINAL_AFTER):
+        return ""
+    return (
+        f"{file} was last written at {written:%Y-%m-%d %H:%M} UTC, before the close of {date}. "
+        f"Write it again, or `nextopen paper run --accept {date}` takes it as it is"
+    )
 
 
-def _is_daily(market: Market, day: int) -> bool:
-    steps = np.diff(market.epoch_days[max(day - 20, 0) : day + 1])
-    return not len(steps) or steps.min() <= 4
+def _with_true_calendar(dataset: Dataset) -> About:
+    """Data with a bar on every day of the last two weeks, weekends included, is not from the default exchange."""
+    dates, about = dataset.bars.date, dataset.about
+    recent: Dates = np.unique(dates[dates > dates.max() - 14 * DAY])
+    never_shuts = (np.diff(recent) == DAY).all() and not np.is_busday(recent).all()
+    return replace(about, calendar="24/7") if never_shuts and about.calendar == About.calendar else about
 
 
-def _missing(market: Market, day: int, since: int) -> tuple[int, int]:
-    """How many of the universe that had a close on `since` have none on `day`, and how many should have one."""
-    if since < 0:
-        return 0, 0
-    universe, daily = market.universe(since), market.daily
-    slots = universe.slots[market.assets.ended[universe.assets] > day]
-    slots = slots[~np.isin(slots + since, daily.no_close)]
-    return int(np.isin(slots + day, daily.no_close).sum()), len(slots)
+class MarketUpdate:
+    """The stored market with a new copy merged in, checked and ready to be stored.
+
+    `decided` has the last day on which each of its accounts decided.
+    """
+
+    def __init__(
+        self,
+        stored: Dataset | None,
+        copy: Copy,
+        rules: MarketRules,
+        decided: Collection[str] = (),
+        accepted: Collection[str] = (),
+        trust: bool = False,
+    ) -> None:
+        new = copy.dataset
+        merged, changes = merge(stored, new, complete=True, trust=trust, stale_days=rules.stale_days)
+        if stored and trust and not _is_valid(merged, rules):
+            merged, changes = _overwritten(stored, new, rules)
+        before = stored.about if stored else new.about
+        if stored and decided and merged.members is not None:
+            merged = replace(merged, members=_members_as_known(stored, merged, max(decided)))
+
+        # A day that was taken for a closure is judged again if more of its bars have come.
+        earlier = set(before.extra.get(LEARNT_CLOSURES, ()))
+        reopened = earlier.intersection(changes.bar_dates.astype(str).tolist())
+        merged = replace(merged, about=replace(new.about, ids=before.ids))
+        self.market = _market_with_closures(merged, rules, earlier - reopened, reopened, decided, accepted)
+        about = self.market.about
+        for date in sorted({*about.closures} ^ {*before.closures}) if stored else ():
+            changes.past.append(Change(datetime.date.fromisoformat(date), "", "the closures have changed", "days"))
+        self.dataset = replace(merged, about=replace(about, ids=tuple(self.market.assets.keys)))
+        self.news = FeedNews(unfinished=copy.unfinished, gone=changes.gone)
+        self._changes = changes
+
+    def store(self, place: StoredMarket) -> None:
+        place.write(self.dataset, self._changes.bar_dates)
+        revisions = (change for change in self._changes.past if change.subject in BOOKED_SUBJECTS)
+        place.add_revisions((str(change.date), change.symbol, change.detail) for change in revisions)
 
 
-def _mostly(missing: int, expected: int) -> bool:
-    return expected >= FEWEST_TO_JUDGE and missing > expected / 2
+def _is_valid(dataset: Dataset, rules: MarketRules) -> bool:
+    try:
+        Market(dataset, rules, growing=True)
+    except DataError:
+        return False
+    return True
+
+
+def _overwritten(stored: Dataset, new: Dataset, rules: MarketRules) -> tuple[Dataset, Changes]:
+    """The last resort, if the two copies contradict each other: forget all that is stored about the new one's days."""
+    first = new.bars.date.min()
+    actions = stored.actions and take(stored.actions, stored.actions.date < first)
+    earlier = replace(stored, bars=take(stored.bars, stored.bars.date < first, with_origin=False), actions=actions)
+    merged, changes = merge(
+        earlier if len(earlier.bars.date) else None, new, complete=True, stale_days=rules.stale_days
+    )
+    changes.bar_dates = np.union1d(stored.bars.date, new.bars.date)
+    changes.past.append(Change(first.item(), "", "the data was taken as it stands", "days"))
+    return merged, changes
+
+
+def _market_with_closures(
+    dataset: Dataset,
+    rules: MarketRules,
+    learnt: set[str],
+    reopened: set[str],
+    decided: Collection[str],
+    accepted: Collection[str],
+) -> Market:
+    """The market without the days that prove to be closures, among those `reopened` and those yet to be booked."""
+    while True:
+        closures, extra = sorted({*dataset.about.closures, *learnt}), {LEARNT_CLOSURES: sorted(learnt)}
+        about = replace(dataset.about, closures=tuple(closures), extra=dataset.about.extra | extra)
+        market = Market(replace(dataset, about=about), rules, growing=True)
+        unbooked = market.dates[market.last_day_by(min(decided)) + 1 :].astype(str).tolist() if decided else []
+        dates = sorted({*reopened, *unbooked} - {*closures, *accepted})
+        closure = next((date for date in dates if was_closure(market, market.last_day_by(date))), None)
+        if closure is None:
+            return market
+        learnt = learnt | {closure}
+
+
+def _members_as_known(stored: Dataset, merged: Dataset, decided: str) -> MemberTable:
+    """Each decision was made on a list of the next day's members. News about that list applies from the next one."""
+    assert merged.members is not None
+    later = merged.bars.date[merged.bars.date > np.datetime64(decided)]
+    until = later.min() if len(later) else next_session(merged.about, datetime.date.fromisoformat(decided)).date
+    until = np.datetime64(until, "D")
+    if stored.members is not None:
+        return members_as_known(spells_of(stored.members), merged.members, until)
+    everyone = [Spell(symbol, "", stored.bars.date.min(), NO_END) for symbol in stored.bars.symbol.names]
+    return members_as_known(everyone, merged.members, until)

@@ -23,25 +23,29 @@ from nextopen.feeds.downloads import FINAL_AFTER
 from nextopen.market.calendar import next_session, sessions
 from nextopen.market.dataset import About
 from nextopen.paper.clock import Clock, utc_now
+from nextopen.paper.limits import TIME_LIMIT
+from nextopen.storage.accounts import last_job, read_accounts, read_jobs
 from nextopen.storage.format import DEFAULT_PATH
-from nextopen.storage.reader import OPEN, paper_accounts, reading
+from nextopen.storage.reader import reading
 from nextopen.support.errors import NextopenError
 
 log = logging.getLogger("nextopen.schedule")
 
 FIRST_RETRY, LONGEST_RETRY = datetime.timedelta(minutes=5), datetime.timedelta(hours=1)
-OVERDUE = datetime.timedelta(hours=3)  # waiting for data any longer counts as a failure
+OVERDUE = datetime.timedelta(hours=3)  # Waiting for data any longer counts as a failure.
 HOOK_SECONDS = 600
+ONE_DAY = datetime.timedelta(days=1)
 
 
-class Schedule:
-    """`work` books what is owed. By default it is `paper run` in a new process, which sees edited agents afresh."""
+class Scheduler:
+    """Calls `work` whenever a day is owed. By default that is `paper run` in a new process, so edited agents count."""
 
     def __init__(
         self,
         db: Path | str = DEFAULT_PATH,
         *,
         delay: datetime.timedelta = FINAL_AFTER,
+        time_limit: float = TIME_LIMIT,
         on_success: str | None = None,
         on_failure: str | None = None,
         clock: Clock = utc_now,
@@ -51,21 +55,22 @@ class Schedule:
         if delay < FINAL_AFTER:
             raise NextopenError(f"a bar is not final until {FINAL_AFTER.seconds // 60} minutes after the close")
         self.db, self.delay, self.clock, self.work = Path(db).absolute(), delay, clock, work or self._run_process
+        self.time_limit = time_limit
         self.hooks = {"success": on_success, "failure": on_failure}
         self.stopping = threading.Event()
-        logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it would report each tick that a long run overlaps
+        logging.getLogger("apscheduler").setLevel(logging.ERROR)  # It would report each tick that a long run overlaps.
         self._scheduler = BackgroundScheduler(timezone=datetime.UTC)
         self._scheduler.add_job(
             self.tick, "interval", seconds=tick_seconds, next_run_time=utc_now(), misfire_grace_time=None, coalesce=True
         )
         self._child: subprocess.Popen[str] | None = None
-        self._owed: dict[str, datetime.datetime] = {}  # for each account that is behind: when its latest day fell due
+        self._owed: dict[str, datetime.datetime] = {}  # When the latest day of each account that is behind fell due.
         self._retries, self._retry_at, self._alerted = 0, clock(), False
         self._said = ""
 
     def serve(self) -> None:
         """Until `stopping` is set. A day that is being booked is then either whole or absent."""
-        self._survey(self.clock())  # a missing database is refused at once
+        self._survey(self.clock())  # A missing database is refused at once.
         self._scheduler.start()
         try:
             while not self.stopping.wait(0.5):
@@ -81,7 +86,7 @@ class Schedule:
         now = self.clock()
         try:
             owed, upcoming = self._survey(now)
-            if any(self._owed.get(name) != due for name, due in owed.items()):  # a new session
+            if any(self._owed.get(name) != due for name, due in owed.items()):  # A new session has ended.
                 self._retries, self._retry_at, self._alerted = 0, now, False
             self._owed = owed
             if not owed:
@@ -95,30 +100,42 @@ class Schedule:
         """The accounts that are owed a day, and the next time at which another will be."""
         owed, upcoming = {}, []
         with reading(self.db) as connection:
-            accounts = [row for row in paper_accounts(connection) if row["status"] in OPEN]
-        for row in accounts:
-            about = About(**json.loads(row["calendar"]))
-            first = next_session(about, datetime.date.fromisoformat(row["last_day"]))
-            if now < first.close + self.delay:
-                upcoming.append(first.close + self.delay)
+            accounts = [account for account in read_accounts(connection) if account.follows_feed]
+        for account in accounts:
+            about, last = About(**json.loads(account.calendar)), datetime.date.fromisoformat(account.last_day)
+            # An insolvent account books no day, but its feed is looked at once a session in case it was wrong.
+            checked = (
+                None
+                if account.is_open or not account.checked_at
+                else datetime.datetime.fromisoformat(account.checked_at)
+            )
+            due = next_session(about, max(last, checked.date() - 2 * ONE_DAY) if checked else last)
+            while checked and due.close + self.delay <= checked:
+                due = next_session(about, due.date)
+            if now < due.close + self.delay:
+                upcoming.append(due.close + self.delay)
             else:
-                since = sessions(about, first.date, now.date() + datetime.timedelta(days=1))
-                owed[row["run"]] = max(day.close + self.delay for day in since if day.close + self.delay <= now)
+                since = sessions(about, due.date, now.date() + ONE_DAY)
+                owed[account.run.run] = max(day.close + self.delay for day in since if day.close + self.delay <= now)
         return owed, min(upcoming, default=None)
 
     def _attempt(self, now: datetime.datetime, due: datetime.datetime) -> None:
         self._retry_at = now + min(FIRST_RETRY * 2 ** min(self._retries, 10), LONGEST_RETRY)
         self._retries += 1
-        newest, crash = self._jobs_after(None), ""
+        with reading(self.db) as connection:
+            newest, crash = last_job(connection), ""
         try:
             self.work()
         except Exception as error:
             crash = str(error)
         if self.stopping.is_set():
             return
-        jobs = self._jobs_after(newest[0][0] if newest else 0)
-        lines = [f"{run}: {end}; days booked: {days}. {why or ''}".strip() for _, run, end, days, why in jobs]
-        outcomes = {job[2] for job in jobs}
+        with reading(self.db) as connection:
+            jobs = read_jobs(connection, after=newest.job if newest else 0)
+        lines = [
+            f"{job.run}: {job.outcome}; days booked: {job.days_booked}. {job.detail or ''}".strip() for job in jobs
+        ]
+        outcomes = {job.outcome for job in jobs}
         failed = bool(crash) or bool(outcomes & {"failed", "insolvent", "running"})
         lines += [crash] if crash and "failed" not in outcomes else []
         for line in lines:
@@ -127,20 +144,15 @@ class Schedule:
         if behind:
             log.info(f"trying again at {self._retry_at.astimezone(datetime.UTC):%Y-%m-%d %H:%M} UTC")
         if failed or (behind and now >= due + OVERDUE):
-            if not self._alerted:  # once a session, not at every retry
+            if not self._alerted:  # The alert comes once a session, not at every retry.
                 self._alerted = True
                 self._call("failure", lines)
         elif not behind:
             self._call("success", lines)
 
-    def _jobs_after(self, job: int | None) -> list[tuple[int, str, str, int, str]]:
-        """With None, the newest alone."""
-        rest = "ORDER BY job DESC LIMIT 1" if job is None else f"WHERE job > {job:d} ORDER BY job"
-        with reading(self.db) as connection:
-            return connection.execute(f"SELECT job, run, outcome, days_booked, detail FROM jobs {rest}").fetchall()
-
     def _run_process(self) -> None:
         command = [sys.executable, "-P", "-m", "nextopen", "paper", "run", "--db", str(self.db)]
+        command += ["--time-limit", str(self.time_limit)]
         self._child = child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         errors = child.communicate()[1].strip()
         self._child = None
@@ -167,11 +179,12 @@ def schedule(
     db: Path | str = DEFAULT_PATH,
     *,
     delay: datetime.timedelta = FINAL_AFTER,
+    time_limit: float = TIME_LIMIT,
     on_success: str | None = None,
     on_failure: str | None = None,
 ) -> None:
     """Book every account `delay` after each of its exchange's closes, until SIGINT or SIGTERM."""
-    scheduled = Schedule(db, delay=delay, on_success=on_success, on_failure=on_failure)
+    scheduled = Scheduler(db, delay=delay, time_limit=time_limit, on_success=on_success, on_failure=on_failure)
     signals = (signal.SIGINT, signal.SIGTERM)
     earlier = [signal.signal(number, lambda *_: scheduled.stopping.set()) for number in signals]
     try:

@@ -7,6 +7,7 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
+from nextopen.paper.overview import AccountStatus, statuses
 from nextopen.storage.queries import FillRow, RunQueries
 from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import DatabaseStore, Store
@@ -17,7 +18,7 @@ class LiveAccount:
     """What its owner needs to know of an account this evening."""
 
     position: int  # Its place among the page's runs.
-    standing: Any
+    standing: AccountStatus
     day_return: float
     orders: list[Any]
     fills: list[FillRow]
@@ -32,17 +33,12 @@ def live_accounts(store: Store, connection: sqlite3.Connection) -> list[LiveAcco
     live = {run.run: position for position, run in enumerate(store.runs) if is_live(run)}
     if not live or not isinstance(store, DatabaseStore):
         return []
-    from nextopen.paper.overview import order_rows, status_rows
+    from nextopen.paper.preview import order_rows  # It loads the broker, which a page of replays can do without.
 
     accounts = []
-    for standing in status_rows(list(live), store.path):
-        name = standing["run"]
-        equity = store.columns("equity", live[name])["equity"]
+    for standing in statuses(list(live), store.path):
+        position, fills = live[standing.run], RunQueries(connection, standing.run).latest_fills()
+        equity = store.columns("equity", position)["equity"]
         day_return = equity[-1] / equity[-2] - 1 if len(equity) > 1 else math.nan
-        keys = ("run", "decided", "symbol", "weight", "held", "order", "price", "value")
-        orders = [dict(zip(keys, row, strict=True)) for row in order_rows(name, store.path)]
-        standing |= {"total_return": standing["return"], "corrections": []}
-        accounts.append(
-            LiveAccount(live[name], standing, day_return, orders, RunQueries(connection, name).latest_fills())
-        )
-    return sorted(accounts, key=lambda account: not account.standing["problems"])
+        accounts.append(LiveAccount(position, standing, day_return, order_rows(standing.run, store.path), fills))
+    return sorted(accounts, key=lambda account: not account.standing.problems)

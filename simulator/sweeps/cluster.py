@@ -55,7 +55,7 @@ class Cluster(Pool):
                 raise self._failure(error) from None
             raise
 
-    def describe(self, number: int, agent: Agent) -> dict[str, Any]:
+    def describe(self, number: int, agent: Agent) -> bytes:
         return recipe_of(agent)
 
     def submit(self, ticket: int, task: Task) -> None:
@@ -130,10 +130,11 @@ class SweepInputs(distributed.WorkerPlugin):
     def run(self, task: Task) -> TaskResult:
         if self.version != __version__:
             raise NextopenError(f"a worker has Nextopen {__version__}, and this machine {self.version}")
-        result = run_task(task, self.markets, lambda recipe: from_recipe(self._relocated(recipe)))
+        result = run_task(task, self.markets, lambda recipe: from_recipe(recipe, self._located))
         for batches in result.runs:  # Messages should name the user's files, not their copies.
             for batch in batches:
-                batch["rows"]["notices"] = [(*row[:-1], self._original(row[-1])) for row in batch["rows"]["notices"]]
+                notices = batch["rows"]["notices"]
+                batch["rows"]["notices"] = [(*row, self._original(detail), source) for *row, detail, source in notices]
                 if message := batch["standing"].message:
                     batch["standing"] = replace(batch["standing"], message=self._original(message))
         return result.packed()
@@ -148,20 +149,9 @@ class SweepInputs(distributed.WorkerPlugin):
     def _original(self, text: str) -> str:
         return text.replace(str(self.root), "")
 
-    def _relocated(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._relocated(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        moved: dict[str, Any] = {}
-        for key, item in value.items():
-            if key == "parameters":  # The user chose their names, and one may be `file`.
-                moved[key] = {name: self._relocated(parameter) for name, parameter in item.items()}
-            elif key in ("file", "folder") or (key == "path" and item in self.files):
-                moved[key] = str(self._moved(item))
-            else:
-                moved[key] = item if key == "spelled" else self._relocated(item)
-        return moved
+    def _located(self, path: str) -> Path:
+        """A file or folder that was sent has a copy here. Any other path, such as one to write to, stays as it is."""
+        return self._moved(path) if self._moved(path).exists() else Path(path)
 
 
 def _run(name: str, task: Task) -> TaskResult:

@@ -26,7 +26,7 @@ class AgentCode:
         self.files: list[Path] = []
         self.not_portable: AgentError | None = None  # Why no other process could build these agents.
         try:
-            recipes = [recipe_of(agent) for agent in agents]
+            recipes = [recipe_of(agent).hex() for agent in agents]
             self.files = sorted({file for agent in agents for file in files_of(agent)})
             _refuse_stale_modules(self.files)
         except AgentError as error:

@@ -231,8 +231,17 @@ def test_without_opens_an_order_does_not_fill_at_the_close_before_a_halt():
     assert rows(play(data, {1: {"A": 1}}).fills, "day", "price") == [(3, 10)]
 
 
-def test_symbols_forgets_an_end_that_mended_data_has_outlived(tmp_path):
-    play(market({"A": [1, 1], "B": [1] * 4}, [(2, "A", "delist", {})]), {0: {"A": 1}}, db=tmp_path / "runs.db")
-    assert (
-        play(market({"A": [1] * 4, "B": [1] * 4}), {0: {"A": 1}}, db=tmp_path / "runs.db").symbols["end"].isna().all()
-    )
+def test_symbols_answers_for_each_dataset_and_goes_with_its_last_run(tmp_path):
+    db = tmp_path / "runs.db"
+    datasets = {
+        "bought": market({"A": [1, 1], "B": [1] * 4}, [(2, "A", "merger", {"amount": 1})]),
+        "renamed": market({"A": [1] * 4, "B": [1] * 3, "Z": [None] * 3 + [1]}, [(3, "B", "rename", {"other": "Z"})]),
+    }
+    for name, data in [*datasets.items(), ("again", datasets["bought"])]:
+        nextopen.replay(data, "equal", name=name, db=db, keep="equity" if name == "renamed" else "all")
+    query = 'SELECT symbol, "end" FROM symbols JOIN runs USING (dataset_id) WHERE run = ? ORDER BY symbol'
+    ends = {run: nextopen.sql(query, [run], db).fillna("").to_numpy().tolist() for run in ("bought", "renamed")}
+    assert ends == {"bought": [["A", date(2)], ["B", ""]], "renamed": [["A", ""], ["B", date(3)], ["Z", ""]]}
+    for runs, left in ((["bought"], 5), (["renamed"], 2), (["again"], 0)):
+        nextopen.delete_runs(runs, db)
+        assert len(nextopen.sql("SELECT * FROM listings", db=db)) == left

@@ -247,3 +247,33 @@ def test_an_agent_with_its_own_constructor_is_named_after_its_arguments():
         "Own:weight=0.3",
         "Own:weight=0.9",
     ]
+
+
+def test_a_day_that_an_agent_keeps_goes_on_showing_its_own_account():
+    class Keeping(nextopen.Agent):
+        first = None
+
+        def on_close(self, day):
+            self.first = self.first or day
+            day.log_all({"equity": self.first.equity, "weight": self.first.weights["A"]})
+            return {"A": 1}
+
+    signals = nextopen.replay(market({"A": [100, 100, 200]}), Keeping, cash=1000).signals
+    assert signals["value"].tolist() == [1000, 0] * 3
+
+
+def test_arrays_that_differ_give_different_specs_and_seeds():
+    class Drawing(nextopen.Agent):
+        values: np.ndarray
+
+        def on_close(self, day):
+            day.log("draw", day.rng.random())
+
+    arrays = [np.eye(2), 2 * np.eye(2), np.arange(2000.0), np.where(np.arange(2000) == 1000, 0.0, np.arange(2000))]
+    results = nextopen.replay(market({"A": [1]}), [Drawing(values=array) for array in arrays])
+    assert (
+        results.runs["agent"].nunique()
+        == results.runs["parameters"].nunique()
+        == results.signals["value"].nunique()
+        == 4
+    )

@@ -56,10 +56,9 @@ def test_repeating_a_command_adds_a_run_and_deleting_one_leaves_no_row(db):
         nextopen.delete_runs(["equal", "nope"], db)
     nextopen.delete_runs(["equal", "equal#3"], db)
     assert table(db, "fills", "equal#2").equals(first)
-    for name in nextopen.sql("SELECT name FROM sqlite_master WHERE name GLOB '*_rows'", db=db)["name"]:
-        assert nextopen.sql(
-            f"SELECT 1 FROM {name} WHERE run_id != 2" if name != "calendar_rows" else "SELECT 1 LIMIT 0", db=db
-        ).empty
+    with_runs = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE c.name = 'run_id'"
+    for name in nextopen.sql(with_runs, db=db)["name"]:
+        assert nextopen.sql(f"SELECT 1 FROM {name} WHERE run_id != 2", db=db).empty
 
 
 def test_median_and_stddev(db):
@@ -210,3 +209,16 @@ def test_reading_never_creates_a_database(tmp_path):
     with pytest.raises(nextopen.StorageError, match="no database at"):
         nextopen.sql("SELECT 1", db=tmp_path / "typo.db")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_sqlite_that_takes_few_variables(tmp_path, monkeypatch):
+    def connect(*arguments, **options):
+        connection = plain_connect(*arguments, **options)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)  # As before version 3.32.
+        return connection
+
+    plain_connect, data = sqlite3.connect, nextopen.synthetic(400, 80)
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    assert len(nextopen.replay(data, "equal", db=tmp_path / "runs.db").fills) == len(
+        nextopen.replay(data, "equal").fills
+    )

@@ -9,11 +9,11 @@ from textwrap import dedent
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 import pytest
 from agent_tools import factor_returns, market_of, run
 from typer.testing import CliRunner
 
+import nextopen
 from nextopen.agents import UCB1, Agent, Dwp, Entropy, Thompson, Weights, build_agent, with_parameters
 from nextopen.agents.base import parameters_of, spec_of
 from nextopen.agents.config.loading import BUILT_IN
@@ -49,7 +49,7 @@ def write(name, text):
 
 
 def rebuilt(agent):
-    return from_recipe(json.loads(json.dumps(recipe_of(agent))))
+    return from_recipe(recipe_of(agent))
 
 
 class Typed(Agent):
@@ -202,7 +202,7 @@ def test_other_packages_add_agents(folder, monkeypatch):
     write("site/theirs-1.dist-info/entry_points.txt", points)
     monkeypatch.syspath_prepend(folder / "site")
     agent = build_agent("theirs:share=0.5")
-    assert (recipe_of(agent)["name"], rebuilt(agent).share) == ("theirs", 0.5)
+    assert (b'"name","theirs"' in recipe_of(agent), rebuilt(agent).share) == (True, 0.5)
     assert spec_of(build_agent("equal")) == "equal"
     listing = CliRunner().invoke(app).output
     assert "theirs: Holds the first asset.\n    share=1\n" in listing
@@ -238,13 +238,13 @@ def test_a_recipe_gives_the_same_run_in_another_process_and_folder(folder):
     agent = build_agent("thompson:agents=code/mine.py:Mine+(weights:file=w.csv)+equal")
     assert [file.name for file in files_of(agent)] == ["far_helper.py", "mine.py", "near_helper.py", "w.csv"]
     code = f"""
-        import json, sys
+        import sys
         sys.path.append({str(Path(__file__).parents[2])!r})
         from agent_tools import *
         from nextopen.agents.config.recipes import from_recipe
-        print(run(market_of(factor_returns(40, 3)), from_recipe(json.loads(sys.argv[1]))).wealth.iloc[-1].to_dict())
+        print(run(market_of(factor_returns(40, 3)), from_recipe(bytes.fromhex(sys.argv[1]))).wealth.iloc[-1].to_dict())
     """
-    command = [sys.executable, "-c", dedent(code), json.dumps(recipe_of(agent))]
+    command = [sys.executable, "-c", dedent(code), recipe_of(agent).hex()]
     elsewhere = subprocess.run(command, cwd=folder.parent, capture_output=True, text=True, check=True).stdout
     assert elsewhere.strip() == str(run(market_of(factor_returns(40, 3)), agent).wealth.iloc[-1].to_dict())
 
@@ -261,7 +261,7 @@ def test_recipes_hold_functions_packages_and_arrays(folder, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     from my_package.mine import Mine
 
-    assert recipe_of(Mine())["folder"] == str(folder)
+    assert f'"folder","{folder}"'.encode() in recipe_of(Mine())
     assert [file.name for file in files_of(Mine())] == ["__init__.py", "mine.py", "sizes.py"]
 
     values = np.arange(6, dtype=np.float32).reshape(2, 3) / 7
@@ -309,14 +309,14 @@ def test_what_cannot_be_rebuilt_is_refused():
     for agent, cause in [
         (Local(), "at the top of a .py file"),
         (Thompson(agents=[Entropy(function=lambda mu: 1)]), "at the top of a .py file"),
-        (Typed(anything=pd.DataFrame({"a": [1]})), "a DataFrame cannot be stored"),
+        (Typed(anything=iter([])), "a list_iterator cannot be stored"),
         (OwnInit(days=5), "its days is not a parameter"),
         (trained, "its model is not a parameter"),
     ]:
         with pytest.raises(AgentError, match=cause):
             recipe_of(agent)
-    with pytest.raises(AgentError, match="format 99"):
-        from_recipe(recipe_of(UCB1()) | {"version": 99})
+    with pytest.raises(nextopen.StorageError, match="format 99"):
+        from_recipe(recipe_of(UCB1()).replace(b"[1,", b"[99,", 1))
 
 
 @pytest.mark.parametrize(

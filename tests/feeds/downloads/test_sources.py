@@ -192,7 +192,7 @@ def test_the_sec_adds_to_an_imported_dataset(services, tmp_path, monkeypatch):
     monkeypatch.setenv("NEXTOPEN_SEC_CONTACT", CONTACT)
     assert "shares of 1.2e+07 is now 1e+07" in str(fetch("edgar", folder))
     known = Market(read_dataset(folder)).characteristics
-    assert [known[name][-1] for name in ("shares", "beta", "roa")] == [12e6, 1.1, 0.1]
+    assert [known[name][-1] for name in ("shares", "beta", "roa")] == [10e6, 1.1, 0.1]
     assert "example.com" not in (folder / "dataset.toml").read_text()
 
 
@@ -216,17 +216,15 @@ def returns_of(folder, symbol="Agric"):
     return (100 * closes.pct_change()).dropna().round(6).tolist()
 
 
-def test_a_rebuilt_french_history_carries_on_from_the_stored_one(services, tmp_path):
+def test_a_rebuilt_french_history_corrects_the_stored_one(services, tmp_path):
     folder = tmp_path / "data"
     services.pages[INDUSTRIES] = [503, "offline", industries(1, 2)]
     fetch("french", folder)
     assert (returns_of(folder), services.waits) == ([1, 2], [2, 10])
     services.pages[INDUSTRIES] = industries(8, 2, 3)
-    assert [str(news) for news in refresh(folder).revisions] == ["2024-03-04 Agric: a return of 1.00% is now 8.00%"]
-    assert returns_of(folder) == [1, 2, 3]
-    assert not refresh(folder).changed
-    refresh(folder, revise=True)
+    assert str(refresh(folder).revisions[0]) == "2024-03-04 Agric: a close of 101 is now 108"
     assert returns_of(folder) == [8, 2, 3]
+    assert not refresh(folder).changed
 
 
 def test_french_tables_and_failures(services, tmp_path):

@@ -118,47 +118,48 @@ def test_history_rescaled_after_a_split(desk, times_applied):
     assert desk.equity(1000, FRIDAY) == pytest.approx([1000, 1000, 1020])
 
 
-def test_a_split_that_is_applied_but_not_listed_holds_the_symbol_back(desk):
+def test_a_split_that_is_applied_but_not_listed_is_learnt_from_the_rescaling(desk):
     closes = {FRIDAY: 100, MONDAY: 100, TUESDAY: 51, WEDNESDAY: 52}
     stock = desk.yahoo.add("AAA", closes, splits={TUESDAY: 2}, unlisted={TUESDAY})
-    desk.yahoo.add("BBB", rising())
     desk.fetch(MONDAY)
-    assert "0.5 times" in desk.refresh(TUESDAY).skipped["AAA"]
-    assert (max(desk.closes()), max(desk.closes("BBB"))) == (MONDAY, TUESDAY)
+    assert desk.refresh(TUESDAY).revisions == []
+    assert (desk.actions(), desk.equity(1000, FRIDAY)) == ([(TUESDAY, "AAA", "rescale", "2")], [1000, 1000, 1020])
     stock.unlisted.clear()
     result = desk.refresh(WEDNESDAY)
     assert (desk.closes(), desk.actions()) == (closes, [(TUESDAY, "AAA", "split", "2")])
-    assert [news.detail for news in result.late] == ["a bar that was missing", "a split (2)"]
+    assert result.late == result.revisions == []
 
 
-def test_a_split_that_the_vendor_loses_later_stays(desk):
+def test_a_split_that_the_vendor_loses_later_keeps_its_effect(desk):
     closes = {FRIDAY: 100, MONDAY: 100, TUESDAY: 51, WEDNESDAY: 52}
     stock = desk.yahoo.add("AAA", closes, splits={TUESDAY: 2}, dividends={MONDAY: 1}, unlisted={MONDAY})
     desk.fetch(TUESDAY)
-    stock.unlisted = {TUESDAY}  # and the dividend appears, on a scale that is now unknown
-    result = desk.refresh(WEDNESDAY)
-    assert (desk.closes(), desk.actions()) == (closes, [(TUESDAY, "AAA", "split", "2")])
-    assert "no longer listed" in str(result)
-    stock.unlisted.clear()
-    desk.refresh(THURSDAY)
-    assert (MONDAY, "AAA", "dividend", 1) in desk.actions()
+    stock.unlisted = {TUESDAY}  # The dividend appears too, as 0.5 for each of the later shares.
+    desk.refresh(WEDNESDAY)
+    assert (desk.closes(), desk.actions()) == (
+        closes,
+        [(MONDAY, "AAA", "dividend", 1), (TUESDAY, "AAA", "rescale", "2")],
+    )
 
 
-def test_a_correction_is_reported_once_and_taken_only_on_request(desk):
+def test_a_correction_is_taken_and_the_old_value_logged(desk):
     stock = desk.yahoo.add("AAA", {FRIDAY: 99, MONDAY: 100, TUESDAY: 102}, dividends={MONDAY: 0.5})
     desk.fetch(MONDAY)
     stock.bars[MONDAY], stock.dividends[MONDAY] = (100, 101, 1e6), 0.55
     expected = [f"{MONDAY} AAA: a close of 100 is now 101", f"{MONDAY} AAA: a dividend (0.5) is now a dividend (0.55)"]
     assert list(map(str, desk.refresh(TUESDAY).revisions)) == expected
-    assert (desk.closes()[MONDAY], desk.closes()[TUESDAY], desk.actions()[0][3]) == (100, 102, 0.5)
+    assert (desk.closes()[MONDAY], desk.closes()[TUESDAY], desk.actions()[0][3]) == (101, 102, 0.55)
     assert read_dataset(desk.folder).about.extra["fetch"]["revisions"] == expected
-    assert desk.refresh(TUESDAY).revisions == []
+    assert not desk.refresh(TUESDAY).changed
+    assert not desk.refresh(TUESDAY, revise=True).changed
 
-    assert list(map(str, desk.refresh(TUESDAY, revise=True).revisions)) == expected
-    assert (desk.closes(), desk.actions()) == (
-        {FRIDAY: 99, MONDAY: 101, TUESDAY: 102},
-        [(MONDAY, "AAA", "dividend", 0.55)],
-    )
+
+def test_an_id_outlasts_a_longer_history(desk):
+    stock = desk.yahoo.add("AAA", {MONDAY: 100, TUESDAY: 102})
+    desk.fetch(TUESDAY)
+    stock.bars = {FRIDAY: (99, 99, 1e6)} | stock.bars
+    desk.refresh(TUESDAY)
+    assert (min(desk.closes()), list(replay(desk.folder, "hold").symbols["asset"])) == (FRIDAY, [f"AAA@{MONDAY}"])
 
 
 def test_late_actions_keep_their_ex_dates(desk):
@@ -177,7 +178,7 @@ def test_a_dividend_whose_date_moves_is_not_paid_twice(desk):
     assert f"on {THURSDAY}" in desk.refresh(THURSDAY).revisions[0].detail
     for day in ("2024-05-31", "2024-06-03", "2024-06-04", "2024-06-06"):  # the days asked for slide past both dates
         desk.refresh(day)
-    assert desk.actions() == [(MONDAY, "AAA", "dividend", 1)]
+    assert desk.actions() == [(THURSDAY, "AAA", "dividend", 1)]
 
 
 def test_an_unfinished_bar_is_never_stored(desk):
@@ -375,7 +376,7 @@ def test_the_sp500_with_its_membership(desk):
     assert (str(result.last_date), "left as it is" in str(result), desk.spells()) == (THURSDAY, True, announced)
 
 
-def test_a_backdated_exit_is_reported_and_a_rewritten_past_is_declined(desk):
+def test_a_backdated_exit_and_a_rewritten_past_are_taken_and_reported(desk):
     for symbol in ("AAA", "BBB", "CCC"):
         desk.yahoo.add(symbol, rising(len(desk.yahoo.stocks) * 10 + 10))
     members(desk, "AAA,1996-01-02,", "BBB,1996-01-02,", "CCC,1996-01-02,2024-02-15")
@@ -383,8 +384,6 @@ def test_a_backdated_exit_is_reported_and_a_rewritten_past_is_declined(desk):
     members(desk, "AAA,1996-01-02,", f"BBB,1996-01-02,{MONDAY}", "CCC,1996-01-02,2024-02-20")
     result = desk.refresh(WEDNESDAY)
     assert [news.symbol for news in (*result.late, *result.revisions)] == ["BBB", "CCC"]
-    assert [spell[2] for spell in desk.spells()] == ["NaT", MONDAY, "2024-02-15"]
-    desk.refresh(WEDNESDAY, revise=True)
     assert [spell[2] for spell in desk.spells()] == ["NaT", MONDAY, "2024-02-20"]
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import nextopen
 from nextopen import paper
-from nextopen.paper.scheduling import Schedule
+from nextopen.paper.scheduling import Scheduler
 
 
 class World:
@@ -36,7 +36,7 @@ class World:
     def scheduled(self, **options):
         world = self
 
-        class Counted(Schedule):
+        class Counted(Scheduler):
             def tick(self):
                 super().tick()
                 world.ticks.release()

@@ -1,17 +1,22 @@
-"""Plain data, arrays and frames as bytes, exactly. It is JSON followed by raw arrays, so loading runs no code.
+"""Plain data, arrays and frames as bytes, exactly. The format is JSON followed by raw arrays, so loading runs no code.
 
-A value that is not JSON's own becomes `[tag, part, ...]`. One that is met again becomes `["same", n]`, so two
+A value that is not JSON's own becomes `[tag, part, ...]`. A value that is met again becomes `["same", n]`, so that two
 attributes that are one list stay one list.
+
+Frames are taken apart here rather than by Arrow, which would lose labels that are not text, cells of mixed types, and
+the memory layout that decides the last bits of numpy's sums.
 """
 
 from __future__ import annotations
 
 import datetime
 import json
+import math
 import random
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -20,9 +25,10 @@ from typing import Any
 import numpy as np
 
 from nextopen.support.errors import AgentError, StorageError
+from nextopen.support.versions import Format
 
-VERSION = 1
-MAX_BYTES = 500_000_000  # SQLite's own limit on a value is twice that
+FORMAT = Format[Any]([], StorageError)
+MAX_BYTES = 500_000_000  # SQLite's own limit on a value is twice that.
 
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
@@ -30,29 +36,69 @@ _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float, str,
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
-def encode(value: Any) -> bytes:
-    encoder = _Encoder()
+# A caller's own tags. The first gives the tag and the parts of a value, or None; the second builds values from parts.
+Splitter = Callable[[Any], list[Any] | None]
+Builders = Mapping[str, Callable[..., Any]]
+
+
+class UnsupportedValue(AgentError):
+    """A value is of a type that cannot be encoded."""
+
+    def __init__(self, where: str, kind: type) -> None:
+        super().__init__(
+            f"its state cannot be saved: {where or 'it'} holds a {kind.__name__}. Keep plain data, arrays and "
+            "frames on an agent, or give it save_state and load_state methods"
+        )
+        self.kind = kind
+
+
+def encode(value: Any, name: str = "", split: Splitter | None = None) -> bytes:
+    """`name` is what a message calls the value."""
+    encoder = _Encoder(split)
     try:
-        text = json.dumps([VERSION, encoder.pack(value, "")], separators=(",", ":"))
+        text = json.dumps([FORMAT.version, encoder.pack(value, name)], separators=(",", ":"))
     except RecursionError:
         raise AgentError("its state contains itself, or is nested too deeply to be saved") from None
-    if len(text) + len(encoder.raw) > MAX_BYTES:
+    if len(text) + encoder.size > MAX_BYTES:
         raise AgentError(f"its state is larger than the limit of {MAX_BYTES:,} bytes")
-    return text.encode() + b"\n" + encoder.raw
+    return b"".join([text.encode(), b"\n", *encoder.raw])
 
 
-def decode(data: bytes) -> Any:
-    text, _, raw = data.partition(b"\n")
-    version, packed = json.loads(text)
-    if version > VERSION:
-        raise StorageError(f"this account's state is in format {version}, from a newer Nextopen. Upgrade")
-    return _Decoder(raw).unpack(packed)
+def encode_checked(value: Any, name: str = "") -> bytes:
+    """Encode a value and read it back, so that nothing is stored that a later process could not load."""
+    data = encode(value, name)
+    try:
+        decode(data)
+    except Exception as error:
+        raise AgentError(
+            f"its state cannot be read back after saving ({type(error).__name__}: {error}). "
+            "Give the agent save_state and load_state methods that keep plainer data"
+        ) from error
+    return data
+
+
+def decode(data: bytes, builders: Builders | None = None, copy: bool = True) -> Any:
+    """Without `copy`, arrays are read-only views of `data`."""
+    text_end = data.index(b"\n")
+    version, packed = json.loads(data[:text_end])
+    packed = FORMAT.upgrade(packed, version, "a stored value")
+    return _Decoder(memoryview(data)[text_end + 1 :], builders or {}, copy).unpack(packed)
 
 
 class _Encoder:
-    def __init__(self) -> None:
-        self.raw = bytearray()
-        self.seen: dict[int, tuple[int, Any]] = {}  # holding the value keeps its id from being reused
+    """Turns one value into JSON's types, and collects the bytes of its arrays."""
+
+    def __init__(self, split: Splitter | None) -> None:
+        self.split = split
+        self.raw: list[bytes] = []
+        self.size = 0
+        self.seen: dict[int, tuple[int, Any]] = {}  # Holding each value keeps its id from being reused.
+
+    def _store(self, data: bytes) -> int:
+        """Returns the offset of the data in the raw part."""
+        self.raw.append(data)
+        self.size += len(data)
+        return self.size - len(data)
 
     def pack(self, value: Any, where: str) -> Any:
         if value is None or type(value) in (bool, int, float, str):
@@ -62,7 +108,7 @@ class _Encoder:
         if type(value) in (list, tuple) and set(map(type, value)) <= {bool, int, float, str}:
             packed = [f"flat {type(value).__name__}", value]
         else:
-            tag, *parts = self._split(value, where)
+            tag, *parts = (self.split and self.split(value)) or self._split(value, where)
             names = (f"{where}[{key!r}]" for key in value for _ in "kv") if type(value) is dict else None
             packed = [tag, *(self.pack(part, next(names) if names else where) for part in parts)]
         self.seen[id(value)] = len(self.seen), value
@@ -71,6 +117,8 @@ class _Encoder:
     def _split(self, value: Any, where: str) -> list[Any]:
         """A tag and the parts that `_BUILDERS` needs. Types must match exactly: a subclass would lose its own."""
         kind = type(value)
+        if kind in (set, frozenset):  # In a fixed order, so that equal values give equal bytes.
+            return [kind.__name__, *sorted(value, key=repr)]
         if kind in _SEQUENCES.values():
             return [kind.__name__, *value]
         if kind in _MAPPINGS.values():
@@ -84,8 +132,7 @@ class _Encoder:
         if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufcmMSU":
             # The layout is kept because it decides the order of numpy's sums, and so their last bits.
             order = "F" if value.ndim > 1 and abs(value.strides[0]) < abs(value.strides[-1]) else "C"
-            offset = len(self.raw)
-            self.raw += np.asarray(value).tobytes(order)  # type: ignore[arg-type]
+            offset = self._store(np.asarray(value).tobytes(order))  # type: ignore[arg-type]
             return ["array" if kind is np.ndarray else "scalar", value.dtype.str, value.shape, order, offset]
         if kind in (datetime.date, datetime.datetime, datetime.time):
             return [kind.__name__, value.isoformat(), getattr(getattr(value, "tzinfo", None), "key", None)]
@@ -96,7 +143,7 @@ class _Encoder:
         if kind is range:
             return ["range", value.start, value.stop, value.step]
         if kind is bytes:
-            return ["bytes", value.hex()]
+            return ["raw bytes", self._store(value), len(value)]
         if kind is random.Random:
             return ["Random", value.getstate()]
         if "numpy.random" in sys.modules and kind is np.random.Generator:
@@ -105,10 +152,7 @@ class _Encoder:
             return ["RandomState", value.get_state(legacy=True)]
         if kind.__module__.startswith("pandas") and (parts := _split_pandas(value)):
             return parts
-        raise AgentError(
-            f"its state cannot be saved: {where or 'it'} holds a {kind.__name__}. Keep plain data, arrays and "
-            "frames on an agent, or give it save_state and load_state methods"
-        )
+        raise UnsupportedValue(where, kind)
 
 
 def _split_pandas(value: Any) -> list[Any] | None:
@@ -129,8 +173,7 @@ def _split_pandas(value: Any) -> list[Any] | None:
     if isinstance(value, pd.RangeIndex):
         return ["RangeIndex", range(value.start, value.stop, value.step), value.name]
     if isinstance(value, pd.Index):
-        frequency = value.freqstr if isinstance(value, pd.DatetimeIndex) else None
-        return ["Index", cells(value), value.name, frequency]
+        return ["Index", cells(value), value.name, value.freqstr if isinstance(value, pd.DatetimeIndex) else None]
     if isinstance(value, pd.Categorical):
         return ["Categorical", value.codes, value.categories, bool(value.ordered)]
     if isinstance(value, pd.api.extensions.ExtensionArray):
@@ -145,8 +188,10 @@ def _split_pandas(value: Any) -> list[Any] | None:
 
 
 class _Decoder:
-    def __init__(self, raw: bytes) -> None:
-        self.raw = raw
+    """Builds a value again from what `_Encoder` made of it."""
+
+    def __init__(self, raw: memoryview, builders: Builders, copy: bool) -> None:
+        self.raw, self.builders, self.copy = raw, builders, copy
         self.seen: list[Any] = []
 
     def unpack(self, packed: Any) -> Any:
@@ -163,13 +208,20 @@ class _Decoder:
         return value
 
     def _build(self, tag: str, parts: list[Any]) -> Any:
+        if tag in self.builders:
+            return self.builders[tag](*parts)
+        if tag == "raw bytes":
+            return bytes(self.raw[parts[0] : parts[0] + parts[1]])
         if tag in _SEQUENCES:
             return _SEQUENCES[tag](parts)
         if tag in _MAPPINGS:
             return _MAPPINGS[tag](dict(zip(parts[::2], parts[1::2], strict=True)))
         if tag in ("array", "scalar"):
             dtype, shape, order, offset = np.dtype(parts[0]), *parts[1:]
-            array = np.frombuffer(self.raw, dtype, int(np.prod(shape)), offset).copy().reshape(shape, order=order)
+            if not dtype.itemsize:  # An empty string.
+                return dtype.type()
+            array = np.frombuffer(self.raw, dtype, math.prod(shape), offset)
+            array = (array.copy() if self.copy else array).reshape(shape, order=order)
             return array if tag == "array" else array[()]
         return (_BUILDERS.get(tag) or _pandas_builders()[tag])(*parts)
 
@@ -178,7 +230,10 @@ def _moment(kind: Any) -> Callable[[str, str | None], Any]:
     def build(text: str, zone: str | None) -> Any:
         from zoneinfo import ZoneInfo
 
-        return kind.fromisoformat(text).astimezone(ZoneInfo(zone)) if zone else kind.fromisoformat(text)
+        moment = kind.fromisoformat(text)
+        if zone and kind is datetime.time:
+            return moment.replace(tzinfo=ZoneInfo(zone))
+        return moment.astimezone(ZoneInfo(zone)) if zone else moment
 
     return build
 
@@ -211,7 +266,10 @@ def _pandas_builders() -> dict[str, Callable[..., Any]]:
 
     def index(cells: Any, name: Any, frequency: str | None) -> pd.Index:
         built = pd.Index(cells, dtype=cells.dtype, name=name, tupleize_cols=False)
-        return pd.DatetimeIndex(built, freq=frequency) if frequency else built
+        if frequency:
+            with suppress(ValueError):  # The name of an exchange's business day does not say which days are holidays.
+                return pd.DatetimeIndex(built, freq=frequency)
+        return built
 
     def frame(columns: list[Any], rows: pd.Index, names: pd.Index) -> pd.DataFrame:
         built = pd.DataFrame(

@@ -8,12 +8,13 @@ from fractions import Fraction
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import exchange_calendars
 import numpy as np
 import pandas as pd
 import pytest
 
 from nextopen import AgentError
-from nextopen.storage.codec import decode, encode
+from nextopen.support.codec import decode, encode, encode_checked
 
 DAYS = pd.bdate_range("2024-01-01", periods=2, name="date")
 
@@ -70,3 +71,15 @@ def test_sharing_and_layout_survive():
 def test_anything_else_is_refused_by_name(value):
     with pytest.raises(AgentError, match=rf"\['model'\] holds a {type(value).__name__}"):
         encode({"fine": 1, "model": [value]})
+
+
+def test_exchange_sessions_a_time_with_a_zone_and_an_empty_string_come_back():
+    sessions = exchange_calendars.get_calendar("XNYS", start="2024-01-01", end="2024-01-31").sessions
+    others = [datetime.time(9, 30, tzinfo=ZoneInfo("America/New_York")), np.str_("")]
+    back = decode(encode_checked([sessions, *others]))
+    assert back[0].equals(sessions) and repr(back[1:]) == repr(others)
+
+
+def test_a_value_that_cannot_be_read_back_is_refused():
+    with pytest.raises(AgentError, match="cannot be read back"):
+        encode_checked(pd.Timestamp("2024-01-01", tz=datetime.timezone(datetime.timedelta(hours=1), "Mine")))

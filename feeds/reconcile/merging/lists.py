@@ -1,0 +1,134 @@
+"""Merging index spells and characteristics."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nextopen.feeds.reconcile.merging.changes import Change, Changes
+from nextopen.feeds.reconcile.merging.pairs import NO_END, Pairs
+from nextopen.market.dataset import DAY, CharacteristicTable, MemberTable, Text, date_of, epoch_day_of
+from nextopen.market.tables import concatenate, take
+
+
+class Spell(NamedTuple):
+    """One row of `members`. Its end is NO_END while it has none."""
+
+    symbol: str
+    id: str
+    start: np.datetime64
+    end: np.datetime64
+
+    def overlaps(self, other: Spell) -> bool:
+        return bool(self.start == other.start or (self.start < other.end and other.start < self.end))
+
+
+def spells_of(members: MemberTable) -> list[Spell]:
+    ids = [""] * len(members.start) if members.id is None else members.id.tolist()
+    ends = np.where(np.isnat(members.end), NO_END, members.end)
+    return list(map(Spell, members.symbol.tolist(), ids, members.start, ends))
+
+
+def table_of(spells: list[Spell]) -> MemberTable:
+    starts, ends = (np.array([spell[column] for spell in spells], "datetime64[D]") for column in (2, 3))
+    ids = Text.of(spell.id for spell in spells) if any(spell.id for spell in spells) else None
+    ends[ends == NO_END] = np.datetime64("NaT", "D")
+    return MemberTable(Text.of(spell.symbol for spell in spells), starts, ends, ids)
+
+
+def merge_members(
+    stored: MemberTable | None, new: MemberTable | None, last: np.datetime64, complete: bool, changes: Changes
+) -> MemberTable | None:
+    """`last` is the last stored day. A copy that is not `complete` may be stale, so it cannot take a change back."""
+    if stored is None or new is None:
+        changes.added["members"] += len(new.start) if new else 0
+        return new or stored
+    unmatched, merged = defaultdict(list), []
+    for spell in spells_of(stored):
+        unmatched[spell[:2]].append(spell)
+
+    def report(spell: Spell, date: np.datetime64, detail: str, is_addition: bool = False) -> None:
+        changes.added["members"] += is_addition
+        if date <= last:
+            changes.past.append(Change(date_of(epoch_day_of(date)), spell.symbol, detail, "members", is_addition))
+        else:
+            changes.upcoming += 1
+
+    for spell in spells_of(new):
+        same = [old for old in unmatched[spell[:2]] if old.overlaps(spell)]
+        unmatched[spell[:2]] = [old for old in unmatched[spell[:2]] if old not in same]
+        if not same:
+            report(spell, spell.start, "joined the index", is_addition=True)
+        elif spell.start != same[0].start:
+            report(spell, min(spell.start, same[0].start), f"now joins the index on {spell.start}, not {same[0].start}")
+        if same and spell.end != (end := same[-1].end):
+            if spell.end == NO_END and not complete:
+                spell = spell._replace(end=end)
+            elif end > last:
+                report(spell, spell.end, "left the index", is_addition=True)
+            else:
+                now = "not at all" if spell.end == NO_END else f"on {spell.end}"
+                report(spell, min(spell.end, end), f"now leaves the index {now}, not on {end}")
+        merged.append(spell)
+    unlisted = [spell for spells in unmatched.values() for spell in spells]
+    if complete:
+        for spell in unlisted:
+            report(spell, spell.start, "this spell in the index is no longer listed")
+        return new
+    return table_of(merged + unlisted)
+
+
+def members_as_known(stored: list[Spell], new: MemberTable, until: np.datetime64) -> MemberTable:
+    """The stored spells up to and including a date, and the new ones after it."""
+
+    def past(spells: list[Spell]) -> set[Spell]:
+        return {s._replace(end=min(s.end, until + DAY)) for s in spells if s.start <= until and s.start < s.end}
+
+    fresh, known = spells_of(new), past(stored)
+    if past(fresh) == known:
+        return new
+    later = [s._replace(start=max(s.start, until + DAY)) for s in fresh if s.end > until + DAY]
+    current = {spell[:2]: spell for spell in known if spell.end == until + DAY}
+    for place, spell in enumerate(later):
+        if spell.start == until + DAY and spell[:2] in current:
+            known.remove(current[spell[:2]])
+            later[place] = spell._replace(start=current.pop(spell[:2]).start)
+    return table_of([*sorted(known), *later])
+
+
+def merge_characteristics(
+    stored: CharacteristicTable | None, new: CharacteristicTable | None, complete: bool, changes: Changes
+) -> CharacteristicTable | None:
+    if stored is None or new is None:
+        changes.added["characteristics"] += len(new.date) if new else 0
+        return new or stored
+    kept, taken = dict(stored.values), dict(new.values)
+    for name in stored.values.keys() & new.values.keys():
+        ours, theirs = (np.flatnonzero(~np.isnan(table.values[name])) for table in (stored, new))
+        if not len(ours) or not len(theirs):
+            continue
+        pairs = Pairs(take(stored, ours, with_origin=False), take(new, theirs, with_origin=False))
+        old_rows, new_rows = ours[pairs.new_row >= 0], theirs[pairs.new_row[pairs.new_row >= 0]]
+        old, values = stored.values[name][old_rows], new.values[name][new_rows]
+        is_revised = old != values
+        for row, was, now in zip(old_rows[is_revised], old[is_revised], values[is_revised], strict=True):
+            detail = f"{name} of {was:.6g} is now {now:.6g}"
+            changes.past.append(Change(stored.date[row].item(), stored.symbol[row], detail, "characteristics"))
+        kept[name], taken[name] = kept[name].copy(), taken[name].copy()
+        kept[name][old_rows[is_revised]] = np.nan
+        kept[name][ours[pairs.withdrawn()] if complete else []] = np.nan
+        is_known = pairs.stored.rows(pairs.new.owners, pairs.new.days) >= 0
+        taken[name][np.setdiff1d(theirs[is_known], new_rows[is_revised])] = np.nan
+    parts = [_with_values(replace(stored, values=kept)), _with_values(replace(new, values=taken))]
+    changes.added["characteristics"] += len(parts[1].date)
+    return concatenate(parts)
+
+
+def _with_values(table: CharacteristicTable) -> CharacteristicTable:
+    empty = np.ones(len(table.date), bool)
+    for values in table.values.values():
+        empty &= np.isnan(values)
+    return take(table, ~empty)

@@ -1,0 +1,115 @@
+"""The steps of a merge, in order."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nextopen.feeds.reconcile.merging.actions import merge_actions
+from nextopen.feeds.reconcile.merging.bars import merge_bars
+from nextopen.feeds.reconcile.merging.basis import Basis, find_basis
+from nextopen.feeds.reconcile.merging.changes import Changes
+from nextopen.feeds.reconcile.merging.lists import merge_characteristics, merge_members
+from nextopen.feeds.reconcile.merging.pairs import Pairs
+from nextopen.feeds.reconcile.merging.symbols import ENDINGS, drop_other_companies, follow_moved_histories
+from nextopen.market.checks import check_dataset, where_text
+from nextopen.market.dataset import Dataset, Text
+from nextopen.market.identity import identify
+from nextopen.market.market import MarketRules
+from nextopen.market.tables import KINDS, take
+
+
+def merge(
+    stored: Dataset | None,
+    new: Dataset,
+    *,
+    complete: bool,
+    trust: bool = False,
+    stale_days: int = MarketRules.stale_days,
+) -> tuple[Dataset, Changes]:
+    """The stored dataset brought up to date with a new copy, which may hold only some of its days and assets.
+
+    A `complete` copy has all there is on the days that it covers, so a bar or an action that it lacks is withdrawn.
+    Any other copy can withdraw only splits and dividends. With `trust`, even a history that looks like another
+    company's is taken as a correction. The result has the stored `about`, or the new one if nothing was stored.
+    """
+    changes = Changes()
+    if len(new.bars.date):
+        check_dataset(new)
+        new = _without_empty_bars(new)
+    if stored is None:
+        changes.added.update({name: len(table.symbol) for name in KINDS if (table := getattr(new, name))})
+        changes.bar_dates = np.unique(new.bars.date)
+        return _without_dead_actions(new), changes
+
+    stored, new = _with_like_ids(stored, new)
+    pairs = Pairs(stored.bars, new.bars)
+    if pairs.new.has_duplicates:
+        identify(Dataset(new.bars), stale_days)  # It refuses rows that conflict, by file and row.
+    if new.about.basis == "index":
+        new, pairs = _linked_to_stored(stored, new, pairs)
+    if new.bars.id is None and len(new.bars.date):
+        new, pairs = follow_moved_histories(stored, new, pairs, changes)
+        if not trust:
+            new, pairs = drop_other_companies(stored, new, pairs, changes)
+    members = merge_members(stored.members, new.members, stored.bars.date.max(), complete or trust, changes)
+    merged, basis = replace(stored, members=members), Basis()
+    if len(new.bars.date):  # A download may bring only other tables.
+        basis = find_basis(stored, new, pairs, stale_days)
+        merged = replace(merged, bars=merge_bars(stored.bars, new.bars, pairs, basis, complete, changes))
+    merged = replace(merged, actions=merge_actions(stored, new, pairs, basis, complete, changes))
+    characteristics = merge_characteristics(stored.characteristics, new.characteristics, complete, changes)
+    return _without_dead_actions(replace(merged, characteristics=characteristics)), changes
+
+
+def _without_empty_bars(dataset: Dataset) -> Dataset:
+    bars = dataset.bars
+    is_empty = np.isnan(bars.close) if bars.open is None else np.isnan(bars.close) & np.isnan(bars.open)
+    return replace(dataset, bars=take(bars, ~is_empty)) if is_empty.any() else dataset
+
+
+def _without_dead_actions(dataset: Dataset) -> Dataset:
+    """Drop what a feed still lists about symbols that have no bars in it: old actions, and endings of any date."""
+    if (actions := dataset.actions) is None:
+        return dataset
+    is_rename, is_old = where_text(actions.kind, "rename".__eq__), actions.date <= dataset.bars.date.min()
+    known = dataset.bars.symbol.used_names() | actions.other.take(~is_rename & ~is_old).used_names()
+    is_dead = ~where_text(actions.symbol, known.__contains__) & (
+        is_old | where_text(actions.kind, ENDINGS.__contains__)
+    )
+    while True:  # A symbol that an asset had only during a halt has no bars either, but its renames count.
+        reached = actions.other.take(is_rename & ~is_dead & ~is_old).used_names()
+        if not (is_reached := is_dead & where_text(actions.symbol, reached.__contains__)).any():
+            return replace(dataset, actions=take(actions, ~is_dead)) if is_dead.any() else dataset
+        is_dead &= ~is_reached
+
+
+def _with_like_ids(stored: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
+    """Two tables can be compared by id only if both have ids, and of the same kind."""
+
+    def ids(dataset: Dataset, name: str) -> Text | None:
+        return getattr(getattr(dataset, name), "id", None)
+
+    ours, theirs = ids(stored, "bars"), ids(new, "bars")
+    if not len(new.bars.date) or (ours is not None and theirs is not None and set(ours.names) & set(theirs.names)):
+        return stored, new
+
+    def stripped(dataset: Dataset) -> Dataset:
+        tables = {name: replace(getattr(dataset, name), id=None) for name in KINDS if ids(dataset, name) is not None}
+        return replace(dataset, **tables)
+
+    return stripped(stored), stripped(new)
+
+
+def _linked_to_stored(stored: Dataset, new: Dataset, pairs: Pairs) -> tuple[Dataset, Pairs]:
+    """An index that was compounded from returns begins on a guessed date. The stored bars know the true one."""
+    dates = new.bars.date.copy()
+    for owner in np.flatnonzero(pairs.stored.first < pairs.new.first).tolist():
+        ours, theirs = pairs.stored.rows_of(owner), pairs.new.rows_of(owner)
+        if len(theirs) > 1:
+            dates[theirs[0]] = stored.bars.date[ours[stored.bars.date[ours] < dates[theirs[1]]][-1]]
+    if (dates == new.bars.date).all():
+        return new, pairs
+    new = replace(new, bars=replace(new.bars, date=dates))
+    return new, Pairs(stored.bars, new.bars)

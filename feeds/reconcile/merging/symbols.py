@@ -1,0 +1,208 @@
+"""Symbols that a new copy uses differently: a history that has moved to a new symbol, or is another company's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nextopen.feeds.reconcile.merging.basis import LARGEST_ROUNDING, usual_split_near
+from nextopen.feeds.reconcile.merging.changes import Changes
+from nextopen.feeds.reconcile.merging.pairs import EARLIEST, NO_END, Pairs
+from nextopen.market.checks import where_text
+from nextopen.market.dataset import DAY, ActionTable, Bools, Dataset, Floats, Ints, MemberTable, Text
+from nextopen.market.tables import Table, concatenate, take
+
+ENDINGS = ("rename", "merger", "delist")  # After each of these, the symbol is free.
+SHARED_CLOSES = 10  # How many of a silent symbol's last closes are looked for under a new symbol.
+LATELY = 60  # A symbol that has been silent for more trading days than this is not expected back under another.
+FAR_OFF = 0.05  # Closes that differ by more than this, on nearly every day, may be those of another company.
+
+
+class Move(NamedTuple):
+    """The new copy has, under `successor`, the days before `date` that are stored under `symbol`."""
+
+    symbol: str
+    successor: str
+    date: np.datetime64
+    is_rename: bool = True  # Whether the stored history needs a rename on that date.
+
+
+def follow_moved_histories(stored: Dataset, new: Dataset, pairs: Pairs, changes: Changes) -> tuple[Dataset, Pairs]:
+    """Vendors move a company's whole history to its new symbol. Put it back, and list the rename."""
+    known = {(row.symbol, row.successor) for row in _renames(stored)}
+    done: set[Move] = set()
+    # A history may have moved twice, so this goes on until nothing more is found.
+    while moves := [move for move in _listed_moves(stored, new, pairs) if move not in done] or [
+        move for move in _unlisted_moves(stored, new, pairs) if move not in done
+    ]:
+        for move in moves:
+            new = _moved_back(new, move)
+            if move.is_rename and move[:2] not in known:
+                changes.notes.append(f"{move.symbol} became {move.successor} on {move.date}.")
+        done.update(moves)
+        pairs = Pairs(stored.bars, new.bars)
+    return new, pairs
+
+
+def _renames(dataset: Dataset) -> list[Move]:
+    if (actions := dataset.actions) is None:
+        return []
+    rows = np.flatnonzero(where_text(actions.kind, lambda kind: kind == "rename"))
+    return [Move(actions.symbol[row], actions.other[row], actions.date[row]) for row in rows]
+
+
+def _listed_moves(stored: Dataset, new: Dataset, pairs: Pairs) -> list[Move]:
+    """The renames around which the two copies put the earlier days under different symbols."""
+    old, fresh, moves = pairs.stored, pairs.new, []
+    for move in {move[:2]: move for move in _renames(new) + _renames(stored)}.values():
+        before, after = pairs.owner_number.get(move.symbol), pairs.owner_number.get(move.successor)
+        if before is None or after is None:
+            continue
+        day = int(np.searchsorted(pairs.dates, move.date))
+        if old.first[before] < day <= old.first[after] and fresh.first[after] < day:
+            # If the old symbol still has those days, the early bars of the new one may be another company's.
+            is_left = fresh.rows(before, np.array([day - 1]))[0] >= 0
+            moves += [move] * bool(not is_left or _same_closes(stored, new, pairs, before, np.array([after]), day)[0])
+        elif old.first[before] < day <= min(old.first[after], fresh.first[before]):
+            moves += [move] * _is_named_early(new, move)
+        elif old.first[after] < day <= old.first[before] and fresh.first[before] < day:
+            # It is the stored copy that has the history moved, and that stays.
+            is_same = _same_closes(stored, new, pairs, after, np.array([before]), day)[0]
+            moves += [Move(move.successor, move.symbol, move.date, is_rename=False)] * bool(is_same)
+    return moves
+
+
+def _names_early(table: Table, column: str, move: Move) -> Bools:
+    """The rows that use the successor's symbol before it had it. An index spell goes by its start."""
+    dates = table.start if isinstance(table, MemberTable) else table.date
+    return where_text(getattr(table, column), move.successor.__eq__) & (dates < move.date)
+
+
+def _is_named_early(new: Dataset, move: Move) -> bool:
+    columns = [(new.actions, "symbol"), (new.actions, "other"), (new.members, "symbol")]
+    return any(_names_early(table, column, move).any() for table, column in columns if table)  # type: ignore[type-var]
+
+
+def _unlisted_moves(stored: Dataset, new: Dataset, pairs: Pairs) -> list[Move]:
+    """A rename that nobody has listed shows as a new symbol with the history of one that has fallen silent."""
+    old, fresh, moves = pairs.stored, pairs.new, []
+    candidates = np.flatnonzero((fresh.first < old.first) & (fresh.first <= old.last_day))
+    endings = [_ending_dates(dataset) for dataset in (stored, new) if len(candidates)]
+    for silent in np.flatnonzero((old.last >= max(old.last_day - LATELY, 0)) & (fresh.last <= old.last)).tolist():
+        symbol, last = pairs.owners[silent], int(old.last[silent])
+        free = candidates[(old.first[candidates] > last) & (fresh.first[candidates] <= last)]
+        if not len(free) or any(date > pairs.dates[last] for dates in endings for date in dates.get(symbol, ())):
+            continue
+        for successor in free[_same_closes(stored, new, pairs, silent, free, last + 1)][:1].tolist():
+            days = fresh.days[fresh.rows_of(successor)]
+            date = pairs.dates[days[days > last][0]] if days[-1] > last else NO_END
+            moves.append(Move(symbol, pairs.owners[successor], date, is_rename=days[-1] > last))
+            candidates = candidates[candidates != successor]
+    return moves
+
+
+def _same_closes(stored: Dataset, new: Dataset, pairs: Pairs, owner: int, candidates: Ints, stop: int) -> Bools:
+    """Whether each candidate's new closes are, perhaps rescaled, the owner's last stored ones before the day `stop`."""
+    rows = pairs.stored.rows_of(owner)
+    days = pairs.stored.days[rows]
+    rows = rows[(pairs.new.first[candidates].min() <= days) & (days < stop) & ~np.isnan(stored.bars.close[rows])]
+    if not len(rows := rows[-SHARED_CLOSES:]):
+        return np.zeros(len(candidates), bool)
+    closes, theirs = stored.bars.close[rows], pairs.new.rows(candidates[:, None], pairs.stored.days[rows])
+    ratios = np.where(theirs >= 0, new.bars.close[theirs], np.nan) / closes
+    # Moves in common prove it on any basis, even if a misprint or a step of the basis spoils some of them.
+    moves, wobbles = abs(np.diff(np.log(closes))), abs(np.diff(np.log(ratios), axis=1))
+    is_alike = (wobbles < moves / 20).sum(axis=1) >= max(3, 0.55 * len(moves))
+    # Less evidence will do if the owner has also left the copy, as it then must have gone somewhere.
+    has_left = pairs.new.rows(owner, pairs.stored.days[rows[-1:]])[0] < 0
+    is_exact = (wobbles < moves * 1e-5).any(axis=1) | ((abs(ratios - 1) < 1e-4).mean(axis=1) > 0.5)
+    return is_alike | (is_exact & has_left)
+
+
+def _ending_dates(dataset: Dataset) -> dict[str, list[np.datetime64]]:
+    found: dict[str, list[np.datetime64]] = {}
+    if (actions := dataset.actions) is not None:
+        for row in np.flatnonzero(where_text(actions.kind, lambda kind: kind in ENDINGS)):
+            found.setdefault(actions.symbol[row], []).append(actions.date[row])
+    return found
+
+
+def _moved_back(new: Dataset, move: Move) -> Dataset:
+    def relabelled(table: Table, column: str = "symbol") -> Table:
+        text: Text = getattr(table, column)
+        names = list(dict.fromkeys([*text.names, move.symbol]))
+        codes = np.where(_names_early(table, column, move), names.index(move.symbol), text.codes)
+        return replace(table, **{column: Text(codes, names)})  # type: ignore[arg-type]
+
+    # What the old symbol has on the days that move back is a leftover, or a newcomer's.
+    start = np.append(new.bars.date[where_text(new.bars.symbol, move.successor.__eq__)], move.date).min()
+    new = _without_days(new, move.symbol, start, move.date)
+    actions = ActionTable.of([]) if new.actions is None else relabelled(relabelled(new.actions), "other")
+    if move.is_rename:  # The rename keeps the date that it has here, whichever the new copy gives it.
+        is_same = where_text(actions.kind, lambda kind: kind == "rename")
+        is_same &= where_text(actions.symbol, lambda name: name == move.symbol)
+        is_same &= where_text(actions.other, lambda name: name in move[:2])
+        rename = {"date": move.date, "symbol": move.symbol, "kind": "rename", "other": move.successor}
+        actions = concatenate([take(actions, ~is_same), ActionTable.of([rename])])
+    members = new.members and relabelled(new.members)
+    characteristics = new.characteristics and relabelled(new.characteristics)
+    return replace(new, bars=relabelled(new.bars), actions=actions, members=members, characteristics=characteristics)
+
+
+def _without_days(new: Dataset, symbol: str, start: np.datetime64, stop: np.datetime64) -> Dataset:
+    """Drop a symbol's bars, splits and dividends from `start` up to `stop`."""
+    bars, actions = new.bars, new.actions
+    dropped = where_text(bars.symbol, lambda name: name == symbol) & (start <= bars.date) & (bars.date < stop)
+    if not dropped.any():
+        return new
+    if actions is not None:
+        own = where_text(actions.symbol, lambda name: name == symbol)
+        own &= where_text(actions.kind, lambda kind: kind in ("split", "dividend"))
+        actions = take(actions, ~(own & (start <= actions.date) & (actions.date <= stop)))
+    return replace(new, bars=take(bars, ~dropped, with_origin=False), actions=actions)
+
+
+def drop_other_companies(stored: Dataset, new: Dataset, pairs: Pairs, changes: Changes) -> tuple[Dataset, Pairs]:
+    """When a symbol is reused, vendors replace its history with the newcomer's. That is no correction of the past.
+
+    The stored company keeps its days. If nothing says how it ended, it is delisted on the newcomer's first new day.
+    """
+    with np.errstate(invalid="ignore"):
+        moves = new.bars.close[pairs.new_row] / stored.bars.close
+    far_off = (pairs.new_row >= 0) & ((moves > 1 + FAR_OFF) | (moves < 1 - FAR_OFF))
+    suspects = np.flatnonzero(np.bincount(pairs.stored.owners[far_off]) >= 3).tolist()
+    if not suspects:
+        return new, pairs
+    given, endings, listed_endings = new, _ending_dates(stored), _ending_dates(new)
+    for owner in suspects:
+        symbol, rows = pairs.owners[owner], pairs.stored.rows_of(owner)
+        ends = sorted(endings.get(symbol, []))
+        for start, stop in zip([EARLIEST, *ends], [*ends, NO_END], strict=True):
+            own = rows[(start <= stored.bars.date[rows]) & (stored.bars.date[rows] < stop)]
+            both = own[(pairs.new_row[own] >= 0) & ~np.isnan(moves[own])]
+            if len(both) < 3 or not _unrelated(stored.bars.close[both], moves[both], new.about.basis == "index"):
+                continue
+            last = stored.bars.date[own[-1]]
+            later = [date for date in given.bars.date[pairs.new.rows_of(owner)] if date > last]
+            if stop == NO_END:
+                stop = min((date for date in listed_endings.get(symbol, ()) if date > last), default=NO_END)
+            if stop == NO_END and later:
+                stop, delisting = later[0], ActionTable.of([{"date": later[0], "symbol": symbol, "kind": "delist"}])
+                new = replace(new, actions=concatenate([new.actions or ActionTable.of([]), delisting]))
+                changes.notes.append(f"{symbol} has another company's history, so the stored one ends on {stop}.")
+            new = _without_days(new, symbol, start, last + DAY if stop == NO_END else stop)
+    return new, pairs if new is given else Pairs(stored.bars, new.bars)
+
+
+def _unrelated(closes: Floats, ratios: Floats, is_index: bool) -> bool:
+    """Whether new closes, given as ratios to the stored ones, are neither a correction nor a rescaling of them."""
+    logs = np.log(ratios)
+    if np.mean(abs(logs) > FAR_OFF) < 0.8:
+        return False
+    if usual_move := np.median(abs(np.diff(np.log(closes)))):
+        wobbles = abs(np.diff(logs))
+        return len(wobbles) >= 4 and bool(np.median(wobbles) > max(usual_move / 2, LARGEST_ROUNDING))
+    # Prices that never move fit any rescaling, so its size is the only evidence.
+    return not (is_index or 0.8 < ratios[-1] < 1 or usual_split_near(1 / ratios[-1], 0.06))

@@ -1,0 +1,149 @@
+"""Whatever a feed did on the way, once it is right an account equals a replay of its recorded targets.
+
+Each seed makes a random market, a feed with some faults and habits, and four accounts that follow it day by day.
+
+    python scripts/paper_feeds.py --seeds 500
+"""
+
+from __future__ import annotations
+
+import argparse
+import datetime
+import random
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from messy.agents import LEAVE_ALONE, Repeating, RepeatingBroker
+from messy.feeds import FAULTS, HABITS, Feed
+from messy.markets import DAYS, Rows, date, random_market
+
+import nextopen
+from nextopen import paper
+
+FIRST_DAY, ACCOUNTS, TOLERANCE = 4, 4, 1e-9
+WHIMSICAL = f"{Path(__file__).parent / 'messy' / 'agents.py'}:Whimsical"
+RULES = (
+    "",
+    "",
+    ",speed=0.4",
+    ",band=0.03",
+    ",rebalance=weekly",
+    ",max_weight=0.2",
+    ",long_only=true,speed=0.5,band=0.01",
+)
+RECONCILED = {
+    "cash": """SELECT cash - (SELECT total(amount) FROM cash_flows WHERE run = :run)
+                  + (SELECT total(quantity * price + fee) FROM fills WHERE run = :run)
+               FROM equity WHERE run = :run ORDER BY date DESC LIMIT 1""",
+    "shares": """SELECT total(abs(gap)) FROM (SELECT sum(quantity) / max(abs(quantity)) * 1e6 AS gap FROM (
+                     SELECT asset, quantity FROM fills WHERE run = :run
+                     UNION ALL SELECT asset, quantity FROM share_flows WHERE run = :run
+                     UNION ALL SELECT asset, -quantity FROM positions JOIN runs USING (run)
+                               WHERE run = :run AND date = last_day) GROUP BY asset)""",
+    "pnl": """SELECT equity - 1e6 - (SELECT total(pnl) FROM pnl WHERE run = :run)
+              FROM equity WHERE run = :run ORDER BY date DESC LIMIT 1""",
+}
+
+
+def random_account(rng: random.Random, kinds: set[str]) -> tuple[str, dict[str, Any]]:
+    agent = f"{WHIMSICAL}:shorts={rng.random() < 0.5},activity={rng.choice([1, 0.3])}{rng.choice(RULES)}"
+    agent = rng.choice([agent] * 6 + ["hold", "thompson:agents=equal+hold"])
+    options: list[dict[str, Any]] = [{"slippage_bps": 5}, {"size_at": "close"}, {"min_trade": 5000}]
+    options += [{"borrow_fee": 0.05, "cash_rate": 0.02, "debt_rate": 0.06}]
+    if "rescale" not in kinds:  # These depend on what counts as one share, which the final data would not tell.
+        # A cap also depends on early volumes, which a feed that rolls may never show.
+        options += [{"whole_shares": True}, {} if "roll" in kinds else {"volume_cap": 0.1}]
+    return agent, {name: value for option in options if rng.random() < 0.25 for name, value in option.items()}
+
+
+def recorded(name: str, db: Path, truth: Rows) -> dict[str, Any]:
+    """An account's targets, each with the symbols that its asset may have in the final data."""
+    day_of = {date(day): day for day in range(DAYS)}
+
+    def symbol_now(key: str, day: int) -> str:
+        symbol, _, first = key.partition("@")
+        named = [(row.day, row.company) for row in truth.bars if row.symbol == symbol]
+        named += [
+            (a.day, a.other_company if a.kind == "spinoff" else a.company)
+            for a in truth.actions
+            if a.other == symbol and a.kind != "merger"
+        ]
+        named += [(row.day, row.company) for row in truth.actions if row.symbol == symbol]
+        company = min(named, key=lambda row: abs(row[0] - day_of[first]), default=(0, -1))[1]
+        renames = [a for a in truth.actions if a.company == company and a.kind == "rename"]
+        ended = any(a.company == company and a.kind in ("merger", "delist") and a.day <= day for a in truth.actions)
+        return (
+            ""
+            if ended
+            else ([renames[0].symbol if renames else symbol] + [a.other for a in renames if a.day <= day])[-1]
+        )
+
+    kinds = nextopen.sql("SELECT date, kind FROM decisions WHERE run = ? AND kind != 'hold'", [name], db)
+    record: dict[str, Any] = {day: ([], LEAVE_ALONE * (kind == "partial")) for day, kind in kinds.to_numpy()}
+    targets = nextopen.sql("SELECT date, symbol, asset, weight, left_alone FROM targets WHERE run = ?", [name], db)
+    for day, symbol, key, weight, left_alone in targets.to_numpy():
+        record[day][0].append(([symbol, symbol_now(key, day_of[day])], LEAVE_ALONE if left_alone else weight))
+    return record
+
+
+def trial(seed: int, folder: Path, kinds: set[str] | None = None) -> tuple[Counter[str], list[str]]:
+    """Returns what happened along the way, and anything that is wrong at the end."""
+    rng, db, data = random.Random(seed), folder / "nextopen.db", folder / "data"
+    every = (*FAULTS, *HABITS)
+    kinds = kinds or set(rng.sample(every, rng.choice([1, 2, 4, len(every)])))
+    feed, tally, problems = Feed.random(random_market(rng), kinds, rng), Counter[str](), []
+    accounts = {f"account {number}": random_account(rng, kinds) for number in range(ACCOUNTS)}
+    for day in range(FIRST_DAY, DAYS):
+        now = datetime.datetime.fromisoformat(date(day)).replace(tzinfo=datetime.UTC) + datetime.timedelta(hours=27)
+        nextopen.write_dataset(feed.on(day).dataset(), data)
+        for name, (agent, settings) in accounts.items() if day == FIRST_DAY else ():
+            paper.start(name, data, agent, start=date(day), db=db, clock=lambda now=now: now, stale_days=6, **settings)
+        for job in paper.run(db=db, clock=lambda now=now: now) if rng.random() < 0.9 or day == DAYS - 1 else ():
+            tally[job.outcome] += 1
+            tally["corrections"] += bool(job.correction)
+            if job.outcome != "insolvent" and job.last_day != date(day) and "nextopen paper" not in job.detail:
+                problems.append(f"{job.run} is behind on {date(day)}, with no way out: {job}")
+    final = nextopen.load_market(feed.final().dataset(), stale_days=6)
+    for name, (_, settings) in accounts.items():
+        agent = Repeating(record=recorded(name, db, feed.truth))
+        replayed = nextopen.replay(
+            final, agent, start=date(FIRST_DAY), broker=RepeatingBroker, net_limit=1e9, **settings
+        )
+        ours, theirs = (
+            results.equity[["equity", "cash"]].to_numpy() for results in (nextopen.load(name, db), replayed)
+        )
+        if ours.shape != theirs.shape:
+            problems.append(
+                f"{name} stalled after {len(ours)} of {len(theirs)} days: {paper.status(name, db)['problems'].iloc[0]}"
+            )
+        elif (gaps := abs(ours - theirs).max(axis=1) / abs(theirs[:, 0])).max() > TOLERANCE:
+            problems.append(
+                f"{name} drifted by {gaps.max():.3g}, from {date(FIRST_DAY + int(np.argmax(gaps > TOLERANCE)))}"
+            )
+        for what, query in RECONCILED.items():
+            if abs(gap := nextopen.sql(query, {"run": name}, db).iloc[0, 0]) > 1e6 * TOLERANCE:
+                problems.append(f"{name}: {what} does not reconcile, by {gap:.3g}")
+    return tally, [f"seed {seed} ({', '.join(sorted(kinds))}): {problem}" for problem in problems]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", type=int, default=500)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--only", nargs="+", choices=[*FAULTS, *HABITS], help="what every feed does")
+    options, tally, failures = parser.parse_args(), Counter[str](), 0
+    for seed in range(options.first, options.first + options.seeds):
+        with tempfile.TemporaryDirectory() as folder:
+            happened, problems = trial(seed, Path(folder), set(options.only or ()))
+        tally, failures = tally + happened, failures + len(problems)
+        print(*problems, sep="\n", end="\n" * bool(problems), flush=True)
+    print(f"{options.seeds * ACCOUNTS:,} accounts, {failures} problems. Jobs: {dict(tally)}")
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Tomorrow's orders, from a trial open of the account's own broker at the last closing prices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from nextopen.engine.journal import FullJournal
+from nextopen.market.events import Morning, Opening, Roster
+from nextopen.paper.account import broker_class_of, settings_of
+from nextopen.paper.places import Places
+from nextopen.paper.state import AccountState
+from nextopen.storage.accounts import AccountRecord, read_accounts, read_state
+from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.reader import reading
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class OrderRow(NamedTuple):
+    """One row of `paper orders`."""
+
+    run: str
+    decided: str
+    symbol: str
+    weight: float
+    held: float
+    order: float
+    price: float
+    value: float
+
+
+def order_rows(names: str | Sequence[str] | None, db: Path | str) -> list[OrderRow]:
+    with reading(db) as connection:
+        records = [record for record in read_accounts(connection, names) if record.is_open]
+        states = [read_state(connection, record.run.id) for record in records]
+    return [row for record, state in zip(records, states, strict=True) for row in _preview(record, state, db)]
+
+
+def _preview(record: AccountRecord, saved: bytes, db: Path | str) -> list[OrderRow]:
+    state, journal = AccountState.decode(saved), FullJournal(keep_targets=False)
+    books, quotes = state.run.books, state.quotes
+    symbols = dict(zip(books.assets.numbers.tolist(), books.assets.symbols, strict=True))
+    broker = broker_class_of(record, Places.of(record, db))(settings_of(record), journal)
+    broker.load_state(books.broker, {number: number for number in symbols})
+    weights, held = broker.open_orders(), {int(asset): shares for asset, shares, _ in broker.positions().tolist()}
+
+    tomorrow = np.busday_offset(np.datetime64(books.date), 1, roll="backward").astype(np.int64)
+    listed = Roster(quotes.assets, tuple(symbols[asset] for asset in quotes.assets.tolist()), quotes.assets)
+    broker.before_open(Morning(int(tomorrow), listed, []))
+    broker.at_open(Opening(np.where(quotes.closes > 0, quotes.closes, np.nan), quotes.usual_volume.astype(np.float32)))
+    trades = {int(row[0]): row[1] for _, fills in journal.blocks["fills"] for row in fills.tolist()}
+
+    closes, rows = dict(zip(quotes.assets.tolist(), quotes.closes.tolist(), strict=True)), []
+    for asset in weights.keys() | trades.keys():
+        order, price = trades.get(asset, 0.0), closes[asset]
+        sizes = weights.get(asset, np.nan), held.get(asset, 0.0), order, price, order * price
+        rows.append(OrderRow(record.run.run, record.last_day, symbols[asset], *sizes))
+    return sorted(rows, key=lambda row: (row.order >= 0, row.symbol))
+
+
+def orders(names: str | Sequence[str] | None = None, db: Path | str = DEFAULT_PATH) -> pd.DataFrame:
+    """Tomorrow's target weights, and the shares to trade if every asset opens at its last close. Sells come first."""
+    import pandas as pd
+
+    return pd.DataFrame(order_rows(names, db), columns=list(OrderRow._fields))

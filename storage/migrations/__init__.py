@@ -1,0 +1,1 @@
+"""How what an earlier release stored reaches today's formats. A released migration is never edited."""

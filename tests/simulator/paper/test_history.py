@@ -1,0 +1,140 @@
+"""A feed may roll, be backfilled, rescaled or renamed, and the agent still sees one growing history."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from markets import date
+from messy.vendors import LAYOUTS, vendors_file
+from paper_tools import OTHERS, corrections, follow, notices, open_account, publish, wealth
+
+import nextopen
+from nextopen import paper
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_rescaled_history_is_a_split_or_a_dividend_and_rewrites_nothing(layout):
+    days, splits, dividends = pd.bdate_range("2024-07-08", periods=30), np.ones(30), np.zeros(30)
+    splits[[23, 27]], dividends[[21, 25]] = (4, 0.1), (4, 0.5)
+    opens, closes, price = np.empty(30), np.empty(30), 200
+    for day, move in enumerate(np.random.default_rng(0).normal(0, 0.004, 30)):
+        opens[day] = price = round(price / splits[day] - dividends[day], 2)
+        closes[day] = price = round(price * (1 + move), 2)
+    for count in range(20, 31):
+        columns = (column[:count] for column in (days, opens, closes, splits, dividends))
+        vendors_file(layout, *columns).to_csv("ACME.csv", index=False, float_format="%.6f")
+        if count == 20:
+            paper.start("a", "ACME.csv", "hold")
+        else:
+            assert [(job.outcome, job.detail) for job in paper.run()] == [("booked", "")]
+    ours = nextopen.load()
+    np.testing.assert_allclose(
+        ours.wealth["a"], nextopen.replay("ACME.csv", "hold", start=days[19]).wealth["hold"], 1e-6
+    )
+    assert (ours.positions["price"].iloc[-1], ours.fills["price"].iloc[0]) == (closes[-1], opens[20])
+    assert nextopen.sql("SELECT * FROM first_equity_rows").empty
+    assert ours.share_flows["kind"].tolist().count("split") == 2
+
+
+def test_a_file_of_the_last_few_returns():
+    days = pd.bdate_range("2024-06-24", "2024-07-12").drop(pd.Timestamp("2024-07-04"))
+    for count in range(3, len(days) + 1):
+        pd.DataFrame({"date": days[count - 3 : count], "symbol": "A", "return": 0.01}).to_csv("r.csv", index=False)
+        if count == 3:
+            paper.start("a", "r.csv", "hold", cost_bps=0, cash=10_000, closes_only_fill="previous-close")
+        paper.run()
+    assert wealth() == pytest.approx(10_000 * 1.01 ** np.arange(len(days) - 2))
+    assert corrections().empty and nextopen.load().share_flows.empty
+
+
+REMEMBERING = """
+from nextopen import Agent
+class Remembering(Agent):
+    def on_start(self, day): self.ids, self.days = day.ids, 0
+    def on_close(self, day):
+        assert day.ids[: len(self.ids)] == self.ids
+        assert (day.prices_array(self.days + 1)[:, 0] > 0).all()
+        self.days += 1
+        return {1: {"W": 1.0}, 3: {day.symbols[0]: 1.0}}.get(self.days)
+"""
+
+
+@pytest.mark.parametrize("rule", ["speed=0.5", "rebalance=weekly"])
+@pytest.mark.parametrize("habit", ["rolls", "backfills", "backfills one", "renames", "renames and lists it"])
+def test_ids_rules_and_history_stay_as_they_were(habit, rule):
+    Path("remembering.py").write_text(REMEMBERING)
+    rising = [100 + day for day in range(17)]
+    for day in range(5, 17, 2):
+        moved = habit.startswith("renames") and day > 7
+        prices = {"B" if moved else "A": rising} | {"Z": [10] * 17}
+        since = day - 4 if habit == "rolls" else 0 if day > 7 and habit.startswith("backfills") else 3
+        if habit == "backfills one" and not since:
+            prices = {name: [None] * 3 + bars[3:] for name, bars in (prices | OTHERS).items()} | {"Z": [10] * 17}
+        publish(prices, [(8, "A", "rename", {"other": "B"})] * (moved and "lists" in habit), day + 1, since)
+        paper.start("a", "data", f"remembering.py:{rule}", cost_bps=0) if day == 5 else None
+        assert paper.run()[0].outcome != "failed"
+    results = nextopen.load()
+    assert results.equity["net_exposure"].iloc[-1] == pytest.approx(1)
+    assert results.positions.sort_values("value")["asset"].iloc[-1] == f"A@{date(1 if habit == 'rolls' else 3)}"
+    assert corrections().empty
+
+
+def test_the_terms_of_a_merger_that_come_after_its_bars_have_rolled_away():
+    for day in range(12):
+        publish({"A": [100] * 3}, [(3, "A", "merger", {"amount": 130})] * (day > 9), day + 1, max(day - 4, 0))
+        paper.run() if day else open_account()
+    assert (wealth(), notices("assumed delisting")) == ([10_000] * 3 + [13_000] * 9, [])
+
+
+@pytest.mark.parametrize("revise", [False, True])
+def test_a_symbol_whose_history_is_replaced_is_another_company_unless_the_user_says_otherwise(revise):
+    rng = np.random.default_rng(0)
+    ours, theirs = (list((start * np.exp(rng.normal(0, 0.02, 12).cumsum())).round(2)) for start in (100, 7))
+    publish({"A": ours[:8]})
+    open_account()
+    paper.run()
+    publish({"A": theirs[:9]})
+    [job] = paper.run(revise=revise)
+    assert ("another company has the symbol" in job.detail) != revise
+    publish({"A": theirs})
+    paper.run()
+    growth = theirs[-1] / theirs[1] if revise else ours[7] / ours[1]
+    assert (wealth()[-1], nextopen.load().symbols["symbol"].tolist().count("A")) == (
+        pytest.approx(10_000 * growth),
+        2 - revise,
+    )
+
+
+def test_a_spun_off_share_that_has_not_traded_yet_is_worth_nothing_until_it_does():
+    spin_off = [(2, "A", "spinoff", {"ratio": "1/4", "other": "C"})]
+    publish({"A": [100, 100, 90]}, spin_off)
+    open_account()
+    assert paper.run()[0].outcome == "booked"
+    follow(({"A": [100, 100, 90, 90], "C": [None, None, None, 40]}, spin_off))
+    assert wealth() == [10_000, 10_000, 9000, 10_000]
+
+
+def test_a_feed_that_contradicts_its_own_past_can_be_taken_as_it_stands():
+    publish({"A": [100] * 3, "B": [50] * 3})
+    open_account()
+    paper.run()
+    publish({"A": [100] * 2, "B": [None, None, 110, 110]}, [(2, "A", "rename", {"other": "B"})])
+    [job] = paper.run()
+    assert (job.outcome, "paper run --revise" in job.detail) == ("failed", True)
+    paper.run(revise=True)
+    assert wealth() == [10_000, 10_000, 11_000, 11_000]
+
+
+def test_eight_real_stocks_through_two_splits(real_data):
+    script = Path(__file__).parents[3] / "scripts" / "paper_vendors.py"
+    command = [sys.executable, script, real_data / "sp500", "--start", "2014-06-05", "--end", "2014-06-10"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
