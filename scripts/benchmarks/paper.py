@@ -1,9 +1,10 @@
-"""One `paper run` that books one day for ten accounts on 500 assets, when they are young and when they are old."""
+"""`paper run` on 500 assets: an ordinary day for ten accounts, a correction, and many restated dividends."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 import nextopen
 from benchmarks.measure import NEXTOPEN, Figure, timed_process
 from nextopen import paper
+from nextopen.market.dataset import Dataset
+from nextopen.market.tables import take
 
 AGENTS = (
     "equal", "hold", "market", "dwp:p=-0.5", "dwp:p=0.5,rebalance=weekly", "entropy", "equal:band=0.0005",
@@ -19,28 +22,56 @@ AGENTS = (
 REPEATS = 7
 
 
-def accounts(folder: Path, name: str, days: int, age: int) -> Iterator[float]:
-    """Accounts that are `age` days old near the end of the data. Yields the time of each further day."""
-    dataset = nextopen.synthetic(500, days)
+def publish(dataset: Dataset, last: np.datetime64, folder: Path) -> None:
+    """Write the dataset as it stood on one evening."""
+    dated = {name: getattr(dataset, name) for name in ("bars", "actions", "characteristics")}
+    tables = {name: take(table, table.date <= last, with_origin=False) for name, table in dated.items()}
+    nextopen.write_dataset(replace(dataset, **tables), folder)
+
+
+def days(folder: Path, name: str, length: int, age: int, agents: tuple[str, ...], change: str = "") -> Iterator[float]:
+    """The time of each further day of accounts that are `age` days old, as their feed grows.
+
+    With a `change`, each day also restates the opens of a year before, or every dividend.
+    """
+    dataset = nextopen.synthetic(500, length)
     dates = np.unique(dataset.bars.date)[-REPEATS - 1 - age :]
-    data, db = nextopen.write_dataset(dataset, folder / name), folder / f"{name}.db"
-    for agent in AGENTS:
+    data, db = folder / name, folder / f"{name}.db"
+    publish(dataset, dates[age], data)
+    for agent in agents:
         paper.start(agent, data, agent, start=dates[0], db=db)
-    paper.run(until=dates[age], db=db)
-    for date in dates[age + 1 :]:
-        process = timed_process([*NEXTOPEN, "paper", "run", "--until", str(date), "--db", db])
-        assert process.stdout.count("booked 1 day") == len(AGENTS), process.stdout
+    paper.run(accept=dates, db=db)
+    for day in range(age + 1, len(dates)):
+        if change == "open":
+            dataset.bars.open[dataset.bars.date == dates[day - 252]] *= 1.001
+        elif change == "dividends":
+            dataset.actions.amount[:] *= 1.001
+        publish(dataset, dates[day], data)
+        process = timed_process([*NEXTOPEN, "paper", "run", "--accept", str(dates[day]), "--db", db])
+        assert process.stdout.count("booked 1 day") == len(agents), process.stdout
+        assert ("corrected" in process.stdout) == bool(change), process.stdout
         yield process.seconds
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    floors = (timed_process([sys.executable, "-c", "import pandas, sqlalchemy"]).seconds for _ in range(REPEATS))
-    cases = [accounts(folder, *case) for case in (("old", 2650, 2400), ("young", 2650, 20), ("short", 260, 20))]
-    timers, times = [floors, *cases], np.empty((REPEATS, 4))
+    one = AGENTS[:1]
+    timers = {
+        "floor": (timed_process([sys.executable, "-c", "import pandas, sqlalchemy"]).seconds for _ in range(REPEATS)),
+        "old": days(folder, "old", 2650, 2400, AGENTS),
+        "young": days(folder, "young", 2650, 20, AGENTS),
+        "short": days(folder, "short", 260, 20, AGENTS),
+        "one": days(folder, "one", 2650, 2400, one),
+        "corrected": days(folder, "corrected", 2650, 2400, one, "open"),
+        "dividends": days(folder, "dividends", 2650, 2600, one, "dividends"),
+        "fewer dividends": days(folder, "fewer", 660, 610, one, "dividends"),
+    }
+    times: dict[str, list[float]] = {name: [] for name in timers}
     for repeat in range(REPEATS):
-        for which in np.random.default_rng(repeat).permutation(4):  # a process runs slower after a much smaller one
-            times[repeat, which] = next(timers[which])
-    floor, old, young, short = times.min(axis=0)
-    yield Figure("tenth year", old, floor, "import pandas, sqlalchemy", 3)
-    yield Figure("tenth year", old, young, "first year, on the same data", 1.05)  # the noise of a process
-    yield Figure("tenth year", old, short, "first year, on one year of data")
+        for name in np.random.default_rng(repeat).permutation(list(timers)):  # A process is slower after a small one.
+            times[name].append(next(timers[name]))
+    best = {name: min(seconds) for name, seconds in times.items()}
+    yield Figure("ten accounts in their tenth year", best["old"], best["floor"], "import pandas, sqlalchemy", 3)
+    yield Figure("the same", best["old"], best["young"], "their first year, on the same data", 1.05)
+    yield Figure("the same", best["old"], best["short"], "their first year, on one year of data")
+    yield Figure("one account, corrected a year back", best["corrected"], best["one"], "its ordinary day", 2)
+    yield Figure("ten years of dividends restated", best["dividends"], best["fewer dividends"], "a quarter as many", 4)
