@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from nextopen.feeds.reconcile.merging.basis import Basis
 from nextopen.feeds.reconcile.merging.changes import Change, Changes, Subject
 from nextopen.feeds.reconcile.merging.pairs import Pairs, owners_of
 from nextopen.market.assets import NEVER
-from nextopen.market.dataset import ActionTable, Dataset, Text, date_of, parse_ratio
+from nextopen.market.dataset import ActionTable, Bools, Dataset, Ints, Text, date_of, parse_ratio
 from nextopen.market.tables import concatenate, take
 
 MOVED_DAYS = 10  # An action that appears this near to one of the same size that has gone has only been moved.
@@ -44,19 +45,38 @@ def merge_actions(
 ) -> ActionTable:
     old = stored.actions or ActionTable.of([])
     fresh = concatenate([_on_stored_basis(new.actions or ActionTable.of([]), basis), ActionTable.of(basis.added)])
-    old_rows, fresh_rows = _rows(old), _rows(fresh)
-    differing = {row[:3] for row in set(old_rows) ^ set(fresh_rows)}
-    before, after = _grouped(old_rows, differing), _grouped(fresh_rows, differing)
+    both = concatenate([old, fresh])
+    is_old = np.arange(len(both.date)) < len(old.date)
+    chosen = np.union1d(_differing(both, is_old), basis.dropped).astype(np.int64)
+    rows = dict(zip(chosen.tolist(), _rows(take(both, chosen)), strict=True))
+    before, after = (_grouped(row for at, row in rows.items() if is_old[at] == side) for side in (True, False))
 
     judge = _Judge(stored, new, pairs, basis, complete)
     gone = {key for key in before if key not in after and judge.is_withdrawn(key)}
-    gone |= {old_rows[row][:3] for row in basis.dropped}
+    gone |= {rows[at][:3] for at in basis.dropped}
     replaced = _replacements(before, after, gone, judge)
-    dropped = {key: before[key] for key in sorted({*gone, *filter(None, replaced.values())}) if key in before}
+    dropped = {key: before[key] for key in sorted({*gone, *filter(None, replaced.values())})}
     taken = {key: after[key] for key in replaced}
     _report(dropped, taken, replaced, judge.last_stored_day, changes)
-    kept = take(old, np.array([row[:3] not in dropped for row in old_rows], bool)) if dropped else old
-    return concatenate([kept, take(fresh, np.flatnonzero([row[:3] in taken for row in fresh_rows] if taken else []))])
+    keep = is_old.copy()
+    keep[chosen] = [row[:3] not in dropped if is_old[at] else row[:3] in taken for at, row in rows.items()]
+    return take(both, keep)
+
+
+def _differing(both: ActionTable, is_old: Bools) -> Ints:
+    """The rows of each asset, date and kind on which the two copies do not agree exactly. Nearly all do agree."""
+
+    def checksums(*columns: np.ndarray) -> np.ndarray:
+        mixed = np.zeros(len(is_old), np.uint64)
+        for column in columns:
+            mixed = (mixed ^ (mixed >> np.uint64(29)) ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        return mixed
+
+    keys = checksums(_owners(both).codes, both.date.view(np.int64), both.kind.codes)
+    amounts = np.nan_to_num(both.amount, nan=-1.0).view(np.uint64)
+    terms = checksums(keys, both.ratio.codes, amounts, both.other.codes, both.pay_date.view(np.int64))
+    is_odd = np.isin(terms, np.setxor1d(terms[is_old], terms[~is_old]))
+    return np.flatnonzero(np.isin(keys, keys[is_odd]))
 
 
 def _replacements(before: Groups, after: Groups, gone: set[Key], judge: _Judge) -> dict[Key, Key | None]:
@@ -175,11 +195,15 @@ def _on_stored_basis(actions: ActionTable, basis: Basis) -> ActionTable:
     return replace(actions, amount=actions.amount / own, ratio=Text.of(ratios))
 
 
+def _owners(actions: ActionTable) -> Text:
+    """An action may lack the id that others in its table have."""
+    if actions.id is None:
+        return actions.symbol
+    return Text.of(key or name for key, name in zip(actions.id.tolist(), actions.symbol.tolist(), strict=True))
+
+
 def _rows(actions: ActionTable) -> list[Row]:
-    symbols = actions.symbol.tolist()
-    owners = (
-        symbols if actions.id is None else [key or name for key, name in zip(actions.id.tolist(), symbols, strict=True)]
-    )
+    owners, symbols = _owners(actions).tolist(), actions.symbol.tolist()
     columns = (
         owners, actions.date.view(np.int64).tolist(), actions.kind.tolist(), actions.ratio.tolist(),
         np.nan_to_num(actions.amount, nan=-1.0).tolist(), actions.other.tolist(),
@@ -188,11 +212,10 @@ def _rows(actions: ActionTable) -> list[Row]:
     return list(map(Row._make, zip(*columns, strict=True)))
 
 
-def _grouped(rows: list[Row], keys: set[Key]) -> Groups:
+def _grouped(rows: Iterable[Row]) -> Groups:
     groups = defaultdict(list)
-    for row in dict.fromkeys(rows) if keys else ():
-        if row[:3] in keys:
-            groups[row[:3]].append(row)
+    for row in dict.fromkeys(rows):
+        groups[row[:3]].append(row)
     return dict(groups)
 
 
