@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
 from nextopen.feeds import read_dataset, read_table, write_dataset
-from nextopen.feeds.downloads import registry as recipes
+from nextopen.feeds.downloads import registry
 from nextopen.feeds.downloads.base import Download, Request, Source
 from nextopen.feeds.downloads.frames import Tables, dataset_of, frame_of, joined, tables_of
 from nextopen.feeds.downloads.results import FINAL_AFTER, FetchError, FetchResult, Revision
@@ -30,16 +29,16 @@ from nextopen.market.checks import where_text
 from nextopen.market.dataset import About, ActionTable, Basis, Dataset
 from nextopen.market.identity import identify
 from nextopen.market.market import Market, MarketRules
-from nextopen.market.tables import take
+from nextopen.market.tables import KINDS, take
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import DataError
 
-LONGEST_WAIT = 3600  # seconds, for another fetch of the same folder
+LONGEST_WAIT = 3600  # How many seconds to wait for another fetch of the same folder.
 LOGGED_REVISIONS = 2000
-FEW = 5  # fewer symbols than this can fall silent together by chance
+OUTAGE_SYMBOLS = 5  # Fewer symbols than this can fall silent together by chance.
 
 Progress = Callable[[int, int], None]
-Wanted = tuple[type[Source], dict[str, Any]]
+SourceWithOptions = tuple[type[Source], dict[str, object]]
 
 
 def fetch(
@@ -49,7 +48,7 @@ def fetch(
     now: datetime.datetime | None = None,
     revise: bool = False,
     progress: Progress | None = None,
-    **options: Any,
+    **options: object,
 ) -> FetchResult:
     """Download a dataset into a folder, or add what is new to the one that is there.
 
@@ -61,24 +60,29 @@ def fetch(
 
 def fetch_with(
     source: str | Source | type[Source],
-    options: dict[str, Any],
+    options: dict[str, object],
     folder: Path,
     now: datetime.datetime | None,
     revise: bool,
     progress: Progress | None,
 ) -> FetchResult:
+    """`fetch` with the options as a mapping, so that one may share a name with an argument."""
     if isinstance(source, Source):
         kind, options = type(source), {name: getattr(source, name) for name in source.model_fields_set} | options
     elif isinstance(source, str):
         file, _, name = source.rpartition(":")
-        kind = recipes.class_in_file(file, name) if file else recipes.source_class(name)
+        kind = registry.class_in_file(file, name) if file else registry.source_class(name)
     else:
         kind = source
     return update(folder, (kind, options), now, revise, progress)
 
 
 def update(
-    folder: Path, wanted: Wanted | None, now: datetime.datetime | None, revise: bool, progress: Progress | None
+    folder: Path,
+    wanted: SourceWithOptions | None,
+    now: datetime.datetime | None,
+    revise: bool,
+    progress: Progress | None,
 ) -> FetchResult:
     """Run one source or, without one, all that the folder records."""
     if now is not None and now.utcoffset() is None:
@@ -90,15 +94,14 @@ def update(
         job = _Fetch(stored, now or datetime.datetime.now(datetime.UTC), progress, revise, folder)
         if wanted:
             job.run(job.admit(*wanted))
-        for source in [] if wanted else [recipes.from_recipe(recipe) for recipe in job.recipes.values()]:
+        for source in [] if wanted else [registry.from_record(record) for record in job.records.values()]:
             try:
                 job.run(source)
             except FetchError as error:
-                if source.has_prices or len(job.recipes) == 1:
+                if source.has_prices or len(job.records) == 1:
                     raise
-                job.result.notes.append(
-                    f"{source.name} was left for next time: {error}."
-                )  # the day's prices matter more
+                # The day's prices are stored even so, since paper accounts are waiting for them.
+                job.result.notes.append(f"{source.name} was left for next time: {error}.")
         return job.finish(place)
 
 
@@ -130,30 +133,32 @@ class _Fetch:
         self.now, self.revise, self.result = now, revise, FetchResult(folder, added=dict.fromkeys(TABLES, 0))
         self.progress: Progress = progress or (lambda done, total: None)
         self.about = stored.about if stored else About()
-        record = self.about.extra.get("fetch", {})
+        earlier = self.about.extra.get("fetch", {})
         try:
-            self.recipes = {recipe["source"]: dict(recipe) for recipe in record.get("sources", [])}
-            self.logged = [str(line) for line in record.get("revisions", [])]
+            self.records = {record["source"]: dict(record) for record in earlier.get("sources", [])}
+            self.logged = [str(line) for line in earlier.get("revisions", [])]
         except (AttributeError, KeyError, TypeError):
             raise DataError(f"{folder / MANIFEST}: the table `fetch` is not as a fetch wrote it") from None
-        self.used_before = set(self.recipes)
+        self.used_before = set(self.records)
 
-    def admit(self, kind: type[Source], options: dict[str, Any]) -> Source:
+    def admit(self, kind: type[Source], options: dict[str, object]) -> Source:
+        """Build the source that the user named and record it, unless it does not fit the folder."""
         folder = self.result.folder
-        if kind.name in recipes.BUILT_IN and kind is not recipes.source_class(kind.name):
+        if kind.name in registry.BUILT_IN and kind is not registry.source_class(kind.name):
             raise FetchError(f"{kind.name} is the name of a built-in source: give your class another")
-        source = recipes.continued(kind, options, self.recipes.get(kind.name, {}))
+        source = registry.continued(kind, options, self.records.get(kind.name, {}))
         if not self.stored and not kind.has_prices:
             raise FetchError(f"{kind.name} adds to a dataset, and {folder} holds none: fetch or import prices first")
-        if self.stored and kind.has_prices and kind.name not in self.recipes:
+        if self.stored and kind.has_prices and kind.name not in self.records:
             origin = self.about.source or "elsewhere"
             raise FetchError(f"the prices in {folder} came from {origin}: fetch {kind.name} into a new folder")
         if not self.stored:
             self.about = About(source=kind.name, calendar=source.calendar)
-        self.recipes[kind.name] = recipes.recipe_of(source)
+        self.records[kind.name] = registry.record_of(source)
         return source
 
     def run(self, source: Source) -> None:
+        """Download from one source, and merge the result into the dataset."""
         request = self._request(source)
         download = _download(source, request)
         tables, basis = _tables_in(download, request)
@@ -164,7 +169,7 @@ class _Fetch:
         new = dataset_of(tables, About(basis="index" if source.total_return else basis))
         with _refused_as_invalid():
             merged, changes = merge(
-                self.dataset, _without_strangers(new, self.dataset), complete=False, trust=self.revise
+                self.dataset, _without_actions_of_others(new, self.dataset), complete=False, trust=self.revise
             )
         self.dataset = merged
         result.skipped |= download.skipped
@@ -201,7 +206,7 @@ class _Fetch:
         result, dataset = self.result, self.dataset
         assert dataset is not None
         logged = [*self.logged, *map(str, result.revisions)]
-        record = {"sources": list(self.recipes.values()), "revisions": logged[-LOGGED_REVISIONS:]}
+        record = {"sources": list(self.records.values()), "revisions": logged[-LOGGED_REVISIONS:]}
         result.changed |= record != self.about.extra.get("fetch")
         if result.changed:
             notes = self.about.notes if self.stored else tuple(result.notes)
@@ -231,7 +236,7 @@ def _with_lasting_ids(dataset: Dataset, stored: Dataset | None) -> Dataset:
     return replace(dataset, about=replace(dataset.about, ids=ids))
 
 
-def _without_strangers(new: Dataset, stored: Dataset | None) -> Dataset:
+def _without_actions_of_others(new: Dataset, stored: Dataset | None) -> Dataset:
     """Drop the actions of symbols that have no bars, as a source's list may reach beyond what was asked for."""
     if new.actions is None:
         return new
@@ -246,16 +251,16 @@ def _download(source: Source, request: Request) -> Download:
 
 
 def _tables_in(download: Download, request: Request) -> tuple[Tables, Basis]:
-    """Only finished sessions, and only bars with a close: one without may yet get it."""
+    """The download's tables, up to the last finished session. A bar without a close is left until it has one."""
 
-    def has_rows(given: Any) -> bool:
+    def has_rows(given: object) -> bool:
         return given is not None and not (isinstance(given, pd.DataFrame) and given.empty)
 
-    prices = read_dataset(download.prices) if has_rows(download.prices) else None
+    prices = read_dataset(download.prices) if download.prices is not None and has_rows(download.prices) else None
     tables = tables_of(prices)
     for name in TABLES[1:]:
         if has_rows(given := getattr(download, name)):
-            typed = read_table(given, name) if isinstance(given, pd.DataFrame | str | Path) else given
+            typed = given if isinstance(given, KINDS[name]) else read_table(given, name)
             tables[name] = joined([tables[name], frame_of(typed)])
     for name in ("bars", "actions"):
         dates = tables[name]["date"]
@@ -271,7 +276,7 @@ def _without_outage(new: Tables, request: Request, source: Source, download: Dow
     last_day = max(request.last_bars.values(), default=None)
     trading = {symbol for symbol, date in request.last_bars.items() if date == last_day} - request.ended
     silent = trading - set(bars["symbol"].unique())
-    if bars.empty or len(silent) >= max(FEW, len(trading) / 2):
+    if bars.empty or len(silent) >= max(OUTAGE_SYMBOLS, len(trading) / 2):
         reasons = "; ".join(f"{symbol}: {reason}" for symbol, reason in list(download.skipped.items())[:3])
         count = f" for {len(silent)} of {len(trading)} symbols" if silent else ""
         raise FetchError(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from nextopen.market.dataset import About, ActionTable, BarTable, CharacteristicTable, Dataset, MemberTable, Text
 
-Tables = dict[str, pd.DataFrame]  # all four, by name; one that a dataset lacks has no rows
+Tables = dict[str, pd.DataFrame]  # Every table by its name. One that a dataset lacks has no rows.
 
 TEXT = ("symbol", "id", "kind", "ratio", "other")
 DATES = ("date", "start", "end", "pay_date")
@@ -46,7 +46,7 @@ def joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
 
-def table_of(name: str, frame: pd.DataFrame) -> Any:
+def typed_table(name: str, frame: pd.DataFrame) -> Any:
     columns: dict[str, Any] = {}
     for key in frame.columns:
         if key in TEXT:
@@ -61,10 +61,5 @@ def table_of(name: str, frame: pd.DataFrame) -> Any:
 
 
 def dataset_of(tables: Tables, about: About = About()) -> Dataset:  # noqa: B008 (frozen)
-    found = {name: table_of(name, frame) for name, frame in tables.items() if len(frame) or name == "bars"}
+    found = {name: typed_table(name, frame) for name, frame in tables.items() if len(frame) or name == "bars"}
     return Dataset(**found, about=about)
-
-
-def for_each(frame: pd.DataFrame, by_symbol: pd.Series) -> pd.Series:
-    """A value for each row, looked up by its symbol; NaN or NaT for a symbol that has none."""
-    return by_symbol.reindex(frame["symbol"]).set_axis(frame.index)

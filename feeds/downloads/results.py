@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from nextopen.support.errors import NextopenError
 
-SHOWN = 10
+SHOWN = 10  # A longer list of symbols or revisions is cut short when it is printed.
 
 # Until this long after the close, a vendor's bar may hold a running price.
 FINAL_AFTER = datetime.timedelta(hours=1)
@@ -34,15 +34,17 @@ class Revision(NamedTuple):
 
 @dataclass
 class FetchResult:
+    """What one fetch did to a dataset. It prints as the command does."""
+
     folder: Path
-    changed: bool = False  # whether the folder was written
+    changed: bool = False  # Whether the folder was written.
     first_date: datetime.date | None = None
     last_date: datetime.date | None = None
     symbols: int = 0
-    added: dict[str, int] = field(default_factory=dict)  # new rows, by table
-    late: list[Revision] = field(default_factory=list)  # rows that were added under an earlier date
-    revisions: list[Revision] = field(default_factory=list)  # where the vendor newly differs from what is stored
-    skipped: dict[str, str] = field(default_factory=dict)  # symbols that got nothing this time, and why
+    added: dict[str, int] = field(default_factory=dict)  # How many rows are new, by table.
+    late: list[Revision] = field(default_factory=list)  # Rows that were added under an earlier date.
+    revisions: list[Revision] = field(default_factory=list)  # Stored values that the vendor has changed.
+    skipped: dict[str, str] = field(default_factory=dict)  # The symbols that got nothing this time, and why.
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:

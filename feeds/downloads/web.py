@@ -1,4 +1,4 @@
-"""What the sources share when they talk to a service: optional libraries, patience and a plain GET."""
+"""What the sources share when they talk to a service: optional libraries, retries and a plain GET."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import logging
 from collections.abc import Callable
 from importlib import import_module
 from time import sleep
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nextopen.feeds.downloads.results import FetchError
 
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
+
 T = TypeVar("T")
 
-WAITS = (2, 10, 30)  # seconds before each further try
-WAITS_WHEN_LIMITED = (15, 60, 120, 300)
 MAX_BYTES = 200_000_000
 
 log = logging.getLogger("nextopen.fetch")
@@ -22,43 +23,57 @@ log = logging.getLogger("nextopen.fetch")
 class Unavailable(Exception):
     """A failure that may pass."""
 
+    waits = (2, 5, 10, 30)  # The seconds before the second try, the third, and so on.
+
 
 class RateLimited(Unavailable):
-    pass
+    """The service has asked for fewer requests."""
+
+    waits = (15, 60, 120, 300)
 
 
-def library(name: str) -> Any:
+def optional_library(name: str, extra: str = "fetch") -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise FetchError(f"downloads need {name}. In Nextopen's folder, run: pip install '.[fetch]'") from None
+        raise FetchError(f"this needs {name}. In Nextopen's folder, run: pip install '.[{extra}]'") from None
 
 
 def pause(seconds: float) -> None:
     sleep(seconds)
 
 
-def patiently(attempt: Callable[[], T], service: str) -> T:
-    waits, waits_when_limited = iter(WAITS), iter(WAITS_WHEN_LIMITED)
-    while True:
-        try:
-            return attempt()
-        except Unavailable as error:
-            wait = next(waits_when_limited if isinstance(error, RateLimited) else waits, None)
-            if wait is None:
-                raise FetchError(f"{service} {error}. Try again later") from None
-            log.warning("%s %s; trying again in %d s", service, error, wait)
-            pause(wait)
+def with_retries(attempt: Callable[[], T], service: str) -> T:
+    """Call `attempt` until it no longer raises `Unavailable`, five times at most."""
+
+    def failure(state: RetryCallState) -> Any:
+        return state.outcome and state.outcome.exception()
+
+    tenacity = optional_library("tenacity")
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Unavailable),
+        stop=tenacity.stop_after_attempt(len(Unavailable.waits) + 1),
+        wait=lambda state: failure(state).waits[: state.attempt_number][-1],
+        before_sleep=lambda state: log.warning(
+            "%s %s; trying again in %d s", service, failure(state), state.upcoming_sleep
+        ),
+        sleep=pause,
+        reraise=True,
+    )
+    try:
+        return retrying(attempt)
+    except Unavailable as error:
+        raise FetchError(f"{service} {error}. Try again later") from None
 
 
-class Client:
-    """HTTP for one service. `fatal` explains the statuses after which another try would not help."""
+class WebClient:
+    """An HTTP client for one service. `fatal` explains the statuses after which another try would not help."""
 
     def __init__(self, service: str, agent: str = "nextopen", fatal: dict[int, str] | None = None) -> None:
-        self._httpx, self._service, self._fatal = library("httpx"), service, fatal or {}
+        self._httpx, self._service, self._fatal = optional_library("httpx"), service, fatal or {}
         self._client = self._httpx.Client(headers={"User-Agent": agent}, timeout=30, follow_redirects=True)
 
-    def __enter__(self) -> Client:
+    def __enter__(self) -> WebClient:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -66,7 +81,7 @@ class Client:
 
     def get(self, url: str) -> bytes | None:
         """The body, or None if there is nothing at that address."""
-        return patiently(lambda: self._get_once(url), self._service)
+        return with_retries(lambda: self._get_once(url), self._service)
 
     def _get_once(self, url: str) -> bytes | None:
         try:

@@ -13,22 +13,20 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
-import pydantic
 
 from nextopen.feeds import read_dataset
 from nextopen.feeds.downloads.base import Download, Request, Source
 from nextopen.feeds.downloads.frames import Tables, dataset_of, frame_of, joined
 from nextopen.feeds.downloads.results import FetchError
-from nextopen.feeds.downloads.web import RateLimited, Unavailable, library, patiently, pause
+from nextopen.feeds.downloads.tickers import Tickers
+from nextopen.feeds.downloads.web import RateLimited, Unavailable, optional_library, pause, with_retries
 from nextopen.feeds.reconcile.adjust import later_splits, ratio_text
 from nextopen.market.dataset import ActionTable
 from nextopen.support.errors import DataError
 
-SYMBOL = re.compile(r"[A-Z0-9^][A-Z0-9.=&-]{0,19}")
-MAX_SYMBOLS = 20_000
-PACE = 0.2  # seconds between symbols; Yahoo publishes no quota
-SUSPICIOUS_RUN = 5  # unknown symbols in a row, after which we ask whether Yahoo still knows any
-HOPELESS_RUN = 50
+PACE = 0.2  # The seconds between two symbols. Yahoo publishes no quota.
+SUSPICIOUS_RUN = 5  # After this many unknown symbols in a row, we check that Yahoo still knows one that it knew.
+HOPELESS_RUN = 50  # If this many are unknown from the start, Yahoo is taken to be down.
 UNKNOWN = "Yahoo has no prices (delisted, renamed or misspelled)"
 
 
@@ -37,17 +35,8 @@ class Yahoo(Source):
 
     name: ClassVar[str] = "yahoo"
 
-    symbols: tuple[str, ...] = pydantic.Field(default=(), max_length=MAX_SYMBOLS)
+    symbols: Tickers = ()
     start: datetime.date = datetime.date(2000, 1, 1)
-
-    @pydantic.field_validator("symbols", mode="before")
-    @classmethod
-    def _tickers(cls, given: Any) -> Any:
-        words = [given] if isinstance(given, str) else given
-        symbols = dict.fromkeys(symbol.upper() for word in words for symbol in str(word).replace(",", " ").split())
-        if bad := [symbol for symbol in symbols if not SYMBOL.fullmatch(symbol)]:
-            raise ValueError(f"{bad[0]!r} is not a ticker")
-        return tuple(symbols)
 
     def download(self, request: Request) -> Download:
         if not self.symbols:
@@ -55,13 +44,13 @@ class Yahoo(Source):
         return self.histories(self.symbols, request, {})
 
     def histories(self, symbols: Sequence[str], request: Request, left: Mapping[str, pd.Timestamp]) -> Download:
-        """`left` has the dates by which some companies must have been trading, if they are the ones meant."""
+        """`left` has the date on which each former member left. A history that begins later is another company's."""
         symbols = [symbol for symbol in symbols if symbol not in request.ended]
-        symbols.sort(key=lambda symbol: symbol not in request.last_bars)  # the stored ones set the currency
+        symbols.sort(key=lambda symbol: symbol not in request.last_bars)  # The stored ones set the currency.
         found: dict[str, Tables] = {}
         skipped: dict[str, str] = {}
-        with _honest_errors() as yfinance:
-            client, unknown = _Client(yfinance, self.calendar, request.now), 0
+        with _errors_raised() as yfinance:
+            client, unknown = _YahooClient(yfinance, self.calendar, request.now), 0
             for done, symbol in enumerate(symbols, 1):
                 try:
                     tables = client.as_traded(symbol, request.since(symbol) or self.start)
@@ -86,9 +75,9 @@ class _Skip(Exception):
 
 
 @contextmanager
-def _honest_errors() -> Iterator[Any]:
+def _errors_raised() -> Iterator[Any]:
     """By default yfinance logs a failure and returns no rows, so that an outage looks like a delisting."""
-    yfinance, logger = library("yfinance"), logging.getLogger("yfinance")
+    yfinance, logger = optional_library("yfinance"), logging.getLogger("yfinance")
     before = yfinance.config.debug.hide_exceptions, logger.disabled
     yfinance.config.debug.hide_exceptions, logger.disabled = False, True
     try:
@@ -97,16 +86,18 @@ def _honest_errors() -> Iterator[Any]:
         yfinance.config.debug.hide_exceptions, logger.disabled = before
 
 
-class _Client:
+class _YahooClient:
+    """Asks yfinance for one symbol at a time, and skips those of another exchange or currency."""
+
     def __init__(self, yfinance: Any, calendar: str, now: datetime.datetime) -> None:
         import exchange_calendars
 
         self.yfinance, self.calendar, self.now = yfinance, calendar, now
         self.zone = exchange_calendars.get_calendar(calendar).tz
-        self.currency = "USD" if calendar == "XNYS" else ""  # elsewhere, the first symbol's
+        self.currency = "USD" if calendar == "XNYS" else ""  # On other exchanges, the first symbol sets it.
 
     def as_traded(self, symbol: str, start: datetime.date) -> Tables:
-        frame, about = patiently(lambda: self._history(symbol, start), "Yahoo")
+        frame, about = with_retries(lambda: self._history(symbol, start), "Yahoo")
         zone, currency = about["exchangeTimezoneName"], about["currency"]
         hours_apart = abs(_offset(self.now, ZoneInfo(zone)) - _offset(self.now, self.zone))
         if hours_apart > 1:
@@ -127,11 +118,11 @@ class _Client:
     def _history(self, symbol: str, start: datetime.date) -> tuple[Any, Any]:
         errors = self.yfinance.exceptions
         pause(PACE)
-        self.yfinance.data.YfData().cache_get.cache_clear()  # it would repeat an error's reply for ever
-        # Through today, whatever is kept: a split of this morning has rescaled all earlier rows.
+        self.yfinance.data.YfData().cache_get.cache_clear()  # This cache would repeat an error for ever.
+        # Today is asked for even if it is unfinished, because a split of this morning has rescaled all earlier rows.
         end = max(self.now, datetime.datetime.now(datetime.UTC)).date() + datetime.timedelta(days=2)
         try:
-            ticker = self.yfinance.Ticker(re.sub(r"\.([ABC])$", r"-\1", symbol))  # share classes: BRK.B is BRK-B
+            ticker = self.yfinance.Ticker(re.sub(r"\.([ABC])$", r"-\1", symbol))  # Yahoo writes BRK.B as BRK-B.
             frame = ticker.history(start=str(start), end=str(end), auto_adjust=False, actions=True, timeout=30)
             return frame, ticker.history_metadata
         except errors.YFRateLimitError:
@@ -140,7 +131,7 @@ class _Client:
             raise _Skip(UNKNOWN) from None
         except (OSError, json.JSONDecodeError, errors.YFDataException) as error:
             raise Unavailable(f"gives no usable answer ({type(error).__name__}: {error})") from None
-        except Exception as error:  # yfinance has a long tail of these, for odd replies about single symbols
+        except Exception as error:  # yfinance raises many kinds of error for an odd reply about one symbol.
             raise _Skip(f"yfinance cannot read the reply ({type(error).__name__}: {error})") from None
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import datetime
 import math
+import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ SHARES = (
     COVER_SHARES,
     "us-gaap:CommonStockSharesOutstanding",
     "ifrs-full:NumberOfSharesOutstanding",
-    "us-gaap:WeightedAverageNumberOfSharesOutstandingBasic",  # all that many issuers with several classes have
+    "us-gaap:WeightedAverageNumberOfSharesOutstandingBasic",  # Many issuers with several classes give only this.
 )
 INCOME = (
     "us-gaap:NetIncomeLoss",
@@ -31,19 +32,23 @@ INCOME = (
 )
 ASSETS = ("us-gaap:Assets", "ifrs-full:Assets")
 
-PLACEHOLDER_SHARES = 10_000  # shells and subsidiaries report 1, 100 or 1,000
-OLDEST_FACT = datetime.timedelta(days=200)  # older than this when filed, a figure is a comparative, not news
-YEAR = range(350, 381)  # days; fiscal years have 52 or 53 weeks
+# Only annual and interim reports count, with their amendments. Proxy statements and prospectuses repeat old figures,
+# sometimes in the wrong units.
+REPORT = re.compile(r"10-?[KQ]|20-F|40-F|6-K")
+
+PLACEHOLDER_SHARES = 10_000  # Shells and subsidiaries report 1, 100 or 1,000.
+OLDEST_FACT = datetime.timedelta(days=200)  # A figure that is older than this when filed is only there for comparison.
+YEAR = range(350, 381)  # In days. A fiscal year may have 52 or 53 weeks.
 DAY = datetime.timedelta(days=1)
 
 
 class Filing(NamedTuple):
     """What one day's filings made known. A figure that they did not give is NaN."""
 
-    known: datetime.date  # the day after filing, since a filing may come after that day's close
+    known: datetime.date  # The day after the filing, which may have come after that day's close.
     shares: float
-    counted: datetime.date  # `shares` reflects the splits up to this day
-    roa: float  # net income of the last twelve months over the latest total assets
+    counted: datetime.date  # `shares` reflects the splits up to this day.
+    roa: float  # Net income of the last twelve months over the latest total assets.
     form: str
 
 
@@ -94,7 +99,7 @@ def _facts_by_filing_day(reply: Any) -> dict[datetime.date, list[_Fact]]:
             for row in rows:
                 start = date(row["start"]) if row.get("start") else None
                 fact = _Fact(tag, unit, start, date(row["end"]), float(row["val"]), str(row.get("form", "")))
-                if math.isfinite(fact.value):
+                if math.isfinite(fact.value) and REPORT.match(fact.form):
                     by_day[date(row["filed"])].append(fact)
     return by_day
 
@@ -113,7 +118,7 @@ class _Statements:
 
     def __init__(self) -> None:
         self.income: dict[tuple[str, str], dict[tuple[datetime.date, datetime.date], float]] = defaultdict(dict)
-        self.assets: dict[datetime.date, dict[str, float]] = defaultdict(dict)  # by date, then currency
+        self.assets: dict[datetime.date, dict[str, float]] = defaultdict(dict)  # By date, and then by currency.
 
     def learn(self, facts: list[_Fact]) -> None:
         for fact in facts:

@@ -1,6 +1,7 @@
 """The SEC and the French library through the real httpx, and sources that users write."""
 
 import datetime
+import gzip
 import io
 import json
 import math
@@ -18,6 +19,7 @@ from nextopen.cli import app
 from nextopen.feeds import read_dataset, write_dataset
 from nextopen.feeds.downloads import FetchError, base, refresh
 from nextopen.feeds.downloads.base import Download, Source
+from nextopen.feeds.downloads.edgar import is_common_share
 from nextopen.feeds.downloads.fetching import fetch
 from nextopen.feeds.downloads.frames import tables_of
 from nextopen.feeds.layouts.edgar_facts import facts_table, read_filings
@@ -177,6 +179,57 @@ def test_a_refresh_adds_new_filings_and_outlasts_the_sec(services, tmp_path):
     assert (result.added["characteristics"], result.revisions, last_caps(folder)) == (1, [], {"AAA": 330e6})
 
 
+def test_only_reports_count_and_nothing_else_delays_the_next(services, tmp_path):
+    facts = reply(*ANNUAL)
+    income = facts["facts"]["us-gaap"]["NetIncomeLoss"]["units"]["USD"]
+    income.append(income[0] | {"form": "10-K/A", "filed": "2023-04-18"})
+    income.append(income[0] | {"form": "DEF 14A", "filed": "2023-04-20", "val": 0.1})  # It is in thousands.
+    services.yahoo.add("AAA", dict.fromkeys(DAYS, 30.0))
+    file_with_the_sec(services, AAA=facts)
+    fetch_both(services, tmp_path / "data", "2023-04-24")
+    for start, end, value in (("2023-01-01", "2023-03-31", 50), ("2022-01-01", "2022-03-31", 20)):
+        income.append({"start": start, "end": end, "val": value, "form": "10-Q", "filed": "2023-04-25"})
+    assets = facts["facts"]["us-gaap"]["Assets"]["units"]["USD"]
+    assets.append({"end": "2023-03-31", "val": 1000, "form": "10-Q", "filed": "2023-04-25"})
+    services.yahoo.now = evening("2023-04-26")
+    refresh(tmp_path / "data", services.yahoo.now)
+    table = tables_of(read_dataset(tmp_path / "data"))["characteristics"].sort_values("date")
+    assert table["roa"].tolist() == [0.1, 0.1, (50 + 100 - 20) / 1000]
+
+
+def test_the_recorded_replies_of_the_sec(services, tmp_path, real_data):
+    def recorded(name):
+        return json.loads(gzip.decompress((real_data / "awkward" / name).read_bytes()))
+
+    alphabet = recorded("sec_companyfacts_GOOGL.json.gz")
+    assert {filing.form for filing in read_filings(alphabet)} == {"10-K", "10-Q"}
+    services.pages[TICKERS] = recorded("sec_company_tickers.json.gz")
+    for number, facts in ((1652044, alphabet), (19617, reply(*ANNUAL))):
+        services.pages[f"https://data.sec.gov/api/xbrl/companyfacts/CIK{number:010d}.json"] = facts
+    for symbol, price in {"GOOGL": 100.0, "GOOG": 100.0, "JPM": 150.0, "AMJB": 25.0, "JPM-PC": 140.0}.items():
+        services.yahoo.add(symbol, dict.fromkeys(DAYS[:60], price))
+    now = services.yahoo.now = evening(DAYS[59])
+    fetch("yahoo", tmp_path / "data", symbols=list(services.yahoo.stocks), now=now)
+    assert set(fetch("edgar", tmp_path / "data", contact=CONTACT, now=now).skipped) == {"AMJB", "JPM-PC"}
+    caps = last_caps(tmp_path / "data")
+    assert (caps["JPM"], caps["GOOG"] + caps["GOOGL"]) == (1.5e9, pytest.approx(100 * 12.849e9))
+
+
+@pytest.mark.parametrize(
+    ("main", "classes", "others"),
+    [
+        ("BANK", "BANK", "BANK-PC BANK-WT NOTE BANKP BANKW BANKZ BANKF"),
+        ("AB-B", "AB-B AB-A", "AB-P XY-A"),
+        ("ABCDL", "ABCDL ABCD", "ABC"),
+        ("ABCDK", "ABCDA ABCDB", "ABCDP"),
+        ("ABC", "ABC-B", "ABCA ABCB"),
+        ("AB-PA", "", "AB-PA AB-PB"),
+    ],
+)
+def test_notes_and_preferred_shares_are_no_share_classes(main, classes, others):
+    assert [ticker for ticker in f"{classes} {others}".split() if is_common_share(ticker, main)] == classes.split()
+
+
 def test_the_sec_adds_to_an_imported_dataset(services, tmp_path, monkeypatch):
     folder = tmp_path / "data"
     with pytest.raises(FetchError, match="prices first"):
@@ -220,7 +273,7 @@ def test_a_rebuilt_french_history_corrects_the_stored_one(services, tmp_path):
     folder = tmp_path / "data"
     services.pages[INDUSTRIES] = [503, "offline", industries(1, 2)]
     fetch("french", folder)
-    assert (returns_of(folder), services.waits) == ([1, 2], [2, 10])
+    assert (returns_of(folder), services.waits) == ([1, 2], [2, 5])
     services.pages[INDUSTRIES] = industries(8, 2, 3)
     assert str(refresh(folder).revisions[0]) == "2024-03-04 Agric: a close of 101 is now 108"
     assert returns_of(folder) == [8, 2, 3]
@@ -239,6 +292,17 @@ def test_french_tables_and_failures(services, tmp_path):
     assert returns_of(tmp_path / "equal") == [9, 9]
     with pytest.raises(FetchError, match="file"):
         fetch("french", tmp_path / "other", file="../../index.html")
+
+
+def test_a_table_cannot_be_chosen_from_a_french_file_with_only_one(services, tmp_path):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr(
+            "x.csv", "Made from equal parts.\r\n\r\n,Agric,Food\r\n20240304,1.50,0.50\r\n20240305,2.50,0.50"
+        )
+    services.pages[INDUSTRIES] = content.getvalue()
+    with pytest.raises(FetchError, match=r"only one table.*leave out --table"):
+        fetch("french", tmp_path / "data", table="equal")
+    assert fetch("french", tmp_path / "data").symbols == 2
 
 
 OWN_SOURCE = """
@@ -265,6 +329,7 @@ def test_a_source_in_a_file_is_found_again_only_where_the_user_says(tmp_path, mo
     )
     assert "desk.py" not in (folder / "dataset.toml").read_text()
     del base.defined["desk"]  # as in another process
+    file.write_text(OWN_SOURCE + "\n")
     with pytest.raises(FetchError, match="NEXTOPEN_SOURCES"):
         refresh(folder)
     monkeypatch.setenv("NEXTOPEN_SOURCES", str(file))

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from nextopen import replay
 from nextopen.cli import app
 from nextopen.feeds import read_dataset, write_dataset
-from nextopen.feeds.downloads import FetchError, refresh
+from nextopen.feeds.downloads import FetchError, refresh, sp500
 from nextopen.feeds.downloads.fetching import fetch
 from nextopen.feeds.downloads.frames import tables_of
 from nextopen.market.calendar import sessions
@@ -25,6 +25,7 @@ from nextopen.market.synthetic import synthetic
 DAYS = [str(day.date) for day in sessions(About(), datetime.date(2024, 2, 1), datetime.date(2024, 12, 31))]
 FRIDAY, MONDAY, TUESDAY, WEDNESDAY, THURSDAY = "2024-03-01", "2024-03-04", "2024-03-05", "2024-03-06", "2024-03-07"
 MEMBERS = "https://raw.githubusercontent.com/fja05680/sp500/master/sp500_ticker_start_end.csv"
+CHANGES = "https://raw.githubusercontent.com/fja05680/sp500/master/sp500_changes_since_2019.csv"
 
 
 class Desk:
@@ -262,7 +263,7 @@ def test_rate_limits_and_dropped_connections_are_waited_out(desk):
     desk.yahoo.add("AAA", rising())
     desk.yahoo.failures = [429] * 4 + ["offline", 503, 503]
     assert str(desk.fetch(MONDAY).last_date) == MONDAY
-    assert [wait for wait in desk.services.waits if wait > 1] == [15, 60, 2, 10]
+    assert [wait for wait in desk.services.waits if wait > 1] == [15, 60, 10, 30]
 
 
 def test_a_symbol_that_falls_silent_is_not_delisted(desk):
@@ -385,6 +386,36 @@ def test_a_backdated_exit_and_a_rewritten_past_are_taken_and_reported(desk):
     result = desk.refresh(WEDNESDAY)
     assert [news.symbol for news in (*result.late, *result.revisions)] == ["BBB", "CCC"]
     assert [spell[2] for spell in desk.spells()] == ["NaT", MONDAY, "2024-02-20"]
+
+
+def test_the_log_of_changes_carries_a_stale_list_of_members_on(desk):
+    for symbol in ("AAA", "BBB", "CCC", "NA"):
+        desk.yahoo.add(symbol, rising(len(desk.yahoo.stocks) * 10 + 10))
+    members(desk, "AAA,1996-01-02,", "BBB,2024-02-05,", "CCC,1996-01-02,2024-02-05")
+    log = ['2019-01-18,"AAA","BBB"', '2024-02-05,"BBB","CCC"', '2024-02-20,"NA,CCC","AAA"', '2024-02-23,"","CCC"']
+    desk.services.pages[CHANGES] = "\n".join(["date,add,remove", *log]).encode()
+    assert "no change after 2024-02-23, 10 days earlier" in str(desk.fetch(MONDAY, "sp500"))
+    expected = [
+        ("AAA", "1996-01-02", "2024-02-20"),
+        ("BBB", "2024-02-05", "NaT"),
+        ("CCC", "1996-01-02", "2024-02-05"),
+        ("CCC", "2024-02-20", "2024-02-23"),
+        ("NA", "2024-02-20", "NaT"),
+    ]
+    assert desk.spells() == expected
+    for page in (404, b"<html>Moved</html>"):
+        desk.services.pages[CHANGES] = page
+        assert ("may be missing" in str(desk.refresh(TUESDAY)), desk.spells()) == (True, expected)
+
+
+def test_the_recorded_log_of_changes_mends_ten_members(desk, real_data):
+    desk.services.pages[MEMBERS] = (real_data / "vendor/sp500_ticker_start_end.csv").read_bytes()
+    desk.services.pages[CHANGES] = (real_data / "awkward/sp500_changes_since_2019.csv").read_bytes()
+    stale = pd.read_csv(real_data / "vendor/sp500_ticker_start_end.csv").query("end_date.isna()")
+    spells = sp500._membership([])
+    current = set(spells["symbol"][spells["end"].isna()])
+    assert current - set(stale["ticker"]) == {"TTD", "XYZ", "PSKY", "IBKR", "APP", "HOOD", "EME", "SOLS", "Q", "FISV"}
+    assert len(current) == len(stale)
 
 
 def test_the_command(desk):
