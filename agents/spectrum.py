@@ -13,8 +13,10 @@ from nextopen.support.compiled import kernel
 
 if TYPE_CHECKING:
     from nextopen.agents.context import Day
+    from nextopen.market.view import MarketView
 
 MAX_WINDOW = 10_000
+MOST_MISSING = 0.5  # An asset without a price on more than this share of the window's days is left out.
 CONSTANT = 1e-24  # A smaller variance of returns is only the rounding of prices.
 SINGULAR = 1e-12  # An eigenvalue below this share of the largest is rounding too.
 
@@ -39,6 +41,7 @@ class WindowAgent(Agent):
     window: Annotated[int, Field(ge=3, le=MAX_WINDOW, description="how many daily returns to estimate from")] = 120
 
     _stuck = False
+    _left_out: tuple[str, ...] = ()  # the symbols that have had their notice
 
     @property
     def warmup(self) -> int:
@@ -47,13 +50,41 @@ class WindowAgent(Agent):
     def wait(self, day: Day) -> None:
         """Say why the agent holds, unless it held for the same reason yesterday."""
         if not self._stuck:
-            detail = f"nothing can be estimated from the assets with {self.window} returns in a row, so it holds"
+            detail = f"nothing can be estimated from the last {self.window} returns, so it holds"
             day.notice("no estimate", detail)
         self._stuck = True
 
+    def notice_left_out(self, day: Day, positions: Ints) -> None:
+        """Name each asset that is not among `positions`, on the first day that it is not."""
+        symbols, before = day.symbols, self._left_out
+        if len(positions) == len(symbols):
+            self._left_out = ()
+            return
+        self._left_out = tuple(symbols[place] for place in np.delete(np.arange(len(symbols)), positions).tolist())
+        for symbol in sorted(set(self._left_out).difference(before)):
+            cause = f"over the last {self.window} days it is new, mostly without a price, or constant"
+            day.notice("left out", f"it gets no weight for now: {cause}", symbol)
+
 
 def spectrum_of(day: Day, window: int) -> Spectrum:
-    return day.shared((decompose, window), lambda: decompose(day.returns_array(window)))
+    return day.shared((decompose, window), lambda: decompose(returns_over_gaps(day, window)))
+
+
+def returns_over_gaps(view: MarketView, window: int) -> Floats:
+    """The window's returns, with 0 on holidays and in short halts. The first return after a gap covers all of it.
+
+    NaN remains for an asset whose first price is inside the window, or that has no price on most of its days.
+    """
+    returns = view.returns_array(window)
+    missing = np.isnan(returns)
+    if not missing.any():
+        return returns
+    keep = missing.sum(axis=0) <= MOST_MISSING * window
+    if (starts_in_a_gap := keep & missing[0]).any():
+        earlier_prices = view.prices_array(2 * window, view.assets[starts_in_a_gap])[:window]
+        keep[starts_in_a_gap] = ~np.isnan(earlier_prices).all(axis=0)
+    returns[missing & keep] = 0.0
+    return returns
 
 
 def decompose(returns: Floats) -> Spectrum:

@@ -43,6 +43,7 @@ class Bandit(WindowAgent):
     def on_close(self, day: Day) -> Floats | None:
         window, l1 = self.window, self.scale == "l1"
         arms = day.shared((arms_of, window, l1), lambda: arms_of(spectrum_of(day, window), l1))
+        self.notice_left_out(day, arms.positions)
         scores, target = self.scores(arms), np.zeros(len(day.symbols))
         split, swapped = self.split or len(scores) // 2, self.mix == "swapped"
         first, second, share = play(arms, scores, split, swapped, target)

@@ -27,6 +27,7 @@ class MinVariance(WindowAgent, name="min-variance"):
 
     def on_close(self, day: Day) -> Floats | None:
         weights = day.shared((MinVariance, self.window, self.shrinkage), lambda: self._weights(day))
+        self.notice_left_out(day, spectrum_of(day, self.window).positions)
         if weights is None:
             self.wait(day)
             return None

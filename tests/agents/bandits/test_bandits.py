@@ -121,7 +121,7 @@ def test_ucb1_explores_as_its_formula_says():
 @pytest.mark.parametrize("assets", [3, 25])
 def test_constant_duplicated_and_broken_series_give_no_nan(agent, assets):
     returns = factor_returns(30, assets)
-    gappy = np.where(np.arange(30) % 7 == 3, np.nan, returns[:, 1] / 2)
+    gappy = np.where(np.arange(30) % 3 > 0, np.nan, returns[:, 1] / 2)
     returns = np.column_stack([returns, returns[:, 0], np.zeros(30), np.full(30, 0.001), gappy])
     ordered = targets(run(market_of(returns), f"{agent}:window=20", **NO_LIMIT))
     assert ordered.shape == (11, assets + 1)  # nothing in the last three
@@ -134,7 +134,40 @@ def test_with_one_asset_they_hold_it_and_with_none_they_wait(agent):
     assert (targets(run(market_of(factor_returns(12, 1)), f"{agent}:window=5")) == 1).all(axis=None)
     results = run(market_of(np.zeros((12, 3))), f"{agent}:window=5")
     assert results.fills.empty
-    assert results.notices["kind"].tolist() == ["warm-up", "no estimate"]
+    assert results.notices["kind"].tolist() == ["warm-up", *["left out"] * 3, "no estimate"]
+
+
+@pytest.mark.parametrize("agent", [*BANDITS, "min-variance"])
+def test_a_holiday_or_a_halt_counts_as_days_without_a_move(agent):
+    returns = factor_returns(40, 4)
+    shut = np.zeros(returns.shape, bool)
+    shut[0, 0] = shut[12:17, 1] = shut[5::7, 2] = shut[6::7, 2] = True  # the first day, a halt, and weekends
+    gappy, flat = (
+        run(market_of(np.where(shut, filler, returns)), f"{agent}:window=10", **NO_LIMIT) for filler in (np.nan, 0)
+    )
+    pd.testing.assert_frame_equal(targets(gappy), targets(flat), rtol=1e-6)
+    assert "left out" not in gappy.notices["kind"].tolist()
+
+
+def test_min_variance_keeps_calm_stocks_beside_a_coin_that_trades_at_weekends():
+    returns = np.random.default_rng(0).normal(0, [0.04, 0.004, 0.004], (60, 3))
+    returns[np.arange(60) % 7 >= 5, 1:] = np.nan
+    assert targets(run(market_of(returns), "min-variance:window=10")).iloc[:, 0].abs().max() < 0.2
+
+
+@pytest.mark.parametrize("agent", ["ucb1", "min-variance"])
+def test_a_new_asset_and_a_long_halt_are_left_out_with_one_notice_each(agent):
+    returns = factor_returns(50, 4)
+    returns[20:28, 1] = np.nan  # Six of the window's ten days lack a price from day 25 to day 31.
+    prices = pd.DataFrame(100 * np.nancumprod(1 + returns, axis=0), pd.bdate_range("2024-01-02", periods=50), [*"ABCD"])
+    prices[np.isnan(returns)] = np.nan
+    prices.iloc[:15, 3] = np.nan
+    results = run(prices, f"{agent}:window=10", **NO_LIMIT)
+    day, unheld = prices.index, targets(results) == 0
+    assert unheld.index[unheld["B"]].tolist() == day[25:32].tolist()
+    assert unheld.index[unheld["D"]].tolist() == day[10:25].tolist()
+    notices = results.notices.query("kind == 'left out'")
+    assert list(zip(notices["symbol"], notices["date"], strict=True)) == [("D", day[15]), ("B", day[25])]
 
 
 def test_an_arm_that_sums_to_zero_is_skipped_and_keeps_its_rank():
