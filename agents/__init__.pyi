@@ -18,3 +18,8 @@ from .config.specs import with_parameters as with_parameters
 from .learned.dwp import DwpBayes as DwpBayes
 from .learned.dwp import DwpGrid as DwpGrid
 from .learned.gp import GP as GP
+from .online.follow_loser import OLMAR as OLMAR
+from .online.follow_loser import PAMR as PAMR
+from .online.follow_winner import EG as EG
+from .online.follow_winner import ONS as ONS
+from .online.follow_winner import Universal as Universal
