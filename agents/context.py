@@ -34,6 +34,7 @@ class RunContext(Protocol):
     """What a `Day` needs from the run that it belongs to."""
 
     cost: float
+    borrow_fee: float
     seed: int
     characteristics_used: set[str]
 
@@ -98,6 +99,11 @@ class Day(MarketView):
     def cost(self) -> float:
         """What the run pays to trade, as a fraction of traded value: fee plus slippage."""
         return self._run.cost
+
+    @property
+    def borrow_fee(self) -> float:
+        """What the run pays a year on the value of its shorts."""
+        return self._run.borrow_fee
 
     @property
     def children(self) -> Mapping[str, Shadow]:

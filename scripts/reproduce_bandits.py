@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ from nextopen.results import Results
 from nextopen.support.errors import NextopenError
 
 WINDOW, YEAR, COST_BPS = 120, 252, 10
+PAPERS_TIMING: Final = "previous-close"  # It trades at the very close that it decides on.
 MOVING_YEARS = 5  # the paper's caption says 3, but each of its rows is the mean of five yearly ones
 STRATEGIES = {
     "MVP": "min-variance", "CWR": "equal", "EW": "hold", "UCB1": "ucb1",
@@ -82,7 +83,7 @@ class Period:
         others = [name for name in self.market.dataset.bars.symbol.names if name != symbol]
         start, end = (np.full(len(others), day, "datetime64[D]") for day in (self.market.dates[0], "NaT"))
         dataset = replace(self.market.dataset, members=MemberTable(Text.of(others), start, end))
-        return Period(nextopen.load_market(dataset), self.start, self.end)
+        return Period(nextopen.load_market(dataset, closes_only_fill=PAPERS_TIMING), self.start, self.end)
 
     def replay(self, agents: Any, cost_bps: float, keep: str = "equity", seed: int = 0) -> Results:
         print(f"Replaying {len(agents)} agents at {cost_bps} bps, {self}", file=sys.stderr)
@@ -230,7 +231,7 @@ def main() -> None:
             raise NextopenError("--test must begin after --choose ends")
         paper_years = read_paper_years(options.paper_years) if options.paper_years else None
         options.plot.parent.mkdir(parents=True, exist_ok=True)
-        market = nextopen.load_market(options.file)
+        market = nextopen.load_market(options.file, closes_only_fill=PAPERS_TIMING)
         whole, choosing, testing = (Period(market, *days) for days in (options.tables, options.choose, options.test))
     except (NextopenError, OSError, ValueError) as error:
         sys.exit(f"Error: {error}")

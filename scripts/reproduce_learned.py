@@ -141,8 +141,15 @@ def two_errors(values: list[float]) -> str:
 
 
 def trust(runs: list[Outcome]) -> list[str]:
-    rhats = [run.fit.rhat for run in runs if run.fit and run.fit.rhat]
-    return [f"{max(run.weights.max() for run in runs):.1%}", f"{max(rhats):.3f}" if rhats else ""]
+    """The largest weight, and the worst R-hat with what a reader must know beside it."""
+    fits = [run.fit for run in runs if run.fit and run.fit.rhat]
+    verdict = f"{max(fit.rhat or 0 for fit in fits):.3f}" if fits else ""
+    if lowered := [f"{fit.target_mean:.2g}" for fit in fits if fit.target_asked]:
+        verdict += f"; target lowered to {', '.join(lowered)}"
+    if unconverged := [fit for fit in fits if not fit.converged]:
+        largest = max(fit.largest_weight for fit in unconverged)
+        verdict += f"; {len(unconverged)} not converged in {unconverged[0].draws} draws, at weights up to {largest:.0%}"
+    return [f"{max(run.weights.max() for run in runs):.1%}", verdict]
 
 
 def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:

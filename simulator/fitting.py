@@ -35,7 +35,7 @@ def fit(
     days = span(market, start, end)
     view = MarketView(market, days[-1], market.universe(days[-1]), {})
     with one_blas_thread():
-        training = learner.prepare(view, terms.cost, None if start is None else len(days) - 1)
+        training = learner.prepare(view, terms.cost, terms.borrow_fee, days=None if start is None else len(days) - 1)
         return learner.learn(training, terms.seed, progress or (lambda done, total: None))
 
 

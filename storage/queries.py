@@ -95,6 +95,12 @@ class RunQueries:
                    GROUP BY kind, json_extract(fit, '$.agent') LIMIT :most"""
         return [(fit, count) for _, fit, count in self._ask(query, most=most)]
 
+    def fits_of(self, kind: str, agent: str) -> list[str]:
+        """All the fits of one learned agent as JSON, oldest first."""
+        query = """SELECT fit FROM fits WHERE run = :run AND kind = :kind AND json_extract(fit, '$.agent') = :agent
+                   ORDER BY date"""
+        return [fit for (fit,) in self._ask(query, kind=kind, agent=agent)]
+
     def late_decisions(self) -> int:
         return int(self._ask("SELECT count(*) FROM decisions WHERE run = :run AND late").fetchone()[0])
 

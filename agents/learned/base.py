@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -15,16 +15,23 @@ from nextopen.agents.base import RULES, Agent, parameter_model, parameters_of, s
 from nextopen.agents.learned.features import Features, is_complete
 from nextopen.agents.learned.fits import Fit
 from nextopen.agents.learned.policy import Policy
-from nextopen.agents.limits import cap_weights
+from nextopen.agents.limits import limit_weight
 from nextopen.market.dataset import Floats
 from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     from nextopen.agents.context import Day
-    from nextopen.agents.learned.training import Progress, Training
+    from nextopen.agents.learned.training import Progress, Training, TrainingPlan
     from nextopen.market.view import MarketView
 
+MODELLED_RULES = ("long_only", "max_weight", "rebalance", "speed")
 MONTHS_A_PERIOD = {"monthly": 1, "quarterly": 3, "yearly": 12}
+
+
+def period_of(date: datetime.date, every: str | int) -> int:
+    """The number of the date's month, quarter or year; 0 if `every` is none of those."""
+    months = MONTHS_A_PERIOD.get(str(every))
+    return (12 * date.year + date.month - 1) // months if months else 0
 
 
 class Learned(Agent):
@@ -32,6 +39,9 @@ class Learned(Agent):
 
     years: Annotated[float, Field(gt=0, le=1000, description="how much history to train on, at most")] = 10.0
     min_history: Annotated[int, Field(ge=2, description="the fewest trading days to train on")] = 504
+    min_coverage: Annotated[
+        float, Field(ge=0, le=1, description="train only on days when this share of the universe has the features")
+    ] = 0.5
     refit: Annotated[
         Literal["never", "yearly", "quarterly", "monthly"] | PositiveInt,
         Field(description="never, yearly, quarterly, monthly or every N trading days"),
@@ -64,21 +74,32 @@ class Learned(Agent):
     def learn(self, training: Training, seed: int, progress: Progress) -> Fit:
         raise NotImplementedError
 
-    def prepare(self, view: MarketView, cost: float, days: int | None = None) -> Training:
+    def prepare(self, view: MarketView, cost: float, borrow_fee: float = 0.0, days: int | None = None) -> Training:
         """Read the last `days` days of the view; by default the agent's `years`."""
-        from nextopen.agents.learned.training import Training, TrainingPlan  # Trading a saved fit does without these.
+        from nextopen.agents.learned.training import Training  # Trading a saved fit does without training's modules.
 
-        plan = TrainingPlan(
+        return Training.of(self.training_plan(cost, borrow_fee), view, days)
+
+    def training_plan(self, cost: float, borrow_fee: float) -> TrainingPlan:
+        from nextopen.agents.learned.scoring.backtest import Trading
+        from nextopen.agents.learned.training import TrainingPlan
+
+        return TrainingPlan(
             agent=spec_of(self),
             features=self.features_to_learn(),
             years=self.years,
             min_history=self.min_history,
+            min_coverage=self.min_coverage,
             objective=self.objective,
             benchmark=self.benchmark,
-            cost=cost,
-            max_weight=self.max_weight,
+            half_life=None,
+            trading=Trading(
+                cost=cost, borrow_fee=borrow_fee, max_weight=self.max_weight, rebalance=self.rebalance, speed=self.speed
+            ),
+            left_out=[
+                rule for rule in RULES if rule not in MODELLED_RULES and getattr(self, rule) != getattr(Agent, rule)
+            ],
         )
-        return Training.of(plan, view, days)
 
     def save_state(self) -> dict[str, Any]:
         return super().save_state() | {"_policy": self._policy and self._policy.as_data()}
@@ -92,41 +113,46 @@ class Learned(Agent):
             self._adopt(self._load(self.file, day), day)
 
     def on_close(self, day: Day) -> Floats | None:
-        self._days_to_wait -= 1
-        if self._is_due(day.date):
-            self._train(day)
+        self._train_if_due(day)
         return None if self._policy is None else self._weights(self._policy, day)
 
-    def _is_due(self, date: datetime.date) -> bool:
-        if self._days_to_wait > 0:
-            return False
-        return self._policy is None or isinstance(self.refit, int) or self._period_of(date) != self._period
+    def _train_if_due(self, day: Day) -> None:
+        self._days_to_wait -= 1
+        period = period_of(day.date, self.refit)
+        is_due = self._policy is None or isinstance(self.refit, int) or period != self._period
+        if is_due and self._days_to_wait <= 0 and self._train(day, self._fit_in_run):
+            self._period, self._days_to_wait = period, self.refit if isinstance(self.refit, int) else 0
 
-    def _period_of(self, date: datetime.date) -> int:
-        months = MONTHS_A_PERIOD.get(str(self.refit))
-        return (12 * date.year + date.month - 1) // months if months else 0
+    def _fit_in_run(self, training: Training, seed: int) -> Fit:
+        return self.learn(training, seed, lambda done, total: None)
 
-    def _train(self, day: Day) -> None:
+    def _train(self, day: Day, fit_of: Callable[[Training, int], Fit]) -> bool:
+        """Replace the policy, unless there is too little history. Returns whether it did."""
         from nextopen.agents.learned.scoring.objective import NoPositiveObjective
         from nextopen.agents.learned.training import ShortHistory
 
         try:
-            self._adopt(self.learn(self.prepare(day, day.cost), day.seed, lambda done, total: None), day)
+            training = self.prepare(day, day.cost, day.borrow_fee)
         except ShortHistory as error:
             day.notice("warm-up", f"{error}; until then it {'holds cash' if self._policy is None else 'keeps its map'}")
-            self._days_to_wait = error.days_missing
-            return
+            self._days_to_wait = max(self._days_to_wait, error.days_missing)
+            return False
+        try:
+            self._adopt(fit_of(training, day.seed), day)
         except NoPositiveObjective as error:
-            day.notice("no fit", f"{error}. Until the next fit it holds equal weights, which is the prior's mean")
-            self._policy = Policy(self.features_to_learn())
-        self._period = self._period_of(day.date)
-        self._days_to_wait = self.refit if isinstance(self.refit, int) else 0
+            self._policy = Policy(training.plan.features, exposure=training.plan.trading.exposure)
+            holding = "cash" if self._policy.exposure else "equal weights"
+            day.notice("no fit", f"{error}. Until the next fit it holds {holding}, which is the prior's mean")
+            day.label("no-fit")
+        return True
 
     def _adopt(self, fit: Fit, day: Day) -> None:
         self._policy = Policy.of(fit)
         day.keep_fit(fit.kind, fit.model_dump(mode="json"))
         for warning in fit.warnings:
             day.notice("fit", warning)
+        for label in fit.labels:
+            day.label(label)
 
     def _load(self, file: Path, day: Day) -> Fit:
         fit = Fit.load(file)
@@ -135,7 +161,7 @@ class Learned(Agent):
         fields, trained_with = parameter_model(type(self)).model_fields, fit.agent.partition(":")[2].split(",")
         for name, value in parameters_of(self).items():
             is_given = text_of(value) != text_of(fields[name].default) and name not in (*RULES, "file", "in_sample")
-            if is_given and (name == "refit" or f"{name}={text_of(value)}" not in trained_with):
+            if is_given and (name in ("refit", "update") or f"{name}={text_of(value)}" not in trained_with):
                 raise AgentError(f"{name}={text_of(value)} is for training, but {file} is trained already: {fit.agent}")
         if day.date < fit.end:
             if not self.in_sample:
@@ -144,9 +170,19 @@ class Learned(Agent):
                     f"{fit.end} or later, or add in_sample=true for a run that is labelled in-sample"
                 )
             day.label("in-sample")
-        if fit.cost != day.cost:
-            day.notice("fit", f"It was trained at {fit.cost * 1e4:g} bps, and this run pays {day.cost * 1e4:g}.")
+        for difference in self._differences_from_training(fit, day):
+            day.notice("fit", difference)
+            day.label("other-terms")
         return fit
+
+    def _differences_from_training(self, fit: Fit, day: Day) -> Iterator[str]:
+        if fit.cost != day.cost:
+            yield f"It was trained at {fit.cost * 1e4:g} bps, and this run pays {day.cost * 1e4:g}."
+        if fit.exposure and fit.borrow_fee != day.borrow_fee:
+            yield f"It was trained with borrow_fee={fit.borrow_fee:g}, and this run has {day.borrow_fee:g}."
+        for rule in ("rebalance", "speed"):
+            if (trained := getattr(fit, rule)) != (traded := getattr(self, rule)):
+                yield f"It was trained for {rule}={text_of(trained)}, and is traded with {rule}={text_of(traded)}."
 
     def _weights(self, policy: Policy, day: Day) -> Floats:
         values = policy.features.today(day)
@@ -156,7 +192,7 @@ class Learned(Agent):
         if known.any():
             weights[known] = policy.weights(values[known])
         # The agent's own cap is applied by the trading rules. A loaded map keeps the one that it was trained under.
-        return cap_weights(weights, policy.max_weight) if policy.max_weight and not self.max_weight else weights
+        return limit_weight(weights, policy.max_weight) if policy.max_weight and not self.max_weight else weights
 
     def _notice_lacking(self, lacking: tuple[str, ...], features: Sequence[str], values: Floats, day: Day) -> None:
         if lacking != self._lacking:

@@ -55,7 +55,7 @@ class _Scorer:
 
     def __init__(self, training: Training, exponents: ExponentRange) -> None:
         self.training, self.exponents, self.log_mu = training, exponents, training.data.values[:, 0]
-        self.backtest = PowerBacktest(training.data, self.log_mu, training.plan.cost, training.plan.max_weight)
+        self.backtest = PowerBacktest(training.data, self.log_mu, training.plan.trading)
         self.evaluations = 0
 
     def __call__(self, exponents: Floats) -> Floats:
@@ -66,8 +66,11 @@ class _Scorer:
         if min(p - self.exponents.low, self.exponents.high - p) < self.exponents.step:
             cause = " In real data, that is a sign of survivorship bias." if p < 0 else ""
             warnings = warnings | {"p-at-edge": f"p = {p:.4g} is at the edge of its range.{cause}"}
+        data, cap, log_scores = self.training.data, self.training.plan.trading.max_weight, p * self.log_mu
+        scores = np.exp(log_scores - data.over_each_evening(np.maximum, log_scores))
+        largest = min(1 / data.over_each_evening(np.add, scores).min(), cap or 1.0)
         returns = self.backtest.returns(p)
-        return self.training.fit(returns, p * self.log_mu, warnings, p=p, evaluations=self.evaluations, **found)
+        return self.training.fit(returns, largest, warnings, p=p, evaluations=self.evaluations, **found)
 
 
 def best_exponent(training: Training, exponents: ExponentRange) -> Fit:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations, islice
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from nextopen.agents.learned.fit_format import Curve, FitRecord, GridMap
@@ -17,6 +19,7 @@ from nextopen.support.errors import AgentError
 SIZE = (5.5, 3.4)  # inches
 PICTURE_FORMATS = (".png", ".svg", ".pdf")
 MAX_HEAT_MAPS = 6
+MAX_VECTOR_CELLS = 500  # A heat map with more cells is drawn as pixels, which keeps an SVG small.
 BLUE, ORANGE, GREY = "#2463a6", "#d9731a", "#777777"
 
 
@@ -40,6 +43,23 @@ def separate_figures(fit: FitRecord) -> dict[str, Figure]:
     for title, draw in drawings(fit).items():
         figures[title] = Figure(SIZE, layout="constrained")
         draw(figures[title].subplots())
+    return figures
+
+
+def movement_figures(fits: Sequence[FitRecord]) -> dict[str, Figure]:
+    """For each feature, how the map has moved through one agent's fits, which are in order of time."""
+    latest, figures = fits[-1], {}
+    maps = {fit.end: fit.map for fit in fits if fit.map and latest.map and fit.map.shape == latest.map.shape}
+    if latest.map is None or len(maps) < 2:
+        return {}
+    dates, values = list(maps), np.array([np.reshape(grid.log_map, grid.shape) for grid in maps.values()])
+    bounds = np.array([*dates, dates[-1] + (dates[-1] - dates[-2])], "datetime64[D]")  # A map holds until the next.
+    for place, feature in enumerate(latest.features):
+        figure = figures[f"How the map of {feature} has moved"] = Figure(SIZE, layout="constrained")
+        axes, others = figure.subplots(), tuple(axis for axis in range(1, values.ndim) if axis != place + 1)
+        _draw_cells(axes, bounds, values.mean(axis=others).T, is_mean=bool(others))
+        _label_cells(axes.yaxis, feature, latest.map.centres[place])
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
     return figures
 
 
@@ -93,20 +113,29 @@ def _band(fit: FitRecord, grid: GridMap, axes: Axes) -> None:
     axes.plot(x, mean, color=BLUE, marker=".", label="posterior mean")
     axes.axhline(0, color=GREY, linewidth=0.6)
     axes.set_xlabel(_label(fit.features[0]), parse_math=False)
-    axes.set_ylabel("log f, less its mean")
+    axes.set_ylabel("log f, standardised" if fit.exposure else "log f, less its mean")
     axes.legend(frameon=False, fontsize="small")
 
 
 def _heat_map(fit: FitRecord, grid: GridMap, x: int, y: int, axes: Axes) -> None:
     others = tuple(axis for axis in range(len(fit.features)) if axis not in (x, y))
     values = np.reshape(grid.log_map, grid.shape).mean(axis=others).T
+    _draw_cells(axes, np.arange(values.shape[1] + 1), values, is_mean=bool(others))
+    _label_cells(axes.xaxis, fit.features[x], grid.centres[x])
+    _label_cells(axes.yaxis, fit.features[y], grid.centres[y])
+
+
+def _draw_cells(axes: Axes, x_bounds: np.ndarray, values: np.ndarray, is_mean: bool) -> None:
     limit = abs(values).max() or 1.0
-    mesh = axes.pcolormesh(values, cmap="RdBu_r", vmin=-limit, vmax=limit)
-    axes.figure.colorbar(mesh, ax=axes, label="log f" + ", mean over other features" * bool(others))
-    for axis, feature in ((axes.xaxis, x), (axes.yaxis, y)):
-        ticks = np.unique(np.linspace(0, grid.shape[feature] - 1, 6).round().astype(int))
-        axis.set_ticks(ticks + 0.5, [f"{grid.centres[feature][tick]:.3g}" for tick in ticks])
-        axis.set_label_text(f"{_label(fit.features[feature])}, in cells of equal count", parse_math=False)
+    mesh = axes.pcolormesh(x_bounds, np.arange(len(values) + 1), values, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    mesh.set_rasterized(values.size > MAX_VECTOR_CELLS)
+    axes.figure.colorbar(mesh, ax=axes, label="log f" + ", mean over other features" * is_mean)
+
+
+def _label_cells(axis: Axis, feature: str, centres: list[float]) -> None:
+    ticks = np.unique(np.linspace(0, len(centres) - 1, 6).round().astype(int))
+    axis.set_ticks(ticks + 0.5, [f"{centres[tick]:.3g}" for tick in ticks])
+    axis.set_label_text(f"{_label(feature)}, in cells of equal count", parse_math=False)
 
 
 def _label(feature: str) -> str:

@@ -96,6 +96,11 @@ class Exposure(_Record):
     gross: Annotated[float, Field(gt=0)]
     net: float
 
+    @property
+    def sides(self) -> tuple[float, float]:
+        """The sum of the longs, and of the shorts' sizes."""
+        return (self.gross + self.net) / 2, (self.gross - self.net) / 2
+
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         if abs(self.net) >= self.gross:
@@ -112,7 +117,7 @@ class FitRecord(_Record):
     agent: str
     start: datetime.date
     end: datetime.date
-    spans: list[tuple[datetime.date, datetime.date]]  # the stretches between `start` and `end` that were trained on
+    spans: list[tuple[datetime.date, datetime.date]]  # the stretches from `start` to `end` that it trained on
     days: int
     assets: float
     features: Annotated[list[str], Field(min_length=1)]
@@ -136,6 +141,7 @@ class FitRecord(_Record):
     seed: int | None = None
     target_mean: float | None = None
     target_sd: float | None = None
+    target_asked: float | None = None  # the mean that was asked for, if it was out of reach and has been lowered
     posterior_objective: float | None = None
     p: float | None = None
     p_sd: float | None = None

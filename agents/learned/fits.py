@@ -72,6 +72,11 @@ class Fit(FitRecord):
 
         return write_picture(self, Path(path))
 
+    def rules(self) -> str:
+        """The rules of timing that it was trained for, as a spec writes them; empty for the defaults."""
+        rules = [f"rebalance={self.rebalance}"] * (self.rebalance != "daily")
+        return ",".join(rules + [f"speed={self.speed}"] * (self.speed != 1))
+
     def __repr__(self) -> str:
         return "\n".join([*(f"{name:<16}{text}" for name, text in self._facts()), *self.warnings])
 
@@ -79,11 +84,24 @@ class Fit(FitRecord):
 
     def _facts(self) -> list[tuple[str, str]]:
         objective = f"{self.objective} {'undefined' if self.reached is None else format(self.reached, '.4g')}"
+        spans = [f"{start} to {end}" for start, end in self.spans]
+        spans = spans if len(spans) <= 3 else [spans[0], f"{len(spans) - 2} more spans", spans[-1]]
         facts = [
             ("Agent", self.agent),
-            ("Trained", f"{self.start} to {self.end}: {self.days:,} days, {self.assets:.0f} assets on average"),
-            ("Cost", f"{self.cost * 1e4:g} bps"),
+            ("Trained", f"{', '.join(spans)}: {self.days:,} days, {self.assets:.0f} assets on average"),
+            (
+                "Cost",
+                f"{self.cost * 1e4:g} bps" + f", and {self.borrow_fee:.2%} a year on shorts" * bool(self.exposure),
+            ),
         ]
+        if self.rules():
+            facts.append(("Traded with", self.rules()))
+        if self.exposure is not None:
+            facts.append(("Long-short", f"gross exposure {self.exposure.gross:g}, net {self.exposure.net:g}"))
+        if self.half_life is not None:
+            facts.append(("Forgetting", f"a day counts half after {self.half_life:g} trading days"))
+        if self.updates:
+            facts.append(("Updates", f"{self.updates} since it was fitted from the prior"))
         if self.p is not None:
             facts.append(("p", f"{self.p:.4g}" + (f", posterior sd {self.p_sd:.2g}" if self.p_sd is not None else "")))
         if self.map is not None:

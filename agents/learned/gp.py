@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from nextopen.agents.learned.base import Bayesian
+from nextopen.agents.learned.base import Bayesian, period_of
 from nextopen.agents.learned.features import Features
+from nextopen.agents.learned.fit_format import Exposure
 from nextopen.agents.learned.grid import MAX_CELLS
 from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
+    from nextopen.agents.context import Day
     from nextopen.agents.learned.fits import Fit
+    from nextopen.agents.learned.posterior_map import MapLearner
     from nextopen.agents.learned.sampling.chains import ChainOptions
-    from nextopen.agents.learned.training import Progress, Training
+    from nextopen.agents.learned.training import Progress, Training, TrainingPlan
 
 DEFAULT_SIDE = {1: 32, 2: 16, 3: 8, 4: 5, 5: 4, 6: 3}  # by the number of features
 
@@ -46,6 +50,19 @@ class GP(Bayesian, name="gp"):
     volatility_days: Annotated[int, Field(ge=2, le=10_000, description="the window of `volatility`")] = (
         Features.volatility_days
     )
+    long_short: Annotated[bool, Field(description="learn a signed map, which shorts the assets that it ranks low")] = (
+        False
+    )
+    gross: Annotated[float, Field(gt=0, le=20, description="with long_short, the longs plus the shorts")] = 1.0
+    net: Annotated[float, Field(description="with long_short, the longs less the shorts")] = 0.0
+    update: Annotated[
+        Literal["never", "monthly", "quarterly", "yearly"],
+        Field(description="how often the posterior follows new data"),
+    ] = "never"
+    half_life: Annotated[
+        float | None, Field(ge=5, description="with update, the trading days after which a day counts half, or none")
+    ] = 252.0
+    lower_target: Annotated[bool, Field(description="aim lower if no map reaches the target")] = True
     k0_prior: Annotated[LogNormal, Field(description="mean+sd of log k0, the map's amplitude")] = (0.0, 1.0)
     length_prior: Annotated[LogNormal, Field(description="mean+sd of each log length scale")] = (0.0, 1.0)
     alpha_prior: Annotated[LogNormal, Field(description="mean+sd of each log alpha")] = (0.0, 1.0)
@@ -57,6 +74,9 @@ class GP(Bayesian, name="gp"):
         float | None, Field(gt=0, description="sample until another seed would change the weights by less than this")
     ] = None
 
+    _online: dict[str, Any] | None = None  # where the posterior stood after the last update
+    _update_period = 0  # the month, quarter or year of the last close
+
     def __init__(self, **parameters: Any) -> None:
         super().__init__(**parameters)
         if len(set(self.features)) < len(self.features):
@@ -67,6 +87,21 @@ class GP(Bayesian, name="gp"):
             )
         if (count := math.prod(self.sides())) > MAX_CELLS:
             raise AgentError(f"{self._name}: the grid would have {count:,} cells, and the limit is {MAX_CELLS:,}")
+        self._check_long_short()
+        if self.update == "never" and self.half_life not in (None, GP.half_life):
+            raise AgentError(f"{self._name}: half_life is for an online map, so it needs update=monthly or the like")
+        if self.update != "never" and self.half_life is not None and callable(self.objective):
+            raise AgentError(f"{self._name}: your own objective counts every day alike, so it needs half_life=none")
+
+    def _check_long_short(self) -> None:
+        if not self.long_short and (self.gross, self.net) != (GP.gross, GP.net):
+            raise AgentError(f"{self._name}: gross and net are for a long-short map, so they need long_short=true")
+        if abs(self.net) >= self.gross:
+            raise AgentError(f"{self._name}: net must lie between -gross and gross, as in gross=1.6,net=1 for 130/30")
+        if self.long_short and self.long_only:
+            raise AgentError(f"{self._name}: long_short and long_only contradict each other")
+        if self.long_short and self.k0_prior != GP.k0_prior:
+            raise AgentError(f"{self._name}: k0_prior has no effect on a long-short map, whose amplitude is gross")
 
     def sides(self) -> tuple[int, ...]:
         cells = self.cells or (DEFAULT_SIDE[len(self.features)],)
@@ -82,18 +117,53 @@ class GP(Bayesian, name="gp"):
             burn_in=self.burn_in,
             draws=self.draws,
             thresholds=Thresholds(self.max_rhat, self.min_ess),
-            tolerance=self.tolerance or (0.02 if len(self.features) == 1 else 0.07),
+            tolerance=self.tolerance or self.gross * (0.02 if len(self.features) == 1 else 0.07),
         )
 
     def features_to_learn(self) -> Features:
         return Features(self.features, self.momentum_days, self.volatility_days)
 
+    def training_plan(self, cost: float, borrow_fee: float) -> TrainingPlan:
+        plan = super().training_plan(cost, borrow_fee)
+        if self.update != "never":
+            plan = replace(plan, half_life=self.half_life)
+        if self.long_short:
+            plan = replace(plan, trading=replace(plan.trading, exposure=Exposure(gross=self.gross, net=self.net)))
+        if self.long_short and self.net == 0 and self.objective == "excess":
+            plan = replace(plan, objective="sharpe")  # A neutral map holds no market, so has no benchmark to beat.
+        return plan
+
     def learn(self, training: Training, seed: int, progress: Progress) -> Fit:
-        from nextopen.agents.learned.posterior_map import posterior_map
+        return self._learner(training, seed).fit(progress)
+
+    def _learner(self, training: Training, seed: int) -> MapLearner:
+        from nextopen.agents.learned.posterior_map import MapLearner, MapOptions
         from nextopen.agents.learned.sampling.prior import Prior
 
-        prior = Prior(self.sides(), self.k0_prior, self.length_prior, self.alpha_prior)
-        target = training.objective.target(self.target_mean, self.target_sd)
-        return posterior_map(
-            training, prior, target, self.chain_options(), seed if self.seed is None else self.seed, progress
+        k0_prior = (0.0, 0.0) if self.long_short else self.k0_prior  # `gross` sets a long-short map's amplitude.
+        options = MapOptions(
+            prior=Prior(self.sides(), k0_prior, self.length_prior, self.alpha_prior),
+            target=training.objective.target(self.target_mean, self.target_sd),
+            lower_target=self.lower_target,
+            chains=self.chain_options(),
+            seed=seed if self.seed is None else self.seed,
         )
+        return MapLearner(training, options)
+
+    def _train_if_due(self, day: Day) -> None:
+        policy, period = self._policy, period_of(day.date, self.update)
+        super()._train_if_due(day)
+        if policy is not None and self._policy is policy and period != self._update_period:
+            self._train(day, self._update)
+        self._update_period = period
+
+    def _fit_in_run(self, training: Training, seed: int) -> Fit:
+        if self.update == "never":
+            return super()._fit_in_run(training, seed)
+        self._online = None
+        return self._update(training, seed)
+
+    def _update(self, training: Training, seed: int) -> Fit:
+        learner, state, self._online = self._learner(training, seed), self._online, None
+        fit, self._online = learner.start_online() if state is None else learner.update(state)
+        return fit

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nextopen.agents.learned.fit_format import Exposure
 from nextopen.market.dataset import Floats, Ints
 
 MAX_CELLS = 4096
@@ -31,7 +32,23 @@ def cell_of(values: Floats, edges: Sequence[Floats]) -> Ints:
     return cell
 
 
-def map_weights(log_map: Floats, cells: Ints) -> Floats:
-    """f(x_i) / sum_j f(x_j), for assets in these cells."""
-    scores = np.exp(np.maximum(log_map[cells] - log_map.max(), -LOG_RANGE))
-    return scores / scores.sum()
+def map_weights(log_map: Floats, cells: Ints, exposure: Exposure | None = None) -> Floats:
+    """For assets in these cells, f(x_i) / sum_j f(x_j) or, with an exposure, the long-short map's weights.
+
+    Those are in proportion to log f less its mean over the assets, with each side scaled to its total.
+    """
+    if exposure is None:
+        scores = np.exp(np.maximum(log_map[cells] - log_map.max(), -LOG_RANGE))
+        return scores / scores.sum()
+    deviations = log_map[cells] - log_map[cells].mean()
+    above, below = np.maximum(deviations, 0.0), np.maximum(-deviations, 0.0)
+    if not (above.any() and below.any()):  # The map cannot tell these assets apart.
+        return np.zeros(len(cells))
+    longs, shorts = exposure.sides
+    return longs * above / above.sum() - shorts * below / below.sum()
+
+
+def standardised(log_maps: Floats) -> Floats:
+    """Each row with a mean of 0 and a standard deviation of 1. A long-short portfolio depends on neither."""
+    centred = log_maps - log_maps.mean(axis=1, keepdims=True)
+    return centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-300)

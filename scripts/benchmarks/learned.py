@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,9 @@ from joblib import cpu_count
 import nextopen
 from benchmarks.measure import NEXTOPEN, Figure, best_of, timed_process
 from nextopen.agents import GP
+from nextopen.agents.learned.fit_format import Exposure
 from nextopen.agents.learned.grid import cell_of, equal_count_edges
-from nextopen.agents.learned.scoring.backtest import Backtest
+from nextopen.agents.learned.scoring.backtest import Backtest, Trading
 from nextopen.agents.learned.scoring.objective import terminal_wealth
 from nextopen.market.view import MarketView
 
@@ -45,7 +47,7 @@ def run(folder: Path) -> Iterator[Figure]:
     training = GP(features="cap+roa").prepare(view, COST)
     history = training.data
     cells = cell_of(history.values, [equal_count_edges(values, SIDE) for values in history.values.T])
-    backtest, reference = Backtest(history, cells, COST, None), plain_numpy(view, cells.reshape(DAYS, ASSETS))
+    backtest, reference = Backtest(history, cells, Trading(cost=COST)), plain_numpy(view, cells.reshape(DAYS, ASSETS))
     maps = np.random.default_rng(0).standard_normal((MAPS_A_CALL, SIDE**2))
     if abs(terminal_wealth(backtest.returns(maps[0])) / reference(maps[0]) - 1) > 1e-4:
         raise RuntimeError("the kernel and numpy disagree")
@@ -58,6 +60,13 @@ def run(folder: Path) -> Iterator[Figure]:
         "One objective evaluation, as the sampler makes them", seconds / len(calls) / len(maps), unit, NUMPY, 1 / 20
     )
     yield Figure("One on its own, on one core", best_of(10, lambda: training.score(backtest, maps[:1])), unit, NUMPY)
+
+    for rules in ({"rebalance": "monthly"}, {"speed": 0.1}, {"exposure": Exposure(gross=1, net=0)}):
+        times = (
+            best_of(5, partial(training.score, one, maps))
+            for one in (Backtest(history, cells, Trading(cost=COST, **rules)), backtest)
+        )
+        yield Figure(f"A batch of evaluations with {rules}", *times, "the same, long-only and traded daily")
 
     for spec, budget in (("dwp-grid", 100), ("dwp-bayes", 300)):
         yield Figure(f"Fit {spec}", best_of(3, lambda spec=spec: nextopen.fit(market, spec)), unit, NUMPY, budget)

@@ -14,6 +14,7 @@ from nextopen.market.dataset import About, BarTable, CharacteristicTable, Datase
 
 SCRIPTS = Path(__file__).parent.parent
 PEERS = {"vectorbt": ["vectorbt", "vectorbt-rust"], "cvxportfolio": ["cvxportfolio"], "zipline": ["zipline-reloaded"]}
+PEERS["universal-portfolios"] = ["universal-portfolios", "six"]  # It imports six without requiring it.
 
 
 def peer_python(name: str) -> Path:

@@ -23,6 +23,19 @@ LABEL_MEANINGS = {
     "closes-only": "The data has no opens, so trades fill at the close that they were decided on. That is "
     "optimistic; the setting closes_only_fill=next-close is not.",
     "in-sample": "In-sample: the agent was trained on the very days that it traded.",
+    # The warnings of a learned agent's fits. The run's notices have their figures.
+    "p-at-edge": "A fit's p is at the edge of its range. Below zero on real data, that is a sign of survivorship bias.",
+    "concentrated": "On a training day, a fit put over a quarter of the money in one asset. max_weight limits that.",
+    "not-converged": "A fit's chains have not converged, so the result depends on the seed. Raise draws.",
+    "seed-dependent": "Another seed would change a fit's weights noticeably. Raise draws.",
+    "target-missed": "A fit's target is out of reach, so it settled on the maps that came nearest in the past.",
+    "target-lowered": "A fit's target was out of reach, so it aimed lower. target_mean sets another.",
+    "several-modes": "A fit's posterior of p has several modes. Its mean, which is traded, may lie in none.",
+    "rough-objective": "A fit's objective is too rough in p to be interpolated well.",
+    "no-gain": "In a fit, no p had a positive objective even on the days that it trained on.",
+    "no-fit": "No map had a positive objective in training, so the agent held equal weights, or cash if long-short.",
+    "rules-left-out": "A fit was trained without some of the trading rules that it is traded under.",
+    "other-terms": "A saved fit is traded at other costs, or under other rules, than it was trained for.",
 }
 
 

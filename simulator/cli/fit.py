@@ -50,7 +50,8 @@ def fit(
     result.save(out)
     for line in str(result).splitlines():
         print(printable(line))
-    print(printable(f"Saved {out}. Trade it with: --agent {result.kind}:file={out} --start {result.end}"))
+    spec = ",".join(filter(None, [f"{result.kind}:file={out}", result.rules()]))
+    print(printable(f"Saved {out}. Trade it with: --agent {spec} --start {result.end}"))
     if plot and not no_plot:
         print(printable(f"Drew {result.plot(plot)}"))
 

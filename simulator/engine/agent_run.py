@@ -52,6 +52,7 @@ class AgentRun(Run):
         super().__init__(shadow_settings(settings, pays_costs), journal, broker_class)
         self.spec, self.agent, self.pays_costs = spec_of(agent), copy_for_run(agent), pays_costs
         self.seed, self.cost = settings.seed, settings.cost  # A shadow learns for the account that may follow it.
+        self.borrow_fee = settings.borrow_fee
         self.rules = Rules.of(self.agent)
         self.error: BaseException | None = None
         self.labels: set[str] = set()

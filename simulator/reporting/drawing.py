@@ -44,6 +44,14 @@ def fit_pictures(fit: Fit) -> dict[str, Markup]:
         return {title: _svg(figure) for title, figure in fit.figures().items()}
 
 
+def movement_pictures(fits: list[Fit]) -> dict[str, Markup]:
+    """The same, of how a map has moved through these fits."""
+    from nextopen.agents.learned.figures import movement_figures
+
+    with matplotlib.style.context(STYLE):
+        return {title: _svg(figure) for title, figure in movement_figures(fits).items()}
+
+
 def still_wealth(chart: TimeChart) -> str:
     """A chart of wealth as the address of an image, since notebooks strip scripts and SVG that they do not trust."""
     with matplotlib.style.context(STYLE):

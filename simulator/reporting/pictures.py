@@ -30,11 +30,15 @@ class Picture:
 
 
 def pictures(details: RunDetails) -> Iterator[Picture]:
-    for fit, _ in details.fits:
-        from nextopen.reporting.drawing import fit_pictures  # matplotlib is slow to load, and most runs have no fit.
+    for fit, count in details.fits:
+        from nextopen.reporting import drawing  # matplotlib is slow to load, and most runs have no fit.
 
         note = f"From the latest fit of {fit.kind}, trained on {fit.start} to {fit.end}."
-        yield from (Picture(title, note, svg=svg) for title, svg in fit_pictures(fit).items())
+        yield from (Picture(title, note, svg=svg) for title, svg in drawing.fit_pictures(fit).items())
+        if count > 1 and fit.map is not None:
+            fits = [fit.from_json(text) for text in details.queries.fits_of(fit.kind, fit.agent)]
+            note = f"The map of each of {count} fits, from the day on which it was made. Red cells get more weight."
+            yield from (Picture(title, note, svg=svg) for title, svg in drawing.movement_pictures(fits).items())
     signals = details.signals("followed", "systematic_arm", "idiosyncratic_arm")
     if "followed" in signals:
         yield _followed(*signals["followed"])

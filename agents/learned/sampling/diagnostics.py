@@ -11,8 +11,6 @@ from arviz_stats.base import array_stats
 from nextopen.agents.learned.scoring.objective import Target
 from nextopen.market.dataset import Floats
 
-MISSED_SDS = 2.0  # A posterior whose mean objective is this far from the target has missed it.
-
 
 class Thresholds(NamedTuple):
     """What a sample must meet to count as converged."""
@@ -65,7 +63,7 @@ class Diagnostics:
     def warnings(self, target: Target, reached: float) -> dict[str, str]:
         """By their labels."""
         warnings = {}
-        if abs(reached - target.mean) > MISSED_SDS * target.sd:
+        if target.is_missed_by(reached):
             what = "those that did best in the past" if reached < target.mean else "the least good of them"
             warnings["target-missed"] = (
                 f"The target of {target.mean:.4g} is out of reach: the posterior's maps score {reached:.4g}, "

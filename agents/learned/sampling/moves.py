@@ -9,6 +9,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from nextopen.agents.learned.grid import map_weights, standardised
 from nextopen.agents.learned.sampling.prior import Prior
 from nextopen.market.dataset import Bools, Floats, Ints
 
@@ -35,6 +36,19 @@ class Posterior:
     prior: Prior
     objective: Callable[[Floats], Floats]  # of log maps
     log_likelihood: Callable[[Floats], Floats]  # of positive objectives
+    scale_free: bool = False  # whether a log map times any positive number is the same portfolio, as when long-short
+
+    def log_likelihoods(self, values: Floats) -> Floats:
+        """Of any objectives: minus infinity where one is not positive."""
+        return np.where(values > 0, self.log_likelihood(np.maximum(values, 1e-200)), -np.inf)
+
+    def identified(self, log_maps: Floats) -> Floats:
+        """The maps without what no portfolio depends on: their level and, if they are scale-free, their scale."""
+        return standardised(log_maps) if self.scale_free else log_maps - log_maps.mean(axis=1, keepdims=True)
+
+    def emphasis(self, mean_map: Floats) -> Floats:
+        """For `Particles.emphasise`: the cells that get the weight. Scale-free maps are never steep, so need none."""
+        return np.zeros(len(mean_map)) if self.scale_free else map_weights(mean_map, np.arange(len(mean_map)))
 
 
 class Particles:
@@ -42,25 +56,26 @@ class Particles:
 
     log_tilt: Floats
 
-    def __init__(self, posterior: Posterior, count: int, rng: np.random.Generator) -> None:
+    def __init__(self, posterior: Posterior, points: Floats, rng: np.random.Generator) -> None:
         self.posterior, self.prior, self.rng = posterior, posterior.prior, rng
-        self.points = rng.standard_normal((count, self.prior.size))
+        self.points = points
         self.roots = self.prior.roots(self.points)
         self.values = posterior.objective(self.prior.log_maps(self.points, self.roots))
-        self.evaluations = count
-        self.beta = np.zeros(count)
+        self.evaluations = len(points)
+        self.beta = np.zeros(len(points))
         self.centre = np.zeros_like(self.points)  # Ellipses about the posterior's mean allow longer steps.
         self.axis = 0  # the feature along which maps are shifted and cut into strips
         self.emphasise(np.zeros(self.prior.cells))
-        self.floor = 0.0  # objectives must exceed it. It is negative only in the search for a positive start.
+        self.floor = 0.0  # objectives must exceed it. It is not zero only in a search for good maps.
 
     def __len__(self) -> int:
         return len(self.points)
 
     def select(self, rows: Ints) -> None:
-        """Reorder, copy or drop particles. Temperatures are the caller's to set."""
+        """Reorder, copy or drop particles. Temperatures and centres belong to the places, and stay in them."""
         self.points, self.values, self.log_tilt = self.points[rows], self.values[rows], self.log_tilt[rows]
         self.roots = [root[rows] for root in self.roots]
+        self.beta, self.centre = self.beta[: len(rows)], self.centre[: len(rows)]
 
     def log_maps(self, rows: slice) -> Floats:
         return self.prior.log_maps(self.points[rows], [root[rows] for root in self.roots])
@@ -143,9 +158,9 @@ class Particles:
         return self._accept_or_refuse(np.arange(count), points, self._threshold(), new_roots=False)
 
     def _threshold(self) -> Floats:
-        return self._log_density(self.values, self.beta) + self.log_tilt - self.rng.standard_exponential(len(self))
+        return self._tempered(self.values, self.beta) + self.log_tilt - self.rng.standard_exponential(len(self))
 
-    def _log_density(self, values: Floats, beta: Floats) -> Floats:
+    def _tempered(self, values: Floats, beta: Floats) -> Floats:
         density = np.where(values > self.floor, 0.0, -np.inf)
         positive = values > 0
         density[positive] += beta[positive] * self.posterior.log_likelihood(values[positive])
@@ -156,7 +171,7 @@ class Particles:
         log_maps = self.prior.log_maps(points, roots)
         values, log_tilt = self.posterior.objective(log_maps), self._log_tilt(log_maps)
         self.evaluations += len(rows)
-        accepted = self._log_density(values, self.beta[rows]) + log_tilt > threshold
+        accepted = self._tempered(values, self.beta[rows]) + log_tilt > threshold
         moved = rows[accepted]
         self.points[moved], self.values[moved] = points[accepted], values[accepted]
         self.log_tilt[moved] = log_tilt[accepted]

@@ -11,24 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextopen.agents.learned.sampling.moves import QUARTER_TURN, Block, Particles, Posterior
+from nextopen.agents.learned.sampling.draws import MAX_KEPT_VALUES, Draws, log_ladder_density
+from nextopen.agents.learned.sampling.moves import Block, Particles, Posterior
+from nextopen.agents.learned.sampling.smc import ParticleSampler, effective_share, significant
 from nextopen.agents.learned.scoring.objective import NoPositiveObjective
-from nextopen.market.dataset import Floats, Ints
+from nextopen.market.dataset import Floats
 
 PARTICLES_A_CHAIN = 16  # Sequential Monte Carlo uses this many particles for each chain.
 MAX_SEARCH_STAGES = 20  # Each stage of the search for a positive start halves the prior mass, down to a millionth.
 MAX_COOLING_STAGES = 30
 KEPT_SHARE = 0.5  # Each stage of cooling keeps this share of the effective sample.
 STAGES_A_RUNG = 1.25  # Rungs of a ladder are at most this many stages apart, or swaps would become rare.
-ROUNDS_A_SWEEP = 4  # A round is one Metropolis move of each kind.
 SWEEPS_A_CENTRE = 5  # In the burn-in, the centre of the ellipses is estimated again this often.
-ACCEPTANCE = 0.25  # The angles of the Metropolis moves are tuned to accept this share.
-BRACKET = 3.0  # A slice's first bracket is this many times the tuned angle.
 FREE_ANGLE = 1.4  # With steps this long, X forgets its past in a few moves, and no warmer rung is needed.
 
 
-class Draw(NamedTuple):
-    """Where each chain stands after a sweep."""
+class SweepResult(NamedTuple):
+    """Where the cold rung of each chain stands after a sweep."""
 
     log_map: Floats
     log_hyperparameters: Floats
@@ -37,17 +36,57 @@ class Draw(NamedTuple):
     sums: Floats  # by chain, of weight x (1, log map, its square) over all the sweep's moves
 
 
-class ChainGroup:
+class GroupState(NamedTuple):
+    """Where a group's chains stand, and how their moves are tuned."""
+
+    points: Floats
+    ladder: Floats
+    angles: Floats
+    shifts: Floats
+    centres: Floats  # for each rung
+
+
+class ChainGroup(ParticleSampler):
     """Chains that run on one thread. Each group has its own generator and tuning, so cores change no result."""
 
-    def __init__(self, posterior: Posterior, chains: int, max_rungs: int, seed: np.random.SeedSequence) -> None:
-        self.chains, self.rng, features = chains, np.random.default_rng(seed), len(posterior.prior.shape)
-        self.particles = Particles(posterior, PARTICLES_A_CHAIN * chains, self.rng)
-        self.angles = np.full((len(Block), 1), QUARTER_TURN)  # for each block and rung
-        self._shifts_accepted, self._shifts_tried = np.ones(features), np.ones(features)
-        self._swaps = 0
-        self._find_positive_start()
-        self._build_ladders(self._cool(), max_rungs)
+    def __init__(self, particles: Particles, chains: int) -> None:
+        super().__init__(particles)
+        self.chains, self.full_count, self._swaps = chains, PARTICLES_A_CHAIN * chains, 0
+        self._kept: list[tuple[np.ndarray, ...]] = []
+        self._sweeps_seen, self._keep_every = 0, 1
+
+    @classmethod
+    def from_prior(cls, posterior: Posterior, chains: int, max_rungs: int, seed: np.random.SeedSequence) -> ChainGroup:
+        rng = np.random.default_rng(seed)
+        points = rng.standard_normal((PARTICLES_A_CHAIN * chains, posterior.prior.size))
+        group = cls(Particles(posterior, points, rng), chains)
+        group._find_positive_start()
+        group._build_ladders(group._cool(), max_rungs)
+        return group
+
+    @classmethod
+    def resume(
+        cls, posterior: Posterior, state: GroupState, emphasis: Floats, seed: np.random.SeedSequence
+    ) -> ChainGroup:
+        """Go on from a state on a posterior that has changed since. Maps that it rules out become copies of others."""
+        particles = Particles(posterior, state.points.copy(), np.random.default_rng(seed))
+        if not len(living := np.flatnonzero(particles.values > 0)):
+            raise NoPositiveObjective(float(particles.values.max()))
+        rows = np.arange(len(particles))
+        particles.select(np.where(particles.values > 0, rows, particles.rng.choice(living, len(rows))))
+        particles.emphasise(emphasis)
+        group = cls(particles, len(particles) // len(state.ladder))
+        particles.beta, group.angles, group.shifts = (
+            np.repeat(state.ladder, group.chains),
+            state.angles.copy(),
+            state.shifts.copy(),
+        )
+        particles.centre = np.repeat(state.centres, group.chains, axis=0)
+        return group
+
+    def state(self) -> GroupState:
+        centres = self.particles.centre[:: self.chains].copy()
+        return GroupState(self.particles.points, self.ladder.copy(), self.angles, self.shifts, centres)
 
     @property
     def ladder(self) -> Floats:
@@ -58,60 +97,52 @@ class ChainGroup:
         particles, cold = self.particles, slice(-self.chains, None)
         means, log_maps = [], [particles.log_maps(cold).mean(axis=0)]
         for done in range(1, sweeps + 1):
-            self._tuning_sweep()
+            self.tune(self.sweep)
             means.append(particles.points.reshape(len(self.ladder), self.chains, -1).mean(axis=1))
             log_maps.append(particles.log_maps(cold).mean(axis=0))
             if done % SWEEPS_A_CENTRE == 0:
-                particles.centre = np.repeat(_significant(np.mean(means, axis=0)), self.chains, axis=0)
+                particles.centre = np.repeat(significant(np.mean(means, axis=0)), self.chains, axis=0)
         return np.mean(log_maps, axis=0)
 
-    def draw(self) -> Draw:
+    def draw(self, keep: bool = False) -> SweepResult:
+        """Make a sweep. With `keep`, `kept_draws` will have where it ended."""
         particles, cold = self.particles, slice(-self.chains, None)
         sums = np.zeros((self.chains, 3, particles.prior.cells))
-        for _ in self._sweep(tune=False):
-            log_map, weight = particles.log_maps(cold), np.exp(-particles.log_tilt[cold])
-            log_map -= log_map.mean(axis=1, keepdims=True)  # no portfolio depends on the level
+        for _ in self.sweep(tune=False):
+            log_map, weight = (
+                particles.posterior.identified(particles.log_maps(cold)),
+                np.exp(-particles.log_tilt[cold]),
+            )
             sums += weight[:, None, None] * np.stack([np.ones_like(log_map), log_map, log_map**2], axis=1)
+        if keep:
+            self._keep_every_rung()
         hyperparameters = particles.prior.log_hyperparameters(particles.points[cold])
-        return Draw(log_map, hyperparameters, particles.values[cold].copy(), weight, sums)
+        return SweepResult(log_map, hyperparameters, particles.values[cold].copy(), weight, sums)
 
-    def _sweep(self, tune: bool) -> Iterator[None]:
-        """The paper's slice move in each of its blocks, then Metropolis moves. Yields after each move and its swaps."""
-        for block in (Block.MAP, Block.HYPERPARAMETERS):
-            self.particles.slice_sample(block, BRACKET * self._each_particle(self.angles[block]))
+    def kept_draws(self, first_chain: int, cohort: int) -> list[Draws]:
+        """The draws of each sweep that was kept, with the chains numbered from `first_chain`."""
+        log_maps, hyperparameters, values, log_tilt = map(np.array, zip(*self._kept, strict=True))
+        log_likelihood = self.particles.posterior.log_likelihood(values).reshape(len(values), -1, self.chains)
+        log_proposal = log_ladder_density(log_likelihood, self.ladder).reshape(values.shape) + log_tilt
+        chain = first_chain + np.arange(len(self.particles)) % self.chains
+        sweeps = zip(log_maps, hyperparameters, log_proposal, strict=True)
+        return [Draws(*sweep, chain=chain, cohort=np.full(len(chain), cohort)) for sweep in sweeps]
+
+    def _keep_every_rung(self) -> None:
+        """Once the sweeps kept fill their room, every other one is dropped, and they are kept half as often."""
+        particles, self._sweeps_seen = self.particles, self._sweeps_seen + 1
+        if self._sweeps_seen % self._keep_every:
+            return
+        log_maps = particles.posterior.identified(particles.log_maps(slice(None))).astype(np.float32)
+        hyperparameters = particles.prior.log_hyperparameters(particles.points).astype(np.float32)
+        self._kept.append((log_maps, hyperparameters, particles.values.copy(), particles.log_tilt.copy()))
+        if len(self._kept) >= 2 * max(MAX_KEPT_VALUES // log_maps.size, 4):
+            self._kept, self._keep_every = self._kept[1::2], 2 * self._keep_every
+
+    def sweep(self, tune: bool) -> Iterator[None]:
+        for _ in super().sweep(tune):
             self._swap()
             yield
-        for _ in range(ROUNDS_A_SWEEP):
-            self._shift(tune)
-            self._swap()
-            yield
-            for block in Block:
-                self._step(block, tune)
-                self._swap()
-                yield
-
-    def _tuning_sweep(self) -> None:
-        for _ in self._sweep(tune=True):
-            pass
-
-    def _step(self, block: Block, tune: bool) -> None:
-        accepted = self.particles.step(block, self._each_particle(self.angles[block]))
-        if tune:
-            excess = accepted.reshape(self.angles.shape[1], -1).mean(axis=1) - ACCEPTANCE
-            gain = len(accepted) / len(excess) / (PARTICLES_A_CHAIN * self.chains)  # more particles measure it better
-            self.angles[block] = np.minimum(self.angles[block] * np.exp(np.sqrt(gain) * excess), QUARTER_TURN)
-
-    def _shift(self, tune: bool) -> None:
-        """Shift the maps along one feature, more often along those on which shifts have been accepted."""
-        odds = (self._shifts_accepted / self._shifts_tried) ** 2
-        self.particles.axis = axis = int(self.rng.choice(len(odds), p=odds / odds.sum()))
-        accepted = self.particles.shift()
-        if tune:
-            self._shifts_accepted[axis] += accepted.mean()
-            self._shifts_tried[axis] += 1
-
-    def _each_particle(self, by_rung: Floats) -> Floats:
-        return np.repeat(by_rung, len(self.particles) // len(by_rung))
 
     def _find_positive_start(self) -> None:
         """The likelihood is zero elsewhere. Keep the better half and move it about, until a fair share is positive."""
@@ -120,12 +151,10 @@ class ChainGroup:
             median = float(np.quantile(particles.values, 0.5, method="lower"))
             if (particles.values > 0).mean() >= KEPT_SHARE / 2 or not (particles.values > median).any():
                 break
-            particles.floor = median
-            self._resample(np.where(particles.values > median, 0.0, -np.inf))
+            self.keep_above(median)
         if not (particles.values > 0).any():
             raise NoPositiveObjective(float(particles.values.max()))
-        particles.floor = 0.0
-        self._resample(np.where(particles.values > 0, 0.0, -np.inf))
+        self.keep_above(0.0)
 
     def _cool(self) -> list[tuple[float, Floats]]:
         """Raise β from 0 to 1. Returns each stage's β and its tuned angles."""
@@ -136,14 +165,10 @@ class ChainGroup:
             step = _affordable_step(log_likelihood, 1 - beta) if len(stages) < MAX_COOLING_STAGES else 1 - beta
             beta = 1.0 if step == 1 - beta else beta + step
             particles.beta[:] = beta
-            self._resample(step * log_likelihood)
+            self.resample(step * log_likelihood)
+            self.tune(self.sweep)
             stages.append((beta, self.angles[:, 0].copy()))
         return stages
-
-    def _resample(self, log_weights: Floats) -> None:
-        self.particles.select(_systematic(log_weights, len(log_weights), self.rng))
-        self.particles.centre[:] = _significant(self.particles.points.mean(axis=0, keepdims=True))
-        self._tuning_sweep()
 
     def _build_ladders(self, stages: list[tuple[float, Floats]], max_rungs: int) -> None:
         """Rungs are spaced like the last stages of cooling. The burn-in lets the warm ones spread out again."""
@@ -176,19 +201,6 @@ class ChainGroup:
 def _affordable_step(log_likelihood: Floats, longest: float) -> float:
     """The largest rise in β, to within a tenth, whose weights keep KEPT_SHARE of the effective sample."""
     step = longest
-    while True:
-        weights = np.exp(step * (log_likelihood - log_likelihood.max()))
-        if weights.sum() ** 2 >= KEPT_SHARE * len(weights) * (weights**2).sum():
-            return step
+    while effective_share(step * log_likelihood) < KEPT_SHARE:
         step *= 0.9
-
-
-def _systematic(log_weights: Floats, count: int, rng: np.random.Generator) -> Ints:
-    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
-    return np.searchsorted(cumulative, (np.arange(count) + rng.random()) / count * cumulative[-1], "right")
-
-
-def _significant(means: Floats) -> Floats:
-    """Most coordinates have a mean near zero, so the median size measures the noise. Keep what stands out of it."""
-    noise = 2 * np.median(abs(means), axis=1, keepdims=True) / 0.6745
-    return np.where(abs(means) > noise, means, 0.0)
+    return step

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
 from dataclasses import dataclass
 
 import numpy as np
 
 from nextopen.agents.learned.features import Features, is_complete
-from nextopen.market.dataset import DAY, Dates, Floats, Ints
+from nextopen.market.dataset import DAY, Bools, Dates, Floats, Ints
 from nextopen.market.view import MarketView
 from nextopen.support.errors import AgentError
 
@@ -18,38 +19,74 @@ DAYS_A_YEAR = 365.25
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The days that a map is trained on, as two flat tables, each in order of time and then of asset.
+    """The days that a map is trained on, and two flat tables, each in order of day and then of asset.
 
-    A *candidate* is an asset that had every feature on one evening, so a map can give it weight. A *position* is an
-    asset on one morning that was a candidate on the last evening or the one before, so it may be bought or sold.
+    A *day* is an evening's decision and the next trading day, on which it is carried out. A *candidate* is an asset
+    that had every feature on the evening, so a map can give it weight. A *position* is an asset that was in the
+    universe on that evening or the one before, so it may be held or traded.
+
+    An evening on which too few assets have the features counts as having an empty universe. Everything is sold on the
+    first day of such a stretch, and the rest of it is left out.
     """
 
-    dates: Dates  # the evenings, then the day on which the last decision is carried out
-    values: Floats  # candidates by features
-    log_market_weight: Floats  # of each candidate; NaN where unknown, and empty unless asked for
-    candidate_bounds: Ints  # where each evening's candidates begin
-    position_bounds: Ints  # where each morning's positions begin
-    held: np.ndarray  # for each position, its candidate two evenings ago, which is now held; -1 for none
-    wanted: np.ndarray  # for each position, its candidate last evening; -1 for none
-    held_return: np.ndarray  # for each position, from the previous open to this one
-    intraday: np.ndarray  # for each position, from this open to the close
+    # For each day:
+    evenings: Dates
+    mornings: Dates
+    age: Ints  # how many trading days ago the morning was
+    candidate_counts: Ints
+    position_counts: Ints
+
+    # For each candidate:
+    values: Floats  # a column for each feature
+    log_market_weight: Floats  # NaN where unknown, and empty unless asked for
+
+    # For each position:
+    asset: np.ndarray
+    stays: Bools  # whether it is still in the universe; if not, it is sold whatever the trading rules say
+    wanted: np.ndarray  # its candidate on the evening; -1 for none
+    held: np.ndarray  # its candidate on the evening before; -1 for none
+    overnight: np.ndarray  # the return from the evening's close to the open
+    intraday: np.ndarray  # from the open to the close
+    held_return: np.ndarray  # from the previous open to this one
 
     @property
     def days(self) -> int:
-        return len(self.dates) - 1
+        return len(self.mornings)
 
     @property
     def days_with_candidates(self) -> int:
-        return int(np.count_nonzero(np.diff(self.candidate_bounds)))
+        return int(np.count_nonzero(self.candidate_counts))
+
+    @property
+    def position_bounds(self) -> Ints:
+        """Where each day's positions begin, and where the last day's end."""
+        return np.r_[0, np.cumsum(self.position_counts)]
+
+    @property
+    def calendar_days(self) -> Ints:
+        """From each evening to its morning."""
+        return (self.mornings - self.evenings).astype(int)
 
     @property
     def years(self) -> float:
-        return float((self.dates[-1] - self.dates[0]).astype(int)) / DAYS_A_YEAR
+        return float(self.calendar_days.sum()) / DAYS_A_YEAR
+
+    def spans(self) -> list[slice]:
+        """The unbroken stretches of days with candidates."""
+        changes = np.flatnonzero(np.diff(self.candidate_counts > 0, prepend=False, append=False))
+        return [slice(begin, end) for begin, end in changes.reshape(-1, 2)]
+
+    def span_dates(self) -> list[tuple[datetime.date, datetime.date]]:
+        return [(self.evenings[span][0].item(), self.mornings[span][-1].item()) for span in self.spans()]
+
+    def by_evening(self, values: np.ndarray) -> list[np.ndarray]:
+        """Split values of the candidates by evening, for the evenings that have any."""
+        return np.split(values, np.cumsum(self.candidate_counts[self.candidate_counts > 0])[:-1])
 
     def over_each_evening(self, reduce: np.ufunc, values: Floats) -> Floats:
         """For each candidate, a sum, maximum or the like of the values of all that evening's candidates."""
-        counts = np.diff(self.candidate_bounds)
-        return np.repeat(reduce.reduceat(values, self.candidate_bounds[:-1][counts > 0]), counts[counts > 0])
+        counts = self.candidate_counts[self.candidate_counts > 0]
+        return np.repeat(reduce.reduceat(values, np.cumsum(counts) - counts), counts)
 
 
 def days_within(view: MarketView, years: float) -> int:
@@ -58,8 +95,10 @@ def days_within(view: MarketView, years: float) -> int:
     return int((dates >= dates[-1] - round(years * DAYS_A_YEAR) * DAY).sum()) - 1
 
 
-def read_training_data(view: MarketView, features: Features, days: int, with_caps: bool = False) -> TrainingData:
-    """The last `days` days, less those at the start on which no asset had every feature."""
+def read_training_data(
+    view: MarketView, features: Features, days: int, min_coverage: float = 0.0, with_caps: bool = False
+) -> TrainingData:
+    """Of the last `days` days, those on which at least the share `min_coverage` of the universe had every feature."""
     universes = [view.earlier(back).assets for back in range(days, 0, -1)]
     if sum(map(len, universes)) > MAX_ASSET_DAYS:
         raise AgentError(f"the limit on training data is {MAX_ASSET_DAYS:,} asset-days: train on fewer years")
@@ -67,25 +106,24 @@ def read_training_data(view: MarketView, features: Features, days: int, with_cap
     for begin in range(0, max(days, 1), BLOCK_DAYS):
         end = min(begin + BLOCK_DAYS, days)
         before = universes[begin - 1] if begin else np.empty(0, np.int64)
-        blocks.append(
-            _read_block(view.earlier(days - end), features, [before, *universes[begin:end]], candidates, with_caps)
-        )
-        candidates += len(blocks[-1][0])
-    values, caps, candidate_counts, position_counts, held, wanted, held_return, intraday = (
-        np.concatenate(parts) for parts in zip(*blocks, strict=True)
-    )
-    first = int(np.argmax(candidate_counts > 0)) if candidates else days
-    candidate_bounds, position_bounds = (
-        np.r_[0, np.cumsum(counts[first:])] for counts in (candidate_counts, position_counts)
-    )
-    dates = view.dates(days - first + 1)
-    return TrainingData(dates, values, caps, candidate_bounds, position_bounds, held, wanted, held_return, intraday)
+        block_view, block_universes = view.earlier(days - end), [before, *universes[begin:end]]
+        blocks.append(_read_block(block_view, features, block_universes, candidates, min_coverage, with_caps))
+        candidates += len(blocks[-1]["values"])
+    columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+    dates, is_used = view.dates(days + 1), columns["position_counts"] > 0
+    daily = {"evenings": dates[:-1], "mornings": dates[1:], "age": np.arange(days)[::-1]}
+    daily |= {name: columns.pop(name) for name in ("candidate_counts", "position_counts")}
+    return TrainingData(**{name: values[is_used] for name, values in daily.items()}, **columns)
 
 
 def _read_block(
-    view: MarketView, features: Features, universes: list[Ints], candidates: int, with_caps: bool
-) -> tuple[np.ndarray, ...]:
-    """The evenings up to yesterday's. The first of `universes` is the evening before the block."""
+    view: MarketView, features: Features, universes: list[Ints], candidates: int, min_coverage: float, with_caps: bool
+) -> dict[str, np.ndarray]:
+    """Columns of `TrainingData` for the evenings up to yesterday's.
+
+    The first of `universes` is that of the evening before the block, and `candidates` counts those in earlier blocks.
+    """
     assets, days = np.unique(np.concatenate(universes)), len(universes)
     members = np.zeros((days, len(assets)), bool)
     for row, universe in zip(members, universes, strict=True):
@@ -94,21 +132,28 @@ def _read_block(
     # Today's row is read too, since the view ends there, but no decision of today's can be judged yet.
     with_today = np.vstack([members, np.zeros(len(assets), bool)])
     values = features.recent(view, assets, with_today)[:-1]
-    chosen = is_complete(values)
-    caps = Features(["cap"]).recent(view, assets, with_today)[1:-1, :, 0][chosen[1:]] if with_caps else np.empty(0)
-    number = np.where(chosen, np.cumsum(chosen).reshape(chosen.shape) - 1 + candidates - chosen[0].sum(), -1)
+    is_candidate = is_complete(values)
+    is_thin = is_candidate.sum(axis=1) < np.maximum(min_coverage * members.sum(axis=1), 1)
+    is_candidate[is_thin] = members[is_thin] = False
 
+    caps = (
+        Features(["cap"]).recent(view, assets, with_today)[1:-1, :, 0][is_candidate[1:]] if with_caps else np.empty(0)
+    )
+    first_number = candidates - is_candidate[0].sum()
+    number = np.where(is_candidate, first_number + np.cumsum(is_candidate).reshape(members.shape) - 1, -1)
     overnight = np.nan_to_num(view.overnight_array(days, assets))
     intraday = np.nan_to_num(view.intraday_array(days, assets))
-    held_return = (1 + intraday[:-1]) * (1 + overnight[1:]) - 1
-    traded = chosen[:-1] | chosen[1:]
-    return (
-        values[1:][chosen[1:]],
-        caps,
-        chosen[1:].sum(axis=1),
-        traded.sum(axis=1),
-        number[:-1][traded].astype(np.int32),
-        number[1:][traded].astype(np.int32),
-        held_return[traded].astype(np.float32),
-        intraday[1:][traded].astype(np.float32),
-    )
+    is_position = members[:-1] | members[1:]
+    return {
+        "candidate_counts": is_candidate[1:].sum(axis=1),
+        "position_counts": is_position.sum(axis=1),
+        "values": values[1:][is_candidate[1:]],
+        "log_market_weight": caps,
+        "asset": np.broadcast_to(assets.astype(np.uint32), is_position.shape)[is_position],
+        "stays": members[1:][is_position],
+        "wanted": number[1:][is_position].astype(np.int32),
+        "held": number[:-1][is_position].astype(np.int32),
+        "overnight": overnight[1:][is_position].astype(np.float32),
+        "intraday": intraday[1:][is_position].astype(np.float32),
+        "held_return": ((1 + intraday[:-1]) * (1 + overnight[1:]) - 1)[is_position].astype(np.float32),
+    }

@@ -11,9 +11,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
+
+from nextopen.support.compiled import kernel
 
 BATCH_SIZE = 32
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), BATCH_SIZE)
@@ -35,6 +38,14 @@ class _VectorModel(models.PrimitiveModel):
 
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _LLVM_VECTOR)
+
+
+@kernel()
+def aligned_table(rows: int) -> np.ndarray:
+    """A vector of zeros in each row. It begins on a cache line, as a row across lines takes twice as long to load."""
+    spare = np.zeros(rows * BATCH_SIZE + 16, np.float32)
+    begin = -np.int64(spare.ctypes.data) % 64 // 4
+    return spare[begin : begin + rows * BATCH_SIZE].reshape(rows, BATCH_SIZE)
 
 
 def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

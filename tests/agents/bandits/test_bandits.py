@@ -265,7 +265,9 @@ def test_the_49_industries_match_an_independent_prototype(real_data):
         "pw-ucb1": (9.51, 22.54),
     }
     file = real_data / "french" / "49_Industry_Portfolios_Daily.csv"
-    returns = run(file, list(expected), start="1991-06-21", end="2019-12-31", keep="equity").returns
+    returns = run(
+        file, list(expected), start="1991-06-21", end="2019-12-31", keep="equity", closes_only_fill="previous-close"
+    ).returns
     for name, figures in expected.items():
         assert (25200 * returns[name].mean(), 100 * 252**0.5 * returns[name].std()) == pytest.approx(figures, abs=0.02)
 

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from learned_tools import QUICK, last_view, small_is_good, trained_and_replayed, wealth
 from markets import cut, market
 from scipy import integrate, stats
 
@@ -15,17 +16,10 @@ from nextopen import AgentError, Fit, fit
 from nextopen.agents import GP, DwpBayes, DwpGrid, build_agent
 from nextopen.agents.learned.exponent import find_modes
 from nextopen.agents.learned.features import Features
-from nextopen.agents.learned.grid import cell_of, equal_count_edges, map_weights
+from nextopen.agents.learned.grid import cell_of, equal_count_edges
 from nextopen.agents.learned.scoring import data as data_module
-from nextopen.agents.learned.scoring.backtest import Backtest, PowerBacktest
+from nextopen.agents.learned.scoring.backtest import Backtest, PowerBacktest, Trading
 from nextopen.agents.learned.scoring.data import read_training_data
-from nextopen.market.view import MarketView
-
-QUICK = {"cells": 4, "chains": 4, "burn_in": 0, "draws": 10, "min_history": 50}
-
-
-def small_is_good(size, roa):
-    return 0.8 * (0.5 - size)
 
 
 @pytest.fixture(scope="module")
@@ -38,50 +32,15 @@ def plain():
     return nextopen.load_market(nextopen.synthetic(30, 520, seed=2, events=False, effect=small_is_good))
 
 
-def last_view(data):
-    return MarketView(data, len(data) - 1, data.universe(len(data) - 1), {})
-
-
-def wealth(data, agent, **options):
-    results = nextopen.replay(data, agent, keep="equity", **options)
-    return results.wealth.iloc[:, 0].to_numpy() / 1e6
-
-
 def error_of(data, agent, **options):
     with pytest.warns(RuntimeWarning):
         return nextopen.replay(data, agent, **options).runs["message"][0]
 
 
-class Mapped(nextopen.Agent):
-    features: list
-    edges: list
-    log_map: np.ndarray
-
-    def on_close(self, day):
-        values = Features(self.features, 40, 20).today(day)
-        known, weights = ~np.isnan(values).any(axis=1), np.zeros(len(values))
-        if known.any():
-            weights[known] = map_weights(self.log_map, cell_of(values[known], self.edges))
-        return weights
-
-
-def trained_and_replayed(data, names, side, spread, days, cost_bps=10, max_weight=None):
-    """Daily wealth of a random map, by the training kernel and by the broker."""
-    history = read_training_data(last_view(data), Features(names, 40, 20), days)
-    edges = [equal_count_edges(values, side) for values in history.values.T]
-    log_map = np.random.default_rng(3).normal(0, spread, side ** len(names))
-    backtest = Backtest(history, cell_of(history.values, edges), cost_bps / 1e4, max_weight)
-    trained = np.cumprod(1 + backtest.returns(log_map))
-    at_opens = next(backtest.batches(log_map[None], at_closes=False))
-    assert np.prod(1 + at_opens.astype(float)) == pytest.approx(trained[-1], rel=1e-5)
-    agent = Mapped(features=names, edges=edges, log_map=log_map, max_weight=max_weight)
-    return trained, wealth(data, agent, start=history.dates[0], cost_bps=cost_bps)[1:], history.years
-
-
 @pytest.mark.parametrize("max_weight", [None, 0.1, 0.02])
 @pytest.mark.parametrize("spread", [1, 40])
 def test_training_follows_the_broker_day_by_day(plain, spread, max_weight):
-    trained, replayed, _ = trained_and_replayed(plain, ["cap", "momentum"], 4, spread, 519, 10, max_weight)
+    trained, replayed, _ = trained_and_replayed(plain, ["cap", "momentum"], 4, spread, 519, max_weight=max_weight)
     assert trained == pytest.approx(replayed, rel=3e-4)
 
 
@@ -93,7 +52,7 @@ def test_training_follows_the_broker_through_every_kind_of_event(eventful):
 def test_training_follows_the_broker_on_real_data(real_data):
     data = nextopen.load_market(real_data / "sp500")
     for spread, max_weight in ((1, None), (8, None), (8, 0.02)):
-        trained, replayed, years = trained_and_replayed(data, ["cap", "roa"], 16, spread, 3020, 10, max_weight)
+        trained, replayed, years = trained_and_replayed(data, ["cap", "roa"], 16, spread, 3020, max_weight=max_weight)
         assert abs(np.log(trained[-1] / replayed[-1])) < 0.001 * years
     found = fit(data, "dwp-grid")
     replayed = wealth(data, f"dwp:p={found.p}", start=found.start)[-1] ** (365.25 / (found.end - found.start).days)
@@ -103,14 +62,18 @@ def test_training_follows_the_broker_on_real_data(real_data):
 @pytest.mark.parametrize(("p", "max_weight"), [(-8, None), (-0.35, None), (0, None), (1, None), (8, None), (-3, 0.1)])
 def test_powers_follow_the_dwp_agent(plain, p, max_weight):
     history = read_training_data(last_view(plain), Features(["cap"]), 519)
-    returns = PowerBacktest(history, history.values[:, 0], 0.001, max_weight).returns(p)
+    returns = PowerBacktest(history, history.values[:, 0], Trading(cost=0.001, max_weight=max_weight)).returns(p)
     assert np.cumprod(1 + returns) == pytest.approx(wealth(plain, f"dwp:p={p},max_weight={max_weight}")[1:], rel=2e-4)
 
 
 @pytest.mark.parametrize("max_weight", [None, 0.05])
 def test_a_map_scores_the_same_alone_as_among_others(eventful, max_weight):
     history = read_training_data(last_view(eventful), Features(["roa"]), 300)
-    backtest = Backtest(history, cell_of(history.values, [equal_count_edges(history.values, 6)]), 0.001, max_weight)
+    backtest = Backtest(
+        history,
+        cell_of(history.values, [equal_count_edges(history.values, 6)]),
+        Trading(cost=0.001, max_weight=max_weight),
+    )
     maps = np.random.default_rng(0).normal(0, 5, (70, 6))
     together = np.hstack(list(backtest.batches(maps)))
     for place in (0, 31, 32, 69):
@@ -246,7 +209,9 @@ def test_four_features(eventful):
     assert by_size[0] > by_size[-1]
 
 
-@pytest.mark.parametrize("agent", [GP(**QUICK, target_mean=1e6), DwpBayes(target_mean=1e6, burn_in=200, draws=500)])
+@pytest.mark.parametrize(
+    "agent", [GP(**QUICK, target_mean=1e6, lower_target=False), DwpBayes(target_mean=1e6, burn_in=200, draws=500)]
+)
 def test_an_unreachable_target_ends_and_says_so(plain, agent):
     found = fit(plain, agent)
     assert found.posterior_objective < 10 and "The target of 1e+06 is out of reach" in found.warnings[0]
@@ -380,13 +345,3 @@ def test_the_command_saves_and_plots_and_its_fit_trades_with_few_imports(tmp_pat
         "arviz_stats",
         "nextopen.agents.learned.scoring.backtest",
     }
-
-
-def test_days_on_which_no_asset_has_the_features_are_no_history():
-    """Shares are known for one week, and then not until day 30."""
-    prices = {"A": [10 + day for day in range(41)], "B": [50] * 41}
-    data = market(prices, characteristics=[(day, symbol, {"shares": 100}) for day in (0, 30) for symbol in prices])
-    with pytest.raises(AgentError, match=r"needs 11 days with cap \(min_history\), and there are 10"):
-        fit(data, DwpGrid(min_history=11), characteristic_days=5)
-    found = fit(data, DwpGrid(min_history=10), characteristic_days=5)
-    assert found.days == 40 and any("On 30 of the 40 days no asset had cap" in text for text in found.warnings)

@@ -23,7 +23,7 @@ def dense_kernel(shape, k0, lengths, alphas):
 def sample(posterior, seed=0, **parameters):
     return chains.sample(
         posterior, GP(**parameters).chain_options(), seed, lambda totals, sums: 1.0, lambda done, total: None
-    )
+    )[0]
 
 
 @pytest.mark.parametrize("shape", [(7,), (8, 5), (1, 3), (3, 2, 4), (3, 4, 2, 3)])
@@ -102,10 +102,9 @@ def test_the_sampler_matches_importance_sampling_across_modes(exact):
 @pytest.mark.parametrize("move", ["slice", "step", "shift"])
 def test_each_move_keeps_the_posterior_even_about_a_wrong_centre(exact, move):
     posterior, points, _, weights = exact
-    particles = Particles(posterior, 4000, rng := np.random.default_rng(1))
-    particles.points = start = points[rng.choice(len(points), 4000, p=weights)]
-    particles.roots = posterior.prior.roots(start)
-    particles.values = two_peaks(posterior.prior.log_maps(start, particles.roots))
+    rng = np.random.default_rng(1)
+    start = points[rng.choice(len(points), 4000, p=weights)]
+    particles = Particles(posterior, start, rng)
     particles.beta[:], particles.centre[:], start = 1, 0.5, start.copy()
     for turn, block in enumerate([*Block] * 6):
         particles.axis = turn // 4 % 2

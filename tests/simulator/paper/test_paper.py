@@ -82,6 +82,7 @@ def test_one_process_a_day_on_a_growing_dataset_is_a_replay_bit_for_bit(here):
     first, second = nextopen.load_market(data).universe(89).symbols[:2]
     Path("targets.csv").write_text(f"date,symbol,weight\n{days[0]},{first},0.5\n{days[9]},{second},-0.5\n")
     specs = {name: SPECS.get(name, name) for name in BUILT_IN} | {"stateful": "stateful.py:Stateful"}
+    specs["online"] = "gp:min_history=50,cells=4,chains=4,burn_in=0,draws=10,update=monthly,long_short=true,speed=0.5"
 
     nextopen.write_dataset(cut(data, days[0]), "data")
     for name, spec in specs.items():
@@ -96,6 +97,7 @@ def test_one_process_a_day_on_a_growing_dataset_is_a_replay_bit_for_bit(here):
         assert len(table("nextopen.db", "fills", name)) > 0
         assert_same_books("nextopen.db", name, f"r/{name}")
     assert len(table("nextopen.db", "fits", "gp")) > 1
+    assert '"updates": 1' in "".join(table("nextopen.db", "fits", "online")["fit"])
     assert nextopen.sql("SELECT * FROM notices WHERE kind IN ('restated', 'late action', 'closure')").empty
 
 
