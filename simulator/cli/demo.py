@@ -15,7 +15,7 @@ START = "2002-01-02"  # The learned agents train on the two years before this.
 AGENTS = (
     "equal", "hold", "market", "dwp:p=-0.5", "entropy", "min-variance",
     "ucb1", "ucb1:long_only=true,speed=0.02", "pw-ucb1", "max-psr", "thompson",
-    "dwp-grid", "dwp-bayes",
+    "eg", "pamr", "olmar", "ons", "universal", "dwp-grid", "dwp-bayes",
 )  # fmt: skip
 SMALL_GP = "gp:features=cap+roa,cells=5,chains=16,tolerance=0.2"
 RUNS = {spec: spec for spec in AGENTS} | {"gp": SMALL_GP}
