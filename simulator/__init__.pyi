@@ -8,6 +8,10 @@ from .api import report as report
 from .brokers.base import Broker as Broker
 from .brokers.base import Ledger as Ledger
 from .brokers.base import Statement as Statement
+from .brokers.mirrors.base import Mirror as Mirror
+from .brokers.mirrors.base import OrderRejected as OrderRejected
+from .brokers.mirrors.base import RealAccount as RealAccount
+from .brokers.mirrors.base import RealOrder as RealOrder
 from .brokers.simulated import SimulatedBroker as SimulatedBroker
 from .checking import check_data as check_data
 from .decomposition import decompose as decompose

@@ -184,6 +184,34 @@ jobs = Table(
     Column("detail", Text),
 )
 
+# storage/mirrors.py describes these. Their dates are text, as a real fill may come before its day is booked.
+mirrors = Table(
+    "mirror_rows",
+    metadata,
+    *_key("run_id"),
+    *_texts("broker", "since", "until", "reference", "account", "token"),
+    Column("take_over", Integer),
+    *_texts("displaced", "sent_through", "problem"),
+)
+
+
+def _mirror_table(name: str, key: tuple[str, ...], texts: tuple[str, ...] = (), numbers: tuple[str, ...] = ()) -> Table:
+    keys: list[Column[Any]] = [*_key("run_id"), *(Column(part, Text, primary_key=True) for part in key)]
+    return Table(f"mirror_{name}_rows", metadata, *keys, *_texts(*texts), *(Column(part, Float) for part in numbers))
+
+
+mirror_plans = _mirror_table("plan", ("decided",), ("date",))
+mirror_orders = _mirror_table(
+    "order",
+    ("id",),
+    ("decided", "date", "symbol", "status", "detail"),
+    ("weight", "held", "wanted", "quantity", "close"),
+)
+mirror_fills = _mirror_table("fill", ("id",), ("date", "symbol"), ("quantity", "price", "fee"))
+mirror_days = _mirror_table("day", ("date",), numbers=("equity",))
+mirror_holdings = _mirror_table("holding", ("date", "symbol"), numbers=("quantity", "simulated", "close"))
+Index("mirror_fills_by_date", mirror_fills.c.run_id, mirror_fills.c.date, mirror_fills.c.symbol)
+
 sweeps = Table(
     "sweeps",
     metadata,

@@ -6,6 +6,7 @@ import sqlite3
 
 from nextopen.market.events import FILL_REASONS
 from nextopen.storage.batches import COLUMNS
+from nextopen.storage.mirror_views import MIRROR_VIEWS
 
 _RUN = "JOIN runs r ON r.id = t.run_id"
 _DAY = "JOIN days d ON d.day = t.day"
@@ -43,6 +44,7 @@ FROM point_rows t {_RUN} JOIN sweeps s ON s.id = t.sweep_id""",
 FROM correction_rows t {_RUN}""",
     "jobs": f"""SELECT r.run, t.started_at, t.finished_at, t.outcome, t.days_booked, t.detail, t.id AS job
 FROM job_rows t {_RUN}""",
+    **MIRROR_VIEWS,
 }
 
 

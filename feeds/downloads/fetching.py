@@ -52,7 +52,7 @@ def fetch(
 ) -> FetchResult:
     """Download a dataset into a folder, or add what is new to the one that is there.
 
-    `source` is `yahoo`, `sp500`, `french`, `edgar`, `file.py:Class` or a `Source`, and `options` are its fields.
+    `source` is `yahoo`, `alpaca`, `sp500`, `french`, `edgar`, `file.py:Class` or a `Source`. `options` are its fields.
     The vendor's corrections to recent days are taken, and logged. `revise` downloads the whole history to get them all.
     """
     return fetch_with(source, options, Path(folder), now, revise, progress)

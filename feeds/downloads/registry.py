@@ -18,7 +18,13 @@ from nextopen.feeds.downloads.results import FetchError
 from nextopen.support.blame import blamed_on
 from nextopen.support.usercode import load_file
 
-BUILT_IN = {"yahoo": "yahoo:Yahoo", "sp500": "sp500:SP500", "french": "french:French", "edgar": "edgar:Edgar"}
+BUILT_IN = {
+    "yahoo": "yahoo:Yahoo",
+    "alpaca": "alpaca.source:Alpaca",
+    "sp500": "sp500:SP500",
+    "french": "french:French",
+    "edgar": "edgar:Edgar",
+}
 ENTRY_POINTS = "nextopen.sources"
 FILES = "NEXTOPEN_SOURCES"  # This environment variable names the user's files of sources, separated as in PATH.
 

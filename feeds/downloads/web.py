@@ -36,7 +36,9 @@ def optional_library(name: str, extra: str = "fetch") -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise FetchError(f"this needs {name}. In Nextopen's folder, run: pip install '.[{extra}]'") from None
+        raise FetchError(
+            f"this needs {name.partition('.')[0]}. In Nextopen's folder, run: pip install '.[{extra}]'"
+        ) from None
 
 
 def pause(seconds: float) -> None:

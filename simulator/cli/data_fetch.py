@@ -17,19 +17,21 @@ app = typer.Typer()
 @app.command()
 def fetch(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="yahoo, sp500, french, edgar, file.py:Class, or a fetched folder.")
+        str, typer.Argument(metavar="SOURCE", help="yahoo, alpaca, sp500, french, edgar, file.py:Class, or a folder.")
     ],
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[NAME]...", help="Tickers, or a file of the French library.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The dataset folder, new or fetched before.")] = None,
-    start: Annotated[str | None, typer.Option(metavar="DATE", help="The first day.  [Yahoo: 2000-01-01]")] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="DATE", help="The first day.  [Yahoo: 2000, Alpaca: 2016]")
+    ] = None,
     calendar: Annotated[str | None, typer.Option(metavar="NAME", help="The exchange.  [default: XNYS]")] = None,
     table: Annotated[
         str | None, typer.Option(metavar="WORDS", help="french: from a table's title, as `equal`.")
     ] = None,
     contact: Annotated[str | None, typer.Option(metavar="TEXT", help="edgar: your name and e-mail address.")] = None,
-    option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of your own source.")] = None,
+    option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Any other option of a source.")] = None,
     revise: Annotated[
         bool, typer.Option("--revise", help="Download the whole history, and take it as it stands.")
     ] = False,
@@ -38,6 +40,7 @@ def fetch(
 
     \b
       nextopen data fetch yahoo AAPL MSFT SPY --out prices
+      nextopen data fetch alpaca AAPL MSFT SPY --out prices
       nextopen data fetch sp500 --start 2010-01-01 --out sp500
       nextopen data fetch edgar --contact "NAME E-MAIL" --out sp500
       nextopen data fetch french 48_Industry_Portfolios_daily --out industries

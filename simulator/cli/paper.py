@@ -15,6 +15,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME...]", help="Every account by default.")]
 TimeLimit = Annotated[float, typer.Option(metavar="MINUTES", help="Fail an account if one day takes longer.")]
 HOLDINGS_SHOWN, CORRECTIONS_SHOWN = 10, 3
+MIRROR_FAILED = 3  # The exit code of a run that booked every account, but could not follow a mirror.
 
 
 @app.command()
@@ -61,10 +62,14 @@ def run(
         )
     for job in jobs:
         print(printable(str(job)), file=sys.stderr if job.outcome == "failed" else sys.stdout)
+        if job.mirror:
+            print(printable(str(job.mirror)), file=sys.stderr if job.mirror.problem else sys.stdout)
     if not jobs:
         print("No account is open. `nextopen paper start` opens one.")
     if any(job.outcome == "failed" for job in jobs):
         raise typer.Exit(1)
+    if any(job.mirror and job.mirror.problem for job in jobs):
+        raise typer.Exit(MIRROR_FAILED)
 
 
 @app.command()
@@ -80,9 +85,15 @@ def status(names: Names = None, format: FormatOption = Format.table, db: common.
     if format != Format.table:
         lists = ["problems", "corrections", "caveats"]
         cells = (
-            [*map(row.get, header), *("; ".join(map(str, row[key])) for key in lists), row["data"]] for row in rows
+            [
+                *map(row.get, header),
+                *("; ".join(map(str, row[key])) for key in lists),
+                row["data"],
+                str(row["mirror"] or ""),
+            ]
+            for row in rows
         )
-        print_rows([*header, *lists, "data"], cells, format)
+        print_rows([*header, *lists, "data", "mirror"], cells, format)
         return
     money = [row | {key: f"{round(row[key], 2) + 0.0:,.2f}" for key in ("equity", "cash")} for row in rows]
     print_rows(header, ([(row | {"return": f"{row['return']:.2%}"})[key] for key in header] for row in money))
@@ -94,6 +105,9 @@ def status(names: Names = None, format: FormatOption = Format.table, db: common.
         if earlier := len(account.corrections) - len(corrections):
             lines.append(f"Earlier corrections: {earlier}")
         lines += [f"On {correction.learnt_at[:10]}, {correction}" for correction in corrections]
+        if account.mirror:
+            misses = account.mirror.latest_misses[: HOLDINGS_SHOWN if names else CORRECTIONS_SHOWN]
+            lines += [*account.mirror.lines(), *(f"  {miss}" for miss in misses)]
         print("", *map(printable, lines), sep="\n")
         if holdings:
             print_rows(Holding._fields, holdings)
@@ -107,6 +121,46 @@ def orders(names: Names = None, format: FormatOption = Format.table, db: common.
     from nextopen.paper.preview import OrderRow, order_rows
 
     print_rows(OrderRow._fields, order_rows(names, db), format)
+
+
+@app.command()
+def mirror(
+    name: Name,
+    broker: Annotated[str | None, typer.Argument(metavar="[BROKER]", help="alpaca, or file.py:Class.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the orders, but send and store nothing.")] = False,
+    take_over: Annotated[bool, typer.Option("--take-over", help="Trade away whatever else the account holds.")] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="Send no more orders.")] = False,
+    db: common.Db = common.DEFAULT_DB,
+) -> None:
+    """Send each decision to a paper account at a real broker, from now on. The simulated books stay the record."""
+    from nextopen.paper.mirroring import attaching
+
+    if stop and not (dry_run or take_over):
+        attaching.stop_mirror(name, db)
+        print(printable(f"{name}'s mirror is stopped. Orders that the broker has will stand, and nothing is sold."))
+        return
+    if stop or broker is None:
+        raise typer.BadParameter("name a broker, such as alpaca, or give --stop alone")
+    report = attaching.mirror(name, broker, take_over=take_over, dry_run=dry_run, db=db)
+    if report.orders:
+        header = ["symbol", "weight", "held", "quantity", "close", *["status"] * (not dry_run), "detail"]
+        print_rows(header, ([getattr(order, key) for key in header] for order in report.orders))
+    print(printable(str(report)), file=sys.stderr if report.problem else sys.stdout)
+    if report.problem:
+        raise typer.Exit(1)
+
+
+@app.command()
+def fills(
+    name: Name,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A broker's export of trades or transactions.")],
+    db: common.Db = common.DEFAULT_DB,
+    read: common.Read = None,
+) -> None:
+    """Put the fills that you got by hand beside the simulated ones. Importing twice adds nothing."""
+    from nextopen.paper.mirroring import by_hand
+
+    print(printable(str(by_hand.fills(name, file, read=common.pairs(read, "--read"), db=db))))
 
 
 @app.command()

@@ -3,6 +3,9 @@ from .jobs import Job as Job
 from .lifecycle import edit as edit
 from .lifecycle import start as start
 from .lifecycle import stop as stop
+from .mirroring.attaching import mirror as mirror
+from .mirroring.attaching import stop_mirror as stop_mirror
+from .mirroring.by_hand import fills as fills
 from .overview import status as status
 from .preview import orders as orders
 from .scheduling import schedule as schedule

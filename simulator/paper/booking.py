@@ -22,6 +22,7 @@ from nextopen.paper.workers import Lost, run_tasks
 from nextopen.storage.accounts import AccountRecord, last_job, read_accounts
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH, explained
+from nextopen.storage.mirrors import StoredMirror
 from nextopen.storage.paper import StoredAccount, mark_jobs_interrupted
 from nextopen.support.errors import NextopenError, StorageError
 
@@ -58,7 +59,7 @@ def run(
 
     `accept` lists days to book although their data looks wrong. With `revise`, even a history that looks like another
     company's is taken as a correction. An account fails if one day takes more than `time_limit` minutes. A failure is
-    in the account's `Job`, and is not raised.
+    in the account's `Job`, and is not raised. Mirrors are followed last, and their failures are in `Job.mirror`.
     """
     if not time_limit > 0:
         raise NextopenError(f"the time limit must be a number of minutes above zero, not {time_limit}")
@@ -73,6 +74,11 @@ def run(
                 for record in records
                 if record.is_open
             }
+            mirrored = [
+                record.run.run
+                for record in read_accounts(database.driver, names)
+                if StoredMirror(database.driver, record.run.id).is_worth_a_visit(record.is_open)
+            ]
             tasks: deque[FeedTask | AccountTask] = deque(_feed_tasks(records, db))
         database.close()  # A connection must not be open in the process from which workers are forked.
 
@@ -89,6 +95,12 @@ def run(
                 jobs[task.name] = _record_loss(task, _how_lost(result, time_limit), db, clock)
             else:
                 jobs[task.name] = result
+    if mirrored:
+        from nextopen.paper.mirroring.after_booking import MirrorWork, follow_all
+
+        for report in follow_all(MirrorWork(work.db, clock, accepted), mirrored, time_limit):
+            if job := jobs.get(report.run):
+                job.mirror = report
     return [job for record in records if (job := jobs[record.run.run])]
 
 

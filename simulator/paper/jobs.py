@@ -23,6 +23,7 @@ from nextopen.paper.clock import Clock, stamp
 from nextopen.paper.corrections import correct
 from nextopen.paper.doubts import Doubts, FeedNews, Wait
 from nextopen.paper.feed import MarketUpdate, download, read_copy
+from nextopen.paper.mirroring.reports import MirrorReport
 from nextopen.paper.places import DataSource
 from nextopen.storage.accounts import AccountRecord, Correction, Outcome, read_accounts
 from nextopen.storage.database import Database
@@ -35,7 +36,7 @@ from nextopen.support.errors import AgentError, StorageError
 
 @dataclass
 class Job:
-    """One attempt on one account, as in the `jobs` view, with the correction that it made, if any."""
+    """One attempt on one account, as in the `jobs` view, with any correction and what its mirror did."""
 
     run: str
     last_day: str
@@ -43,6 +44,7 @@ class Job:
     days_booked: int = 0
     detail: str = ""
     correction: Correction | None = None
+    mirror: MirrorReport | None = None
 
     def __str__(self) -> str:
         booked = f"booked {self.days_booked} day{'s' * (self.days_booked != 1)} to" if self.days_booked else "at"

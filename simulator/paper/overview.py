@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nextopen.paper.places import DataSource
 from nextopen.storage.accounts import AccountRecord, Correction, last_job, read_accounts, read_corrections
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.mirrors import MirrorSummary, summarise_mirror
 from nextopen.storage.reader import reading
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class AccountStatus:
     corrections: list[Correction]  # The oldest first.
     data: str
     caveats: list[str]
+    mirror: MirrorSummary | None
 
 
 def statuses(names: str | Sequence[str] | None, db: Path | str) -> list[AccountStatus]:
@@ -69,6 +71,8 @@ def _status(connection: Connection, record: AccountRecord, db: Path | str) -> Ac
     for symbol, kind, detail in on_last_day("SELECT symbol, kind, detail FROM notices"):
         if kind not in _ROUTINE or (kind == "warm-up" and not run.message):
             problems.append(f"{kind}{f' ({symbol})' if symbol else ''}: {detail}")
+    if (mirror := summarise_mirror(connection, run.id, run.run)) and mirror.problem:
+        problems.append(f"the mirror failed: {mirror.problem}")
     holdings = on_last_day("SELECT symbol, quantity, price, value FROM positions", "ORDER BY abs(value) DESC")
     return AccountStatus(
         run=run.run,
@@ -84,6 +88,7 @@ def _status(connection: Connection, record: AccountRecord, db: Path | str) -> Ac
         corrections=read_corrections(connection, run.id),
         data=str(DataSource.of(record, db)),
         caveats=json.loads(run.caveats),
+        mirror=mirror,
     )
 
 
@@ -109,5 +114,6 @@ def status(names: str | Sequence[str] | None = None, db: Path | str = DEFAULT_PA
     for account in statuses(names, db):
         row = {"return" if name == "total_return" else name: value for name, value in vars(account).items()}
         holdings = {holding.symbol: holding.quantity for holding in account.holdings}
+        row["mirror"] = str(account.mirror or "")
         rows.append(row | {"holdings": holdings, "corrections": list(map(str, account.corrections))})
     return pd.DataFrame(rows, pd.Index([row.pop("run") for row in rows], name="run"))

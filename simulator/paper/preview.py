@@ -38,10 +38,10 @@ def order_rows(names: str | Sequence[str] | None, db: Path | str) -> list[OrderR
     with reading(db) as connection:
         records = [record for record in read_accounts(connection, names) if record.is_open]
         states = [read_state(connection, record.run.id) for record in records]
-    return [row for record, state in zip(records, states, strict=True) for row in _preview(record, state, db)]
+    return [row for record, state in zip(records, states, strict=True) for row in preview(record, state, db)]
 
 
-def _preview(record: AccountRecord, saved: bytes, db: Path | str) -> list[OrderRow]:
+def preview(record: AccountRecord, saved: bytes, db: Path | str) -> list[OrderRow]:
     state, journal = AccountState.decode(saved), FullJournal(keep_targets=False)
     books, quotes = state.run.books, state.quotes
     symbols = dict(zip(books.assets.numbers.tolist(), books.assets.symbols, strict=True))

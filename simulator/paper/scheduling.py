@@ -22,10 +22,11 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from nextopen.feeds.downloads import FINAL_AFTER
 from nextopen.market.calendar import next_session, sessions
 from nextopen.market.dataset import About
-from nextopen.paper.clock import Clock, utc_now
+from nextopen.paper.clock import Clock, close_of, utc_now
 from nextopen.paper.limits import TIME_LIMIT
 from nextopen.storage.accounts import last_job, read_accounts, read_jobs
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.mirrors import StoredMirror
 from nextopen.storage.reader import reading
 from nextopen.support.errors import NextopenError
 
@@ -101,6 +102,7 @@ class Scheduler:
         owed, upcoming = {}, []
         with reading(self.db) as connection:
             accounts = [account for account in read_accounts(connection) if account.follows_feed]
+            mirrors = {account.run.id: StoredMirror(connection, account.run.id).read() for account in accounts}
         for account in accounts:
             about, last = About(**json.loads(account.calendar)), datetime.date.fromisoformat(account.last_day)
             # An insolvent account books no day, but its feed is looked at once a session in case it was wrong.
@@ -112,7 +114,11 @@ class Scheduler:
             due = next_session(about, max(last, checked.date() - 2 * ONE_DAY) if checked else last)
             while checked and due.close + self.delay <= checked:
                 due = next_session(about, due.date)
-            if now < due.close + self.delay:
+            mirror = mirrors[account.run.id]
+            is_unsent = mirror and mirror.is_active and account.is_open and mirror.sent_through != account.last_day
+            if is_unsent and now < due.open:  # The mirror is tried again for as long as its orders would be in time.
+                owed[account.run.run] = close_of(about, last) + self.delay
+            elif now < due.close + self.delay:
                 upcoming.append(due.close + self.delay)
             else:
                 since = sessions(about, due.date, now.date() + ONE_DAY)

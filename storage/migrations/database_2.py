@@ -39,6 +39,19 @@ CREATE TABLE correction_rows (id INTEGER NOT NULL PRIMARY KEY, run_id INTEGER, l
 CREATE INDEX ix_correction_rows_run_id ON correction_rows (run_id);
 CREATE TABLE first_equity_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, equity FLOAT,
     PRIMARY KEY (run_id, day)) WITHOUT ROWID;
+CREATE TABLE mirror_rows (run_id INTEGER NOT NULL PRIMARY KEY, broker TEXT, since TEXT, until TEXT, reference TEXT,
+    account TEXT, token TEXT, take_over INTEGER, displaced TEXT, sent_through TEXT, problem TEXT);
+CREATE TABLE mirror_plan_rows (run_id INTEGER NOT NULL, decided TEXT NOT NULL, date TEXT,
+    PRIMARY KEY (run_id, decided));
+CREATE TABLE mirror_order_rows (run_id INTEGER NOT NULL, id TEXT NOT NULL, decided TEXT, date TEXT, symbol TEXT,
+    status TEXT, detail TEXT, weight FLOAT, held FLOAT, wanted FLOAT, quantity FLOAT, close FLOAT,
+    PRIMARY KEY (run_id, id));
+CREATE TABLE mirror_fill_rows (run_id INTEGER NOT NULL, id TEXT NOT NULL, date TEXT, symbol TEXT, quantity FLOAT,
+    price FLOAT, fee FLOAT, PRIMARY KEY (run_id, id));
+CREATE INDEX mirror_fills_by_date ON mirror_fill_rows (run_id, date, symbol);
+CREATE TABLE mirror_day_rows (run_id INTEGER NOT NULL, date TEXT NOT NULL, equity FLOAT, PRIMARY KEY (run_id, date));
+CREATE TABLE mirror_holding_rows (run_id INTEGER NOT NULL, date TEXT NOT NULL, symbol TEXT NOT NULL, quantity FLOAT,
+    simulated FLOAT, close FLOAT, PRIMARY KEY (run_id, date, symbol));
 UPDATE pnl_rows SET settled_on = 0 WHERE settled != 0 AND run_id IN (SELECT run_id FROM accounts)
 """
 _MOVED_MODULES = {

@@ -1,0 +1,1 @@
+"""Real brokers, at which a mirror follows a paper account."""

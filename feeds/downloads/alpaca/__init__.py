@@ -1,0 +1,1 @@
+"""Alpaca: the connection to it, and its market data as a source."""
