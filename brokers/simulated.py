@@ -70,6 +70,9 @@ class SimulatedBroker(Broker):
         for action in morning.actions:
             holdings.apply(action)
             self._dispose_of_outsider(action)
+        for asset in morning.newcomers:
+            if (position := holdings.position(asset))["reason"] == INDEX_EXIT:
+                position["target_weight"] = np.nan
         if holdings.unpaid:
             holdings.pay_dividends()
 
@@ -122,7 +125,8 @@ class SimulatedBroker(Broker):
         elif changed:
             outside = np.ones(len(positions), bool)
             outside[self._places()] = False
-            self._sell_outright(outside)
+            positions["target_weight"][outside] = positions["target_shares"][outside] = 0.0
+            positions["reason"][outside] = INDEX_EXIT
 
     def weights(self, universe: Roster) -> Floats:
         holdings = self.holdings
@@ -191,12 +195,10 @@ class SimulatedBroker(Broker):
 
     def _dispose_of_outsider(self, action: Action) -> None:
         if isinstance(action, Spinoff | Merger) and action.other >= 0 and action.other not in self._universe:
-            self._sell_outright(self.holdings.assets.searchsorted(action.other))
-
-    def _sell_outright(self, places: Any) -> None:
-        positions = self.holdings.positions
-        positions["target_weight"][places] = positions["target_shares"][places] = 0.0
-        positions["reason"][places] = INDEX_EXIT
+            parent, child = self.holdings.position(action.asset), self.holdings.position(action.other)
+            # An order to close the parent covers what it has spun off, member or not.
+            child["reason"] = parent["reason"] if parent["target_weight"] == 0 else INDEX_EXIT
+            child["target_weight"] = child["target_shares"] = 0.0
 
     def _fix_shares(self) -> None:
         positions = self.holdings.positions

@@ -46,7 +46,7 @@ def describe(dataset: Dataset) -> list[str]:
     bars = dataset.bars
     symbols = sorted(bars.symbol.names[code] for code in np.flatnonzero(np.bincount(bars.symbol.codes)).tolist())
     listed = ", ".join(symbols[:8]) + (", ..." if len(symbols) > 8 else "")
-    closes_only = "; closes only, so trades fill at the previous close" if bars.open is None else ""
+    closes_only = "; closes only, so trades fill at the next close" if bars.open is None else ""
     kinds = Counter(dataset.actions.kind.tolist() if dataset.actions else ())
     days = bars.date.view(np.int64)  # No date is empty by now, and integers compare faster.
     first, last = bars.date[days.argmin()], bars.date[days.argmax()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -137,6 +138,7 @@ class Morning:
     day: int  # The date, in days since 1970.
     roster: Roster
     actions: list[Action]
+    newcomers: Sequence[int] = ()  # Today's members that last night's universe lacked only for want of a close.
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nextopen.market.dataset import Floats, Ints
+from nextopen.market.dataset import Bools, Floats, Ints
 from nextopen.support.compiled import kernel
 
 
@@ -51,19 +51,26 @@ def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratio
 
 
 @kernel()
-def index_returns(returns: Floats, sizes: Floats, base: Ints, ended: Ints, evenings: Ints, days: int) -> Floats:
-    """Each day's return of the previous evening's universe, weighted by `sizes`, or equally if that is empty."""
-    gain, total = np.zeros(days), np.zeros(days)
+def index_returns(
+    returns: Floats, sizes: Floats, base: Ints, ended: Ints, evenings: Ints, days: int
+) -> tuple[Floats, Bools]:
+    """Each day's return of the previous evening's universe, and whether any of it had a price that day.
+
+    The weights are `sizes`, or equal if that is empty.
+    """
+    gain, total, priced = np.zeros(days), np.zeros(days), np.zeros(days, np.bool_)
     for row in range(len(evenings)):
-        offset, out = base[evenings[row, 0]], evenings[row, 2] + 1
+        offset, start, out = base[evenings[row, 0]], evenings[row, 1], evenings[row, 2] + 1
+        priced[start] |= not (len(sizes) and np.isnan(sizes[offset + start]))
         # One that leaves the index on the day it ends cannot be sold first, so its last return counts.
-        for day in range(evenings[row, 1] + 1, min(out + (ended[evenings[row, 0]] == out), days)):
+        for day in range(start + 1, min(out + (ended[evenings[row, 0]] == out), days)):
             size = sizes[offset + day - 1] if len(sizes) else 1.0
             if not np.isnan(size):
                 total[day] += size
                 if not np.isnan(returns[offset + day]):
                     gain[day] += size * returns[offset + day]
+                    priced[day] = True
     for day in range(days):
         if total[day] > 0:
             gain[day] /= total[day]
-    return gain
+    return gain, priced

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +33,14 @@ class MarketRules:
     also: tuple[str, ...] = ()
     stale_days: int = 60
     characteristic_days: int = 730
-    closes_only_fill: str = "previous-close"
+    closes_only_fill: str = "next-close"
+
+
+class Benchmark(NamedTuple):
+    """What runs are measured against, with an entry for each day."""
+
+    returns: list[float]  # Total returns, free of costs.
+    priced: list[bool]  # False on days when none of its assets has a price, such as before it begins.
 
 
 class Market:
@@ -62,7 +70,8 @@ class Market:
         lives = np.column_stack([np.arange(len(self.assets)), self.daily.first, self.daily.stop])
         self._listed = _Rosters(self, lives, renames)
         self._investable = _Rosters(self, self.evenings, renames)
-        self._benchmarks: dict[str, list[float]] = {}
+        self._benchmarks: dict[str, Benchmark] = {}
+        self._newcomers = membership.newcomers(spells, self.daily.first, self.daily.first_close)
 
     def __len__(self) -> int:
         return len(self.dates)
@@ -120,7 +129,7 @@ class Market:
         slots = roster.slots + day
         stale, abandoned = self._silences
         return (
-            Morning(self.epoch_days[day], roster, self.actions.on.get(day, [])),
+            Morning(self.epoch_days[day], roster, self.actions.on.get(day, []), self._newcomers.get(day, ())),
             Opening(daily.open[slots], daily.usual_volume[slots]),
             Bars(daily.last[slots], stale.get(day, []), abandoned.get(day, [])),
         )
@@ -135,8 +144,8 @@ class Market:
             abandoned[int(self.assets.ended[asset])].append(asset)
         return stale, abandoned
 
-    def benchmark_returns(self, name: str) -> list[float]:
-        """Daily total returns, free of costs, of the universe (`equal` or `market` weights) or of one symbol."""
+    def benchmark(self, name: str) -> Benchmark:
+        """The universe in `equal` or `market` weights, or one symbol."""
         from nextopen.market.kernels import index_returns
 
         if name not in self._benchmarks:
@@ -147,8 +156,8 @@ class Market:
                 spells = membership.named(self.assets, (name,))
                 evenings = membership.evenings(spells, daily.first_close, self.assets.ended, len(self))
             sizes: Floats = self.characteristics["cap"] if name == "market" else np.empty(0)
-            returns = index_returns(daily.returns, sizes, daily.base, daily.ended, evenings, len(self))
-            self._benchmarks[name] = returns.tolist()
+            returns, priced = index_returns(daily.returns, sizes, daily.base, daily.ended, evenings, len(self))
+            self._benchmarks[name] = Benchmark(returns.tolist(), priced.tolist())
         return self._benchmarks[name]
 
     @cached_property

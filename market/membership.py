@@ -63,6 +63,15 @@ def evenings(spells: list[Spell], first_close: Ints, ended: Ints, days: int) -> 
     return np.array(merged, np.int64).reshape(-1, 3)
 
 
+def newcomers(spells: list[Spell], first: Ints, first_close: Ints) -> dict[int, list[int]]:
+    """For each day, the members that are listed but have had no close before it, and so were in no universe yet."""
+    found = defaultdict(list)
+    for asset, start, stop in spells:
+        for day in range(max(start, first[asset], 1), min(stop, first_close[asset] + 1)):
+            found[day].append(asset)
+    return dict(found)
+
+
 def _follow(listings: list[Listing], start: int, stop: int, assets: Assets) -> Iterator[Spell]:
     """A spell follows its asset through renames. If prices stop for long, it passes to whatever resumes."""
     while (listing := current_or_next(listings, start)) and listing.start < stop:

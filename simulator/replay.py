@@ -49,7 +49,7 @@ class Replay:
         terms, named = settings_for(data, settings), named_agents(agents, name)
         self.market = market = market_for(data, terms, read)
         self.days = span(market, start, end)
-        market.benchmark_returns(terms.benchmark)  # refused now, if at all, before anything is written
+        market.benchmark(terms.benchmark)  # refused now, if at all, before anything is written
         self._agent_runs = [
             AgentRun(agent, terms, FullJournal(terms.targets) if terms.keep == "all" else Journal(), broker)
             for _, agent in named

@@ -34,7 +34,7 @@ class Settings(Terms):
     ] = MarketRules.characteristic_days
     closes_only_fill: Annotated[
         Literal["previous-close", "next-close"], Field(description="the fill price for data without opens")
-    ] = "previous-close"
+    ] = "next-close"
     net_limit: Annotated[float, Field(gt=0, description="net exposure beyond this stops the run")] = 2.0
     gross_limit: Annotated[float, Field(gt=0, description="gross exposure of this or more stops the run")] = 100.0
     benchmark: Annotated[str, Field(description="`equal` or `market` weights free of costs, or a symbol")] = "equal"

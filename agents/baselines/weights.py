@@ -100,6 +100,10 @@ class Weights(Agent, name="weights"):
         latest = bisect_right(schedule.dates, day.date) - 1
         if latest < 0 or (date := schedule.dates[latest]).isoformat() <= self._done:
             return None
+        for skipped in schedule.dates[bisect_right(schedule.dates, datetime.date.fromisoformat(self._done)) : latest]:
+            detail = f"the weights dated {skipped} are not used: by the next close, those of {date} had replaced them"
+            day.notice("skipped weights", detail)
+            day.label("Some weights were replaced before the market next closed; the notices say which.")
         self._done = date.isoformat()
         if date != day.date:
             day.notice("late weights", f"the weights dated {date} are used today, the run's first close since")

@@ -111,15 +111,15 @@ class WindowRanking:
         self._sums[len(self._tried)], self._lengths[len(self._tried)] = luck.block_sums(returns), len(equity) - 1
         self._tried.append(point)
         if point.status == "finished":
-            benchmark = self._benchmark(point)
-            beta = np.nan_to_num(statistics.alpha_beta(returns, benchmark, self._periods)[1])
+            ours, benchmark = statistics.shared_days(returns, self._benchmark(point))
+            beta = np.nan_to_num(statistics.alpha_beta(ours, benchmark, self._periods)[1])
             score = Score(
                 sharpe=statistics.sharpe(returns, self._periods),
                 yearly_return=statistics.yearly_return(self._dates, equity),
                 volatility=statistics.volatility(returns, self._periods),
                 max_drawdown=statistics.max_drawdown(equity),
             )
-            self.candidates.append(Candidate(point, score, plain, ReturnMoments.of(returns - beta * benchmark)))
+            self.candidates.append(Candidate(point, score, plain, ReturnMoments.of(ours - beta * benchmark)))
 
     def verdict(self, trials: int, hurdle_t: float) -> Verdict:
         best, tried = self.candidates[0], luck.Trials(self._sums[: len(self._tried)], self._days)
@@ -152,13 +152,13 @@ class WindowRanking:
         return WalkForward(
             dates=self._dates[edges[0] :],
             wealth=wealth,
-            benchmark=_compounded(benchmark),
+            benchmark=np.where(np.isnan(np.append(benchmark[:1], benchmark)), np.nan, _compounded(benchmark)),
             choices=choices,
             sharpe=statistics.sharpe(statistics.simple_returns(wealth), self._periods),
             average_sharpe=tried.average_after_training(lengths) * math.sqrt(self._periods),
-            benchmark_sharpe=statistics.sharpe(benchmark, self._periods),
+            benchmark_sharpe=statistics.sharpe(benchmark[~np.isnan(benchmark)], self._periods),
         )
 
 
 def _compounded(returns: Floats) -> Floats:
-    return np.concatenate([[1.0], np.cumprod(1 + returns)])
+    return np.concatenate([[1.0], np.nancumprod(1 + returns)])

@@ -58,6 +58,11 @@ class MeasuredRun:
         return statistics.simple_returns(self.curve["equity"])
 
     @cached_property
+    def beside_benchmark(self) -> tuple[Floats, Floats]:
+        """Its returns and the benchmark's, on the days that both have one."""
+        return statistics.shared_days(self.returns, statistics.simple_returns(self.curve["benchmark"]))
+
+    @cached_property
     def benchmark_name(self) -> str:
         chosen = json.loads(self.record.settings)["benchmark"]
         return f"{chosen} weights, no costs" if chosen in ("equal", "market") else str(chosen)
@@ -70,8 +75,7 @@ class MeasuredRun:
         curve, periods, risk_free = self.curve, self.periods, self.risk_free
         found = figures(curve) | ratios(self.dates, curve["equity"], risk_free)
         found |= {"final_equity": float(self.whole["equity"][-1]), **total_costs(self.whole)}
-        benchmark = statistics.simple_returns(curve["benchmark"])[: len(self.returns)]
-        ours = self.returns[: len(benchmark)]
+        ours, benchmark = self.beside_benchmark
         found["alpha"], found["beta"] = statistics.alpha_beta(ours, benchmark, periods, risk_free)
         found["tracking_error"] = statistics.volatility(ours - benchmark, periods)
         found["information_ratio"] = statistics.information_ratio(ours, benchmark, periods)
@@ -93,11 +97,7 @@ class MeasuredRun:
 
     def hedged_moments(self) -> ReturnMoments:
         """Of its excess returns less its beta times the benchmark's."""
-        benchmark = statistics.simple_returns(self.curve["benchmark"])[: len(self.returns)]
-        ours, theirs = (
-            statistics.excess(returns, self.periods, self.risk_free)
-            for returns in (self.returns[: len(benchmark)], benchmark)
-        )
+        ours, theirs = (statistics.excess(returns, self.periods, self.risk_free) for returns in self.beside_benchmark)
         return ReturnMoments.of(ours - np.nan_to_num(self.figures["beta"]) * theirs)
 
     @cached_property

@@ -129,6 +129,12 @@ def calmar(dates: Dates, equity: Floats) -> float:
     return _ratio(yearly_return(dates, equity), -max_drawdown(equity))
 
 
+def shared_days(returns: Floats, benchmark: Floats) -> tuple[Floats, Floats]:
+    """Two series of returns from the same first day, cut to the days on which both are known."""
+    known = np.flatnonzero(~np.isnan(benchmark[: len(returns)]))
+    return returns[known], benchmark[known]
+
+
 def alpha_beta(returns: Floats, benchmark: Floats, periods: float, risk_free: float = 0.0) -> tuple[float, float]:
     """The least-squares line through excess returns against the benchmark's. Alpha is compounded to a year."""
     if len(returns) < 2 or not benchmark.std() > ROUNDING:

@@ -18,10 +18,11 @@ from nextopen.storage.stores import Columns, Store
 ENDED_EARLY = ("insolvent", "failed", "interrupted", "running")
 # A few good days, compounded to a year, give a number with dozens of digits and no meaning.
 LARGEST_YEARLY_SHOWN = 1000.0
+NEARLY_ALL_DAYS = 0.95  # A benchmark with holidays of its own needs no remark.
 LABEL_MEANINGS = {
     "synthetic": "The market is synthetic: these figures say nothing about real ones.",
     "closes-only": "The data has no opens, so trades fill at the close that they were decided on. That is "
-    "optimistic; the setting closes_only_fill=next-close is not.",
+    "optimistic; the default, closes_only_fill=next-close, is not.",
     "in-sample": "In-sample: the agent was trained on the very days that it traded.",
     # The warnings of a learned agent's fits. The run's notices have their figures.
     "p-at-edge": "A fit's p is at the edge of its range. Below zero on real data, that is a sign of survivorship bias.",
@@ -79,6 +80,7 @@ def figures(curve: Columns) -> dict[str, Any]:
         **total_costs(curve),
         "break_even_bps": break_even_bps(curve),
         "over_volume": curve["over_volume"][1:].sum() / traded if traded else 0.0,
+        "benchmark_coverage": float(np.mean(~np.isnan(curve["benchmark"]))),
         "largest_weight": float(np.fmax.reduce(curve["largest_weight"])),
     }
 
@@ -135,6 +137,9 @@ def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[s
         if row["before_costs"] - row["yearly_return"] > max(row["before_costs"] / 2, -row["before_costs"], 0.01):
             harm = "take most of the return" if row["before_costs"] > 0 else "take more than the trading itself loses"
             remark(f"Costs {harm}. The rules long_only, speed, band and rebalance trade less.", run)
+        if row["benchmark_coverage"] < NEARLY_ALL_DAYS:
+            days = f"{row['benchmark_coverage']:.0%} of the days"
+            remark(f"The benchmark has a price on only {days}, and figures against it cover those alone.", run)
         if row["over_volume"] > 0:
             share = f"{row['over_volume']:.1%}" if row["over_volume"] >= 0.001 else "under 0.1%"
             large.append(f"{share} of trading" + (f" in {run.run}" if len(runs) > 1 else ""))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any
@@ -20,7 +21,8 @@ def trade_day(market: Market, today: int, runs: Sequence[Run]) -> None:
     for run in runs:
         if run.status != "running":
             continue
-        _begin_day(market, today, run)
+        benchmark = market.benchmark(run.settings.benchmark)
+        _begin_day(market, today, run, benchmark.returns[today])
         accounts = [account for account in run.family if account.broker.solvent]
         for account in accounts:
             broker, yesterday = account.broker, account.broker.equity
@@ -28,7 +30,7 @@ def trade_day(market: Market, today: int, runs: Sequence[Run]) -> None:
             broker.at_open(opening)  # It trades to the weights decided at the previous close.
             account.statement = broker.at_close(bars)  # Holdings are marked, and interest accrues.
             account.last_return = broker.equity / yesterday - 1
-        run.journal.equity(run.statement, run.benchmark)
+        run.journal.equity(run.statement, run.benchmark if benchmark.priced[today] else math.nan)
         if not run.broker.solvent:
             run.status, run.message = "insolvent", f"equity fell below one cent on {market.dates[today]}"
             continue
@@ -40,10 +42,10 @@ def trade_day(market: Market, today: int, runs: Sequence[Run]) -> None:
             run.fail(error, account, str(market.dates[today]))
 
 
-def _begin_day(market: Market, today: int, run: Run) -> None:
+def _begin_day(market: Market, today: int, run: Run, benchmark_return: float) -> None:
     journal = run.journal
     if journal.day >= 0:
-        run.benchmark *= 1 + market.benchmark_returns(run.settings.benchmark)[today]
+        run.benchmark *= 1 + benchmark_return
         # Only now is it certain that yesterday ended its month, as the exchange may have closed unplanned.
         if market.months[today] != market.months[journal.day]:
             journal.positions(run.broker)

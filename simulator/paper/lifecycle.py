@@ -65,7 +65,7 @@ def start(
         if place:
             update = MarketUpdate(place.read(), copy, terms.market_rules, [other.last_day for other in others])
         market = update.market
-        market.benchmark_returns(terms.benchmark)
+        market.benchmark(terms.benchmark)
         first = _first_day(market, Doubts(market, str(source), update.news), copy, start, clock())
         live = LiveAgent(from_recipe(recipe), terms, broker, market, str(market.dates[first]))
         run = replace(new_run(name, "paper", live.run, market, first), status="active")

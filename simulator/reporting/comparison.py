@@ -87,9 +87,12 @@ class Comparison:
     def benchmarks(self) -> list[Benchmark]:
         found: list[Benchmark] = []
         for run in sorted(self.drawn, key=lambda run: (-len(run.dates), run.position)):
-            wealth = _from_one(run.curve["benchmark"])
-            if not any(known.includes(run.dates, wealth) for known in found):
-                found.append(Benchmark(run.benchmark_name, run.name, run.dates, wealth, run.risk_free))
+            priced = ~np.isnan(run.curve["benchmark"])
+            if priced.sum() < 2:
+                continue
+            dates, wealth = run.dates[priced], _from_one(run.curve["benchmark"][priced])
+            if not any(known.includes(dates, wealth) for known in found):
+                found.append(Benchmark(run.benchmark_name, run.name, dates, wealth, run.risk_free))
         uses = Counter(benchmark.name for benchmark in found)
         return [one if uses[one.name] == 1 else replace(one, name=f"{one.name}, for {one.owner}") for one in found]
 

@@ -113,7 +113,7 @@ class Coordinator:
     def _ready(self, point: Point) -> ReadyPoint:
         settings = Settings.of(**point.settings)
         market = self._markets.under(settings)
-        market.benchmark_returns(settings.benchmark)
+        market.benchmark(settings.benchmark)
         with blamed_on(point.template._name):
             agent = point.agent()
             run = self._row(point, agent, settings, market)

@@ -76,7 +76,7 @@ def sweep(
         raise NextopenError("give either windows, or a start and an end")
     terms, axes = settings_for(data, settings), _axes(grid or {}, seeds)
     market = market_for(data, terms, read)
-    market.benchmark_returns(terms.benchmark)  # A bad benchmark is refused here, before anything is written.
+    market.benchmark(terms.benchmark)  # A bad benchmark is refused here, before anything is written.
     days = span(market, start, end)
     points = Grid(agents, axes, days if windows is None else date_axis(market, windows), terms, set(settings))
     code = AgentCode([agent for swept in points.agents for agent in swept.variants])
