@@ -26,7 +26,9 @@ def factor_returns(days, assets, seed=0):
 
 
 def run(data, agents, **settings):
-    results = nextopen.replay(data, agents, **{"cost_bps": 0, "targets": True} | settings)
+    """As in the papers: trading is free, and takes place at the close that it was decided on."""
+    papers = {"cost_bps": 0, "closes_only_fill": "previous-close", "targets": True}
+    results = nextopen.replay(data, agents, **papers | settings)
     assert not results.errors
     return results
 

@@ -193,9 +193,10 @@ def test_two_renames_between_two_bars():
 
 def test_opens_that_begin_later_do_not_change_the_days_before():
     data = market({"A": [(np.nan, 10), (np.nan, 12), (15, 20)], "B": [(np.nan, 1)] * 3})
-    results = play(data, {0: {"A": 0.5}, 1: {"B": 0.5}})
+    results = play(data, {0: {"A": 0.5}, 1: {"B": 0.5}}, closes_only_fill="previous-close")
     assert rows(results.fills, "day", "symbol", "price") == [(1, "A", 10), (2, "A", 15)]
-    assert (results.runs["labels"][0], play(data, {}, start=date(1)).runs["labels"][0]) == ("closes-only", "")
+    later = play(data, {}, start=date(1), closes_only_fill="previous-close")
+    assert (results.runs["labels"][0], later.runs["labels"][0]) == ("closes-only", "")
 
 
 def test_an_id_that_lists_again_has_two_spells_and_one_profit():
@@ -228,7 +229,7 @@ def test_shares_from_a_spin_off_miss_the_childs_own_of_that_day(parent, child):
 
 def test_without_opens_an_order_does_not_fill_at_the_close_before_a_halt():
     data = market({"A": [50, None, 10, 10], "B": [1] * 4}, opens=False)
-    assert rows(play(data, {1: {"A": 1}}).fills, "day", "price") == [(3, 10)]
+    assert rows(play(data, {1: {"A": 1}}, closes_only_fill="previous-close").fills, "day", "price") == [(3, 10)]
 
 
 def test_symbols_answers_for_each_dataset_and_goes_with_its_last_run(tmp_path):

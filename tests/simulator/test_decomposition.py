@@ -19,10 +19,11 @@ EX_DIVIDEND = np.array([[100.0] * 6, *[[93.7] + [100.0] * 5] * 3])
 
 
 def frictionless(prices=PRICES, opens=False, reports=(), **tables):
-    """With closes only, the broker trades at the close at which it was told to."""
+    """A market in which the broker trades at the close at which it was told to, unless it has opens."""
     counts = [(0, symbol, {"shares": count}) for symbol, count in zip("ABCDEF", SHARES, strict=True)]
     columns = dict(zip("ABCDEF", prices.T.tolist(), strict=True))
-    return market(columns, characteristics=[*counts, *reports], opens=opens, **tables)
+    data = market(columns, characteristics=[*counts, *reports], opens=opens, **tables)
+    return nextopen.load_market(data, closes_only_fill="previous-close")
 
 
 def entropy(mu):
@@ -105,7 +106,7 @@ def test_what_cannot_be_split_is_refused():
 
 
 def test_the_command(tmp_path):
-    nextopen.write_dataset(data := frictionless(PRICES[:40]), tmp_path / "data")
+    nextopen.write_dataset(data := frictionless(PRICES[:40]).dataset, tmp_path / "data")
     command = [
         sys.executable,
         "-m",
