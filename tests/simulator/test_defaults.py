@@ -56,7 +56,7 @@ def test_a_run_is_compared_with_its_benchmark_on_the_days_that_they_share(missin
     assert ("The benchmark has a price on only" in str(results)) == (missing != slice(30, 31))
     assert nextopen.report(results, out=tmp_path / "page.html").exists()
     ranked = nextopen.sweep(data, "equal", {"rebalance": [1, 5]}, jobs=1, **settings | {"cost_bps": 10})
-    assert ranked.table()["deflated_alpha"].notna().all()
+    assert np.isfinite([point["deflated_alpha"] for point in ranked.points]).all()
 
 
 def test_hold_says_when_it_bought_only_the_assets_that_traded_on_a_holiday():
