@@ -55,7 +55,7 @@ def test_a_run_is_compared_with_its_benchmark_on_the_days_that_they_share(missin
         assert np.flatnonzero(results.equity["benchmark"].isna()).tolist() == list(range(60))[missing]
     assert ("The benchmark has a price on only" in str(results)) == (missing != slice(30, 31))
     assert nextopen.report(results, out=tmp_path / "page.html").exists()
-    ranked = nextopen.sweep(data, "equal", {"rebalance": [1, 5]}, jobs=1, **settings | {"cost_bps": 10})
+    ranked = nextopen.sweep(data, "equal", {"max_weight": [0.5, 0.6]}, jobs=1, **settings | {"cost_bps": 10})
     assert np.isfinite([point["deflated_alpha"] for point in ranked.points]).all()
 
 
