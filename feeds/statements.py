@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import datetime
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -50,17 +52,20 @@ class Trade(NamedTuple):
     fee: float
 
 
-def read_trades(source: Sources, read: Mapping[str, object]) -> tuple[list[list[Trade]], int]:
-    """The trades of each table, and how many rows were something else, such as a dividend or a transfer."""
+def read_trades(source: Sources, read: Mapping[str, object]) -> tuple[list[list[Trade]], Counter[str]]:
+    """The trades of each table, and a count of the other rows by what they are called, such as `Dividend`."""
     chosen = _chosen_columns(read.get("columns") or {})
     options = Options.of({key: value for key, value in read.items() if key != "columns"})
-    tables, others = [], 0
+    tables, others = [], Counter[str]()
     for sheet in SourceReader(options).sheets(source):
-        places = _places(sheet, chosen)
-        tables.append(_trades_in(sheet, places, options))
-        symbols, dates = (sheet.columns[places[role][0]] for role in ("symbol", "date"))
-        others += int((_is_given(symbols) | _is_given(dates)).sum()) - len(tables[-1])
+        columns = [respell(column, _trimmed) if isinstance(column, Text) else column for column in sheet.columns]
+        sheet = replace(sheet, columns=columns)
+        tables.append(_trades_in(sheet, _places(sheet, chosen), options, others))
     return tables, others
+
+
+def _trimmed(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).strip()
 
 
 def _chosen_columns(given: object) -> dict[str, str]:
@@ -87,16 +92,19 @@ def _places(sheet: Sheet, chosen: dict[str, str]) -> dict[str, list[int]]:
 
 
 def _is_given(column: Text | Floats) -> Bools:
-    return where(column, str.strip) if isinstance(column, Text) else ~np.isnan(column)
+    return where(column, bool) if isinstance(column, Text) else ~np.isnan(column)
 
 
-def _trades_in(sheet: Sheet, places: dict[str, list[int]], options: Options) -> list[Trade]:
-    signs = _signs(sheet, places["side"])
+def _trades_in(sheet: Sheet, places: dict[str, list[int]], options: Options, others: Counter[str]) -> list[Trade]:
+    sides = _sides(sheet, places["side"])
+    signs = None if sides is None else where(sides, BUY.match).astype(float) - where(sides, SELL.match)
     columns = {role: sheet.columns[places[role][0]] for role in NEEDED}
     is_trade = _is_given(columns["quantity"]) & _is_given(columns["symbol"]) if signs is None else signs != 0
     is_by_order = plain(sheet.headers[places["quantity"][0]]).startswith("filled")
     if places["status"] and not is_by_order:
         is_trade &= where(to_text(sheet.columns[places["status"][0]]), lambda cell: EXECUTED.search(cell) or not cell)
+    is_other = ~is_trade & (_is_given(columns["symbol"]) | _is_given(columns["date"]))
+    others.update([""] * is_other.sum() if sides is None else sides.take(is_other).tolist())
     if not is_trade.any():
         return []
 
@@ -122,18 +130,14 @@ def _trades_in(sheet: Sheet, places: dict[str, list[int]], options: Options) -> 
     ):
         rows.refuse(is_bad & is_filled, cause)
     costs = sum((np.abs(np.nan_to_num(fee)) for fee in fees), np.zeros(len(dates)))  # Some brokers make them negative.
-    cells = dates.tolist(), map(str.strip, symbols.tolist()), quantities.tolist(), prices.tolist(), costs.tolist()
+    cells = dates.tolist(), symbols.tolist(), quantities.tolist(), prices.tolist(), costs.tolist()
     return [trade for trade in map(Trade, *cells) if trade.quantity]
 
 
-def _signs(sheet: Sheet, candidates: list[int]) -> Floats | None:
-    """1 for a purchase, -1 for a sale and 0 for any other row, from the first column that has such words."""
-    for column in (sheet.columns[place] for place in candidates):
-        if isinstance(column, Text):
-            signs = where(column, BUY.match).astype(float) - where(column, SELL.match)
-            if signs.any():
-                return signs
-    return None
+def _sides(sheet: Sheet, candidates: list[int]) -> Text | None:
+    """The first of these columns that has words for a purchase or a sale."""
+    texts = (column for place in candidates if isinstance(column := sheet.columns[place], Text))
+    return next((text for text in texts if any(BUY.match(cell) or SELL.match(cell) for cell in text.names)), None)
 
 
 def _refuse_unknown_sides(sheet: Sheet, places: dict[str, list[int]], quantities: Floats) -> None:
@@ -141,7 +145,7 @@ def _refuse_unknown_sides(sheet: Sheet, places: dict[str, list[int]], quantities
     understood = {places["date"][0], places["symbol"][0], *places["status"]}
     for place, column in enumerate(sheet.columns):
         cells = column.names if place not in understood and isinstance(column, Text) else ()
-        if (words := [cell for cell in cells if cell.strip() and not is_number(cell)]) and not (quantities < 0).any():
+        if (words := [cell for cell in cells if cell and not is_number(cell)]) and not (quantities < 0).any():
             raise sheet.error(
                 f"nothing tells purchases from sales, and {sheet.headers[place]!r} holds {words[0][:40]!r}. Add a "
                 "column `side` of buy and sell, or make the quantities of sales negative"

@@ -140,6 +140,7 @@ class _Fetch:
         except (AttributeError, KeyError, TypeError):
             raise DataError(f"{folder / MANIFEST}: the table `fetch` is not as a fetch wrote it") from None
         self.used_before = set(self.records)
+        self.changes_past = False  # Whether anything has changed on a day that was stored already.
 
     def admit(self, kind: type[Source], options: dict[str, object]) -> Source:
         """Build the source that the user named and record it, unless it does not fit the folder."""
@@ -171,7 +172,7 @@ class _Fetch:
             merged, changes = merge(
                 self.dataset, _without_actions_of_others(new, self.dataset), complete=False, trust=self.revise
             )
-        self.dataset = merged
+        self.dataset, self.changes_past = merged, self.changes_past or bool(changes.past)
         result.skipped |= download.skipped
         result.notes += [*download.notes, *changes.notes]
         result.changed |= bool(len(changes.bar_dates) or changes.past or changes.added.total() or changes.upcoming)
@@ -211,8 +212,12 @@ class _Fetch:
         if result.changed:
             notes = self.about.notes if self.stored else tuple(result.notes)
             about = replace(self.about, notes=notes, extra=self.about.extra | {"fetch": record})
+            dataset = replace(dataset, about=about)
             with _refused_as_invalid():
-                dataset = _with_lasting_ids(replace(dataset, about=about), self.stored)
+                if self.stored and not self.changes_past:
+                    _check_days_after(self.stored.bars.date.max(), dataset)
+                else:
+                    dataset = _with_lasting_ids(dataset, self.stored)
             write_dataset(dataset, folder)
         bars = dataset.bars
         result.first_date, result.last_date = bars.date.min().item(), bars.date.max().item()
@@ -226,6 +231,14 @@ def _refused_as_invalid() -> Iterator[None]:
         yield
     except DataError as error:
         raise FetchError(f"the download does not make a valid dataset, so nothing was stored: {error}") from None
+
+
+def _check_days_after(last: np.datetime64, dataset: Dataset) -> None:
+    """Later days cannot make an earlier dividend invalid, and checking them all is most of an ordinary day's work."""
+    if (actions := dataset.actions) is not None:
+        is_checked = where_text(actions.kind, "dividend".__eq__) & (actions.date <= last)
+        dataset = replace(dataset, actions=take(actions, ~is_checked))
+    Market(dataset, growing=True)
 
 
 def _with_lasting_ids(dataset: Dataset, stored: Dataset | None) -> Dataset:

@@ -79,13 +79,17 @@ def fills(name: str, file: Sources, *, read: ReadOptions | None = None, db: Path
                 dates = [fill.date for fill in stored.fills()]
                 stored.write(MirrorRecord(BY_HAND, dates[0], dates[-1]))
         compare_holdings(database, name)
-    shown = ", ".join(sorted(unknown)[:5]) + " and others" * (len(unknown) > 5)
     reasons = {
-        "that are no trades": others,
+        f"with no trade{_examples(others)}": others.total(),
         "from before the start": early,
-        f"in {shown}, which the data lacks": unknown.total(),
+        f"in symbols that the data lacks{_examples(unknown)}": unknown.total(),
     }
     return ImportedFills(name, added, len(found) - added, {reason: count for reason, count in reasons.items() if count})
+
+
+def _examples(counts: Counter[str]) -> str:
+    words = [word[:30] for word, _ in counts.most_common() if word]
+    return f" ({', '.join(words[:5])}{' and others' * (len(words) > 5)})" if words else ""
 
 
 def compare_holdings(database: Database, name: str) -> None:

@@ -10,6 +10,7 @@ import json
 import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from filelock import Timeout
 
@@ -121,7 +122,7 @@ class _Visit:
             self.broker = BUILT_IN[mirror.broker]()
         real = respelled(self.broker.account(), book.closes)
         if real.id == mirror.account:
-            self._read_back(real, book.decided if is_owed and not self._is_late() else None)
+            real = self._read_back(real, book.decided if is_owed and not self._is_late() else None)
             # After the open, the real account has made trades that the book has yet to make.
             if mirror.is_active and not (self._is_late() and self.stored.has_holdings(book.decided)):
                 with self.database.transaction():
@@ -136,17 +137,22 @@ class _Visit:
     def _is_late(self) -> bool:
         return self.clock() >= self.opens
 
-    def _read_back(self, real: RealAccount, sendable: str | None) -> None:
-        """Orders that the broker never got stay `stored` if they are of the decision that may still be sent."""
+    def _read_back(self, real: RealAccount, sendable: str | None) -> RealAccount:
+        """Returns the account with all of our unsettled orders in it, whether or not the broker had listed them.
+
+        Orders that the broker never got stay `stored` if they are of the decision that is still `sendable`.
+        """
         listed, unsettled = {order.id: order for order in real.orders}, self.stored.unsettled_orders()
         for done, order in enumerate(unsettled, 1):
             if found := listed.get(order.id) or self.broker.look_up(order.id):
                 self._record(order, found)
+                listed[order.id] = replace(found, symbol=order.symbol)
             elif order.status == "open":
                 self._set_status(order, "missed", "the broker no longer knows the order")
             elif order.decided != sendable:
                 self._set_status(order, "not sent", "the open came first")
             self.progress(done, len(unsettled))
+        return replace(real, orders=list(listed.values()))
 
     def _send_decision(self, mirror: MirrorRecord, book: Book, real: RealAccount) -> None:
         if not self._is_late() and (self.stored.last_plan() or ("",))[0] < book.decided:

@@ -337,6 +337,19 @@ def test_a_source_in_a_file_is_found_again_only_where_the_user_says(tmp_path, mo
     assert set(read_dataset(folder).bars.close) == {0.25}
 
 
+def test_a_new_day_that_contradicts_the_stored_ones_is_refused(tmp_path):
+    class Contrary(Source):
+        def download(self, request):
+            bars = pd.DataFrame({"date": DAYS[:3] * 2, "symbol": list("AAABBB"), "open": 10.0, "close": 10.0})
+            rows = [(DAYS[1], "A", "merger"), (DAYS[2], "B", "dividend"), (DAYS[2], "A", "dividend")]
+            actions = pd.DataFrame(rows, columns=["date", "symbol", "kind"]).assign(amount=1.0)
+            return Download(bars.drop([1, 2]), actions=actions)
+
+    fetch(Contrary, tmp_path / "data", now=evening(DAYS[1]))
+    with pytest.raises(FetchError, match="no asset is called A"):
+        refresh(tmp_path / "data", evening(DAYS[2]))
+
+
 def test_a_source_cannot_pass_for_a_built_in_one(tmp_path):
     class French(Source):
         pass

@@ -92,6 +92,15 @@ def test_what_is_unclear_is_refused(rows, message):
         trades_in(rows)
 
 
+def test_rows_that_are_no_trades_are_named():
+    Path("export.csv").write_text(EXPORTS["schwab"].replace('"Buy"', '"Ｂｕｙ "'))
+    assert set(read_trades("export.csv", {})[1]) - {""} == {
+        "Qualified Dividend",
+        "Reinvest Shares",
+        "MoneyLink Transfer",
+    }
+
+
 def test_the_advice_works():
     found = trades_in("date,symbol,Stück,price\n03/04/2024,AAA,5,10", columns="Stück:quantity", dates="month-first")
     assert found == [("2024-03-04", "AAA", 5, 10, 0)]
@@ -110,7 +119,7 @@ def test_fills_are_compared_and_never_added_twice():
     follow(({name: bars[:3] for name, bars in prices.items()}, ()))
     trades = [(1, "A", 25, 100.1), (1, "A", 25, 100.1), (1, "BB", 30, 49.9), (0, "A", 9, 1), (1, "ELSE", 1, 1)]
     assert str(export(*trades)) == (
-        "a: added 3 fills; passed over 1 from before the start; passed over 1 in ELSE, which the data lacks."
+        "a: added 3 fills; passed over 1 from before the start; passed over 1 in symbols that the data lacks (ELSE)."
     )
     assert "added 0 fills; 3 known" in CliRunner().invoke(app, ["paper", "fills", "a", "export.csv"]).stdout
     assert nextopen.sql("SELECT round(bps, 6) AS bps FROM mirror_fills")["bps"].tolist() == [10, 10, -20]

@@ -284,6 +284,38 @@ def test_open_orders_beyond_one_page_are_seen(desk, monkeypatch):
     assert [order.detail for order in desk.mirror(take_over=True).orders] == ["another order for it is still open"]
 
 
+OWN_BROKER = """
+import json
+from pathlib import Path
+from nextopen import Mirror, RealAccount, RealOrder
+
+class Slow(Mirror):
+    def account(self):
+        return RealAccount("mine", float(Path("equity.txt").read_text()), {})
+
+    def send(self, id, symbol, quantity):
+        with open("sent.txt", "a") as file:
+            print(symbol, quantity, file=file)
+        return self.look_up(id)
+
+    def look_up(self, id):
+        return RealOrder(id, "?", is_open=True)
+"""
+
+
+def test_a_users_own_broker_gets_no_second_order_while_one_is_open(desk):
+    Path("slow.py").write_text(OWN_BROKER)
+    Path("equity.txt").write_text("1050")
+    desk.open({"AAA": 0.5})
+    paper.mirror("a", "slow.py:Slow", clock=desk.clock)
+    desk.evening({"AAA": 0.5, "BBB": 0.5})
+    assert Path("sent.txt").read_text().splitlines() == ["AAA 5.0", "BBB 10.0"]
+    Path("equity.txt").write_text("much")
+    desk.session()
+    job = desk.run()
+    assert (job.outcome, "slow.py, line 8" in job.mirror.problem) == ("booked", True)
+
+
 def test_a_broker_that_hangs_holds_up_no_booking(desk):
     desk.open({"AAA": 0.5})
     desk.mirror()
