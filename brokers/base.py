@@ -64,11 +64,21 @@ class Ledger(ABC):
 
     @abstractmethod
     def fills(self, rows: Floats) -> None:
-        """Rows of (asset, signed quantity, price, fee, index into FILL_REASONS). The broker may reuse the array."""
+        """Rows of (asset, signed quantity, price, fee, index into FILL_REASONS) and, optionally, the weight aimed at.
+
+        The broker may reuse the array.
+        """
 
     @abstractmethod
     def cash_flow(self, asset: int, kind: str, amount: float) -> None:
         """Cash moved, and not by a fill."""
+
+    def accrual(self, asset: int, kind: str, amount: float) -> None:  # noqa: B027 (A ledger may ignore these.)
+        """An asset gave the account some value other than cash or a change in its price, or took some if negative.
+
+        A `dividend` accrues when it is earned, and is taken back on the later day that it is paid. In a `spinoff` or
+        `merger`, the old asset gives the worth of the new shares, and then the new asset takes it.
+        """
 
     @abstractmethod
     def share_flow(self, asset: int, kind: str, quantity: float) -> None:

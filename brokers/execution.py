@@ -175,6 +175,7 @@ def trade(
         fee = terms[0].fee * abs(quantity * price)
         row = fills[filled]
         row[0], row[1], row[2], row[3], row[4] = position.asset, quantity, price, fee, position.reason
+        row[5] = weights[k]
         filled += 1
         position.shares += quantity
         position.net_cash -= quantity * price + fee

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import Counter
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Holdings:
         self.unpaid: list[UnpaidDividend] = []  # A heap, so the next to be paid is first.
         self.receivable = 0.0
         self.said_no_pay_dates = False
+        self._earned_today: Counter[UnpaidDividend] = Counter()
 
     def align(self, assets: Ints) -> None:
         """Keep a position for each of these assets, and no others. The profit of those that go is final."""
@@ -58,9 +60,16 @@ class Holdings:
 
     def pay_dividends(self) -> None:
         while self.unpaid and self.unpaid[0].pay_day <= self.epoch_day:
-            _, asset, amount = heapq.heappop(self.unpaid)
+            _, asset, amount = dividend = heapq.heappop(self.unpaid)
             self.cash += amount
             self.ledger.cash_flow(asset, "dividend", amount)
+            if self._earned_today[dividend]:
+                self._earned_today[dividend] -= 1
+            else:
+                self.ledger.accrual(asset, "dividend", -amount)
+        for _, asset, amount in self._earned_today.elements():  # Those that were paid at once never accrue.
+            self.ledger.accrual(asset, "dividend", amount)
+        self._earned_today.clear()
         # It is summed afresh, so that it is exactly 0 once all is paid.
         self.receivable = math.fsum([dividend.amount for dividend in self.unpaid])
 
@@ -82,7 +91,9 @@ class Holdings:
 
     def _earn_dividend(self, action: Dividend, position: Any, amount: float) -> None:
         position["net_cash"] += amount
-        heapq.heappush(self.unpaid, UnpaidDividend(action.pay_day or self.epoch_day, action.asset, amount))
+        dividend = UnpaidDividend(action.pay_day or self.epoch_day, action.asset, amount)
+        heapq.heappush(self.unpaid, dividend)
+        self._earned_today[dividend] += 1
         if action.pay_day is None and not self.said_no_pay_dates:
             self.said_no_pay_dates = True
             detail = "this dividend has no pay date, so it is paid at once, as any later one without will be"
@@ -103,6 +114,8 @@ class Holdings:
             worth = held * action.ratio * float(other["price"])
             position["net_cash"] += worth
             other["net_cash"] -= worth
+            self.ledger.accrual(action.asset, kind, worth)
+            self.ledger.accrual(action.other, kind, -worth)
             self._move_shares(other, kind, self._less_fraction(other, held, action.ratio), 0.0)
             if not worth:
                 self.ledger.notice(action.other, "stale price", f"received in a {kind}, and worth 0 until it trades")

@@ -52,7 +52,7 @@ class SimulatedBroker(Broker):
         self._financing = 0.0  # Interest less borrow fees, since the first day.
         self._universe: Ints = self.holdings.assets
         self._universe_places: Ints | None = None  # Where each of those is in `holdings.positions`.
-        self._fills = np.empty((0, 5))
+        self._fills = np.empty((0, 6))
         # The terms are read once, to keep pydantic off the path of each day.
         self._order_terms, self._slippage = order_terms(terms), terms.slippage_bps / 10_000
         self._size_at_close = terms.size_at == "close"
@@ -66,7 +66,7 @@ class SimulatedBroker(Broker):
             self.ledger.cash_flow(-1, "deposit", holdings.cash)
         if morning.roster.assets is not holdings.assets:
             holdings.align(morning.roster.assets)
-            self._universe_places, self._fills = None, np.empty((len(holdings.assets), 5))
+            self._universe_places, self._fills = None, np.empty((len(holdings.assets), 6))
         for action in morning.actions:
             holdings.apply(action)
             self._dispose_of_outsider(action)

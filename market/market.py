@@ -163,13 +163,23 @@ class Market:
     @cached_property
     def fingerprint(self) -> str:
         """Names the data's content, whatever its file format and order of rows."""
-        daily, digest = self.daily, hashlib.sha256()
-        for values in (self.dates, daily.open, daily.last, daily.volume, self.evenings):
-            digest.update(_checksum(values))
-        digest.update(repr((self.assets.keys, self.assets.listings)).encode())
-        digest.update(self.actions.digest())
-        digest.update(self.characteristics.digest())
-        return digest.hexdigest()[:16]
+        return self._digest(self._checksums["open"], _checksum(self.evenings))
+
+    @cached_property
+    def data_fingerprint(self) -> str:
+        """As `fingerprint`, but the same whatever the universe and the way in which trades are filled."""
+        is_quoted = self.daily.open is self.daily.quoted_open
+        return self._digest(self._checksums["open"] if is_quoted else _checksum(self.daily.quoted_open), b"")
+
+    @cached_property
+    def _checksums(self) -> dict[str, bytes]:
+        columns = {name: _checksum(getattr(self.daily, name)) for name in ("open", "last", "volume")}
+        names = repr((self.assets.keys, self.assets.listings)).encode()
+        return columns | {"rest": names + self.actions.digest() + self.characteristics.digest()}
+
+    def _digest(self, opens: bytes, universe: bytes) -> str:
+        last, volume, rest = (self._checksums[name] for name in ("last", "volume", "rest"))
+        return hashlib.sha256(_checksum(self.dates) + opens + last + volume + universe + rest).hexdigest()[:16]
 
 
 def _checksum(values: np.ndarray) -> bytes:

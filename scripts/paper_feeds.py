@@ -44,6 +44,16 @@ RECONCILED = {
                      UNION ALL SELECT asset, quantity FROM share_flows WHERE run = :run
                      UNION ALL SELECT asset, -quantity FROM positions JOIN runs USING (run)
                                WHERE run = :run AND date = last_day) GROUP BY asset)""",
+    "holdings": """SELECT max(abs(equity - cash - receivable
+                       - (SELECT total(value) FROM holdings h WHERE h.run = e.run AND h.date = e.date)))
+                   FROM equity e WHERE run = :run""",
+    "daily_pnl": """SELECT max(abs(change - (SELECT total(pnl) FROM daily_pnl d WHERE run = :run AND d.date = e.date)))
+                    FROM (SELECT date, equity - lag(equity, 1, 1e6) OVER (ORDER BY date) AS change
+                          FROM equity WHERE run = :run) e""",
+    "trades": """SELECT (SELECT total(pnl) FROM trades WHERE run = :run) - total(pnl)
+                 FROM pnl WHERE run = :run AND asset IS NOT NULL""",
+    "prices": """SELECT total(abs(h.price / p.close - 1)) * 1e6 FROM holdings h JOIN prices p USING (run, date, asset)
+                 WHERE run = :run""",
     "pnl": """SELECT equity - 1e6 - (SELECT total(pnl) FROM pnl WHERE run = :run)
               FROM equity WHERE run = :run ORDER BY date DESC LIMIT 1""",
 }

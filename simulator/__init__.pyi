@@ -4,6 +4,7 @@ from . import statistics as statistics
 from .agents.base import Agent as Agent
 from .agents.context import Day as Day
 from .agents.learned.fits import Fit as Fit
+from .analysis.factors import Regression as Regression
 from .api import report as report
 from .brokers.base import Broker as Broker
 from .brokers.base import Ledger as Ledger
@@ -31,6 +32,10 @@ from .fitting import load_fit as load_fit
 from .inputs import load_market as load_market
 from .market.events import ConstituentChange as ConstituentChange
 from .market.synthetic import synthetic as synthetic
+from .repeating import RunDiff as RunDiff
+from .repeating import diff_runs as diff_runs
+from .repeating import rerun as rerun
+from .repeating import write_source as write_source
 from .replay import Replay as Replay
 from .replay import replay as replay
 from .results import Results as Results

@@ -20,15 +20,17 @@ from nextopen.engine.agent_run import AgentRun
 from nextopen.feeds.quality import caveats
 from nextopen.market.dataset import Dataset
 from nextopen.market.market import Market
+from nextopen.provenance import EMBEDDED, data_source
 from nextopen.settings import Settings
+from nextopen.storage.provenance import Provenance
 from nextopen.storage.runs import Mode, RunRecord, Standing
 from nextopen.support.blame import is_users
 from nextopen.support.errors import NextopenError
 
-EMBEDDED = "synthetic"  # Given as the data, this names the market that needs no file.
 MAX_AGENTS = 1000
 
 _caveats: WeakKeyDictionary[Market, dict[tuple, str]] = WeakKeyDictionary()  # Most runs on a market have the same.
+_sources: WeakKeyDictionary[Market, str | None] = WeakKeyDictionary()  # What `data_source` gave for each market.
 
 
 def load_market(
@@ -48,10 +50,17 @@ def settings_for(data: DataLike, given: Mapping[str, object]) -> Settings:
     return Settings.of(**inherited | dict(given))
 
 
-def market_for(data: DataLike, settings: Settings, read: ReadOptions | None = None) -> Market:
-    if isinstance(data, Market):
-        return data if data.rules == settings.market_rules else Market(data.dataset, settings.market_rules)
-    return Market(dataset_for(data, read), settings.market_rules)
+def market_for(data: DataLike | None, settings: Settings, read: ReadOptions | None = None) -> Market:
+    if isinstance(data, Market) and data.rules == settings.market_rules:
+        return data
+    market = Market(data.dataset if isinstance(data, Market) else dataset_for(data, read), settings.market_rules)
+    _sources[market] = source_of(data) if isinstance(data, Market) else data_source(data, read)
+    return market
+
+
+def source_of(market: Market) -> str | None:
+    """The files that a market was read from, as `data_source` gives them."""
+    return _sources.get(market)
 
 
 def dataset_for(data: DataLike | None, read: ReadOptions | None = None) -> Dataset:
@@ -103,7 +112,9 @@ def named_agents(agents: AgentsLike, name: str | None) -> list[tuple[str, Agent]
     return [(name if len(named) == 1 else f"{name}/{own}", agent) for own, agent in named]
 
 
-def new_run(name: str, mode: Mode, run: AgentRun, market: Market, first: int) -> RunRecord:
+def new_run(
+    name: str, mode: Mode, run: AgentRun, market: Market, first: int, provenance: Provenance | None
+) -> RunRecord:
     """The row of `runs` before the first day."""
     if not name.strip() or not name.isprintable():
         raise NextopenError(f"a run's name must be printable text, not {name!r}")
@@ -118,6 +129,9 @@ def new_run(name: str, mode: Mode, run: AgentRun, market: Market, first: int) ->
         broker=_name_of(type(run.broker)),
         dataset=market.about.name,
         fingerprint=market.fingerprint,
+        dataset_key=market.data_fingerprint,
+        provenance=provenance,
+        has_prices=run.settings.keep == "all",
         version=__version__,
         created_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         **vars(standing(run, market, first)),

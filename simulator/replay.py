@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -17,7 +18,8 @@ from nextopen.engine.agent_run import AgentRun
 from nextopen.engine.journal import FullJournal, Journal
 from nextopen.engine.loop import one_blas_thread, trade_day
 from nextopen.engine.snapshots import Close
-from nextopen.inputs import caveats_of, market_for, named_agents, new_run, settings_for, span, standing
+from nextopen.inputs import caveats_of, market_for, named_agents, new_run, settings_for, source_of, span, standing
+from nextopen.provenance import provenance_of
 from nextopen.results import Results
 from nextopen.storage.recorders import DatabaseRecorder, MemoryRecorder
 from nextopen.storage.runs import Mode
@@ -54,9 +56,10 @@ class Replay:
             AgentRun(agent, terms, FullJournal(terms.targets) if terms.keep == "all" else Journal(), broker)
             for _, agent in named
         ]
+        provenance = partial(provenance_of, broker=broker, data=source_of(market))  # A sweep records its own.
         runs = [
-            new_run(own, mode, agent_run, market, self.days[0])
-            for (own, _), agent_run in zip(named, self._agent_runs, strict=True)
+            new_run(own, mode, agent_run, market, self.days[0], None if mode == "sweep" else provenance(agent))
+            for (own, agent), agent_run in zip(named, self._agent_runs, strict=True)
         ]
         self._db = None if db is None else Path(db).absolute()
         self.recorder = MemoryRecorder(runs) if db is None else DatabaseRecorder(db, runs)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
+from nextopen.analysis.attribution import Attribution, Grouping
 from nextopen.analysis.factors import Regression
+from nextopen.analysis.frames import require_prices, timestamps, view_frame
 from nextopen.analysis.measures import regress_run, side_by_side, statistics_frame
 from nextopen.analysis.summary import for_display, remarks, summarise
 from nextopen.analysis.window import Window
-from nextopen.market.events import FILL_REASONS
-from nextopen.storage.batches import COLUMNS, NO_ASSET
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.reader import Parameters, guarded
 from nextopen.storage.stores import DatabaseStore, MemoryStore, Store
@@ -52,8 +52,12 @@ class Results:
     cash_flows = _View()
     share_flows = _View()
     notices = _View()
+    accruals = _View()
     signals = _View()
     fits = _View()
+    prices = _View()
+    holdings = _View()
+    daily_pnl = _View()
 
     def __init__(self, store: Store, errors: dict[str, BaseException] | None = None) -> None:
         self.store = store
@@ -99,7 +103,7 @@ class Results:
 
         with self.store.frozen() as store:
             curves = (store.columns("equity", position) for position in range(len(self.names)))
-            columns = [pd.Series(curve["equity"], _timestamps(curve["day"])) for curve in curves]
+            columns = [pd.Series(curve["equity"], timestamps(curve["day"])) for curve in curves]
         return pd.DataFrame(dict(zip(self.names, columns, strict=True))).rename_axis(index="date", columns="run")
 
     @property
@@ -117,6 +121,12 @@ class Results:
         return self._of_these_runs("pnl")
 
     @property
+    def trades(self) -> pd.DataFrame:
+        with self.store.frozen() as store:
+            require_prices(store.runs)
+        return self._of_these_runs("trades").astype(dict.fromkeys(["opened", "closed"], "datetime64[s]"))
+
+    @property
     def symbols(self) -> pd.DataFrame:
         return self.sql("SELECT * FROM symbols")
 
@@ -124,14 +134,47 @@ class Results:
         """Ask a read-only query. A database answers for all its runs, not only these."""
         import pandas as pd
 
-        with_bulk = bool(re.search("fills|targets", query, re.IGNORECASE))
-        with self.store.connection(with_bulk) as connection, guarded(connection, query, parameters) as cursor:
+        with_bulk = bool(re.search("fills|targets|prices|holdings|daily_pnl", query, re.IGNORECASE))
+        warn = partial(warnings.warn, category=RuntimeWarning, stacklevel=5)
+        with self.store.connection(with_bulk) as connection, guarded(connection, query, parameters, warn) as cursor:
             return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description or ()])
 
     def statistics(self, risk_free: float = 0.0) -> pd.DataFrame:
         """Every ratio in the report, with its interval, one row a run."""
         with self.store.frozen() as store:
             return statistics_frame(store, risk_free)
+
+    def attribution(
+        self,
+        by: str | None = None,
+        labels: LabelsLike | None = None,
+        *,
+        start: DateLike = None,
+        end: DateLike = None,
+        read: ReadOptions | None = None,
+    ) -> pd.DataFrame:
+        """Each run's profit by `side` (the default), by `symbol`, or by a label such as `sector`.
+
+        `labels` gives each symbol's or asset's label: as a mapping, a Series, or a table in which `by` names a column.
+        The column `contribution` sums to the run's total return from the close of `start` to that of `end`.
+        """
+        import pandas as pd
+
+        window = Window.of(start, end)
+        grouping: Grouping
+        if labels is not None:
+            from nextopen.analysis.user_tables import read_labels
+
+            grouping = read_labels(labels, by, read)
+        elif by in (None, "side", "symbol"):
+            grouping = "symbol" if by == "symbol" else "side"
+        else:
+            raise NextopenError(f"to group by {by!r}, give a table of symbols and their labels with --labels")
+        with self.store.frozen() as store:
+            window.require_days_of(store.runs)
+            shares = {name: Attribution(store, place, window).by(grouping) for place, name in enumerate(self.names)}
+        rows = [(name, *share) for name, own in shares.items() for share in own]
+        return pd.DataFrame(rows, columns=["run", getattr(grouping, "name", grouping), "pnl", "contribution"])
 
     def regress(
         self, factors: FactorsLike, *, start: DateLike = None, end: DateLike = None, read: ReadOptions | None = None
@@ -185,41 +228,18 @@ class Results:
             return load(self.store.copy_to(database), db)
 
     def _of_these_runs(self, view: str) -> pd.DataFrame:
-        return self.sql(f"SELECT * FROM {view} WHERE run IN (SELECT value FROM json_each(?))", [json.dumps(self.names)])
-
-    def _frame(self, view: str) -> pd.DataFrame:
         import pandas as pd
 
-        def texts(values: Sequence[str | None], codes: np.ndarray) -> Any:
-            return pd.Series(["", *values]).array[1:].take(codes)  # This has the type that pandas gives to text.
+        query = f"SELECT * FROM {view} WHERE run IN (SELECT value FROM json_each(?))"
+        with self.store.connection(with_bulk=False) as connection:
+            cursor = connection.execute(query, [json.dumps(self.names)])
+            return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
 
+    def _frame(self, view: str) -> pd.DataFrame:
+        if not self.names:
+            return self._of_these_runs(view)
         with self.store.frozen() as store:
-            parts = [store.columns(view, position) for position in range(len(self.names))]
-            symbols, assets = ([], []) if view in NO_ASSET else store.directory()
-            for position, part in enumerate(parts if view == "equity" else ()):
-                first = store.first_figures(position)
-                part["as_booked"] = np.array(list(map(first.get, part["day"].tolist(), part["equity"].tolist())), float)
-        if not parts:
-            return self.sql(f"SELECT * FROM {view} LIMIT 0")
-        raw = parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
-        positions = np.repeat(np.arange(len(parts)), [len(part["day"]) for part in parts])
-        columns = {"run": texts(self.names, positions), "date": _timestamps(raw["day"])}
-        if symbols:
-            columns["symbol"] = texts(symbols, raw["listing"])
-        columns |= {name: raw[name] for name in COLUMNS[view]}
-        if view == "equity":
-            columns["as_booked"] = raw["as_booked"]
-        if view == "fills":
-            columns["reason"] = texts(FILL_REASONS, raw["reason"])
-        if view == "positions":
-            columns["value"] = raw["quantity"] * raw["price"]
-        if assets:
-            columns["asset"] = texts(assets, raw["listing"])
-        return pd.DataFrame(columns, copy=False)
-
-
-def _timestamps(days: np.ndarray) -> np.ndarray:
-    return (days * 86_400).astype("datetime64[s]")
+            return view_frame(store, view)
 
 
 def load(runs: str | Sequence[str] | None = None, db: Path | str = DEFAULT_PATH) -> Results:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nextopen.market.assets import Assets
 from nextopen.market.dataset import Dates, Floats, Ints
 from nextopen.storage.runs import Standing
+
+if TYPE_CHECKING:
+    from nextopen.market.market import Market
 
 EQUITY_COLUMNS = (
     "equity", "cash", "receivable", "fees", "slippage", "financing", "traded", "turnover", "over_volume", "funded",
@@ -21,10 +25,11 @@ EQUITY_COLUMNS = (
 # `object` is a number or a text.
 COLUMNS: dict[str, dict[str, type]] = {
     "equity": dict.fromkeys(EQUITY_COLUMNS, float),
-    "fills": {"quantity": float, "price": float, "fee": float, "reason": int},
+    "fills": {"quantity": float, "price": float, "fee": float, "reason": int, "weight": float},
     "positions": {"quantity": float, "price": float},
     "targets": {"weight": float, "left_alone": int},
     "cash_flows": {"kind": str, "amount": float},
+    "accruals": {"kind": str, "amount": float},
     "share_flows": {"kind": str, "quantity": float},
     "notices": {"kind": str, "detail": str, "source": str},
     "signals": {"name": str, "value": object},
@@ -33,6 +38,28 @@ COLUMNS: dict[str, dict[str, type]] = {
 BULK = ("fills", "positions", "targets")  # These have at most one row for each day and asset, and travel as arrays.
 NO_ASSET = ("equity", "fits")
 NO_LISTING = -1
+
+# The columns, after the day and the listing, of the internal tables that `tracing` fills.
+STRETCH_COLUMNS: dict[str, type] = {
+    "last_day": int,
+    "last_fill": int,  # The last day on which it had a fill.
+    "quantity": float,  # At its first open, before any fill.
+    "value_before": float,  # At the close before its first day.
+    "price": float,  # At the close of its last day; null if the holding was closed that day.
+}
+TRADE_COLUMNS: dict[str, type] = {
+    "ending": int,
+    "side": int,  # 1 for long, and -1 for short.
+    "opened": int,
+    "first_listing": int,
+    "pnl": float,
+    "fees": float,
+}
+BY_ACTION, BY_FILL, STILL_OPEN = range(3)  # How a trade ended. An open one is stored under the run's last day.
+
+# A table's rows: `day`, counted from 1970, then `listing` if it has assets, then its own columns.
+Columns = dict[str, np.ndarray]
+BulkRows = tuple[Ints, Ints, Floats]  # The days, the listings and the other columns of a BULK table.
 
 
 class Profit(NamedTuple):
@@ -50,13 +77,41 @@ class Batch:
     Its `positions` end with those of `last_day`, which the next batch replaces.
     """
 
-    dates: Dates
-    assets: Assets
+    market: Market
     last_day: int
     blocks: dict[str, list[tuple[int, Floats]]]  # For BULK tables: a day, and rows that begin with the asset.
     rows: dict[str, list[tuple[Any, ...]]]  # For the others: the day, the asset if any, and then the columns.
     profits: list[Profit]
     standing: Standing  # The run's, after `last_day`.
+
+    @property
+    def dates(self) -> Dates:
+        return self.market.dates
+
+    @property
+    def assets(self) -> Assets:
+        return self.market.assets
+
+    @property
+    def first_day(self) -> int:
+        """A correction that only takes days away gives a batch with none, which begins after its `last_day`."""
+        return self.last_day + 1 - len(self.rows["equity"])
+
+    def day_by_day(self) -> list[Batch]:
+        """A batch for each day, without the profits."""
+        days = range(self.first_day, self.last_day + 1)
+        if len(days) < 2:
+            return [self]
+        parts = {
+            day: replace(self, last_day=day, blocks=defaultdict(list), rows=defaultdict(list), profits=[])
+            for day in days
+        }
+        for kind in ("blocks", "rows"):
+            for table, entries in getattr(self, kind).items():
+                for entry in entries:
+                    if entry[0] in days:
+                        getattr(parts[entry[0]], kind)[table].append(entry)
+        return list(parts.values())
 
     def from_day(self, first: int) -> Batch:
         """The rows from a day on. The positions of the day before stay too, as writing a batch replaces those."""
@@ -66,8 +121,7 @@ class Batch:
         profits = [profit for profit in self.profits if profit.settled_on is None or profit.settled_on >= first]
         return replace(self, blocks=blocks, rows=rows, profits=profits)
 
-    def bulk(self, table: str) -> tuple[Ints, Ints, Floats]:
-        """A BULK table as (days, listings, columns)."""
+    def bulk(self, table: str) -> BulkRows:
         blocks = self.blocks[table]
         days = np.repeat(np.array([day for day, _ in blocks], np.int64), [len(rows) for _, rows in blocks])
         rows = np.concatenate([np.empty((0, 1 + len(COLUMNS[table]))), *(rows for _, rows in blocks)])

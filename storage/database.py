@@ -16,7 +16,9 @@ from sqlalchemy import Connection, StaticPool, create_engine, event, select
 from nextopen.storage import format, schema
 from nextopen.storage.batches import Batch
 from nextopen.storage.format import explained, require_file, stored_version
-from nextopen.storage.runs import RunRecord, unique_name
+from nextopen.storage.prices import delete_unused_prices
+from nextopen.storage.provenance import Provenance, delete_unused_sources, write_provenance
+from nextopen.storage.runs import RUN_COLUMNS, RunRecord, unique_name
 from nextopen.storage.upgrading import upgrade
 from nextopen.storage.writer import BatchWriter
 from nextopen.support.errors import StorageError
@@ -118,20 +120,26 @@ class Database:
             column = schema.runs.c.run
             similar = select(column).where(column >= run.run, column < run.run + "$")  # "$" follows "#"
             name = unique_name(run.run, set(connection.scalars(similar)))
-            values = vars(run) | {"id": None, "run": name, "writer": self._token if run.status == "running" else None}
+            values = {name: getattr(run, name) for name in RUN_COLUMNS}
+            values |= {"id": None, "run": name, "writer": self._token if run.status == "running" else None}
             values["dataset_id"] = run.dataset_id or self._dataset_id(run)
-            added.append((connection.execute(schema.runs.insert(), values).lastrowid, name))
+            added.append((run_id := connection.execute(schema.runs.insert(), values).lastrowid, name))
+            if run.provenance:
+                self.write_provenance(run_id, run.first_day, run.provenance)
         return added
+
+    def write_provenance(self, run_id: int, since: str, provenance: Provenance) -> None:
+        write_provenance(self.driver, run_id, since, provenance, str(self.path.parent if self.path else ""))
 
     def _dataset_id(self, run: RunRecord) -> int:
         same = "SELECT id FROM dataset_rows WHERE fingerprint = ?"
-        if found := self.driver.execute(same, [run.fingerprint]).fetchone():
+        if found := self.driver.execute(same, [run.dataset_key]).fetchone():
             return int(found[0])
         add = "INSERT INTO dataset_rows (fingerprint, name) VALUES (?, ?)"
-        return self.driver.execute(add, (run.fingerprint, run.dataset)).lastrowid or 0
+        return self.driver.execute(add, (run.dataset_key, run.dataset)).lastrowid or 0
 
-    def write(self, connection: Connection, run_id: int, batch: Batch) -> None:
-        self._writer.write(connection, run_id, batch)
+    def write(self, connection: Connection, run_id: int, batch: Batch, with_bulk: bool = True) -> None:
+        self._writer.write(connection, run_id, batch, with_bulk)
 
     def update_run(self, connection: Connection, run_id: int, **values: Any) -> None:
         connection.execute(schema.runs.update().where(schema.runs.c.id == run_id).values(values))
@@ -151,6 +159,8 @@ class Database:
                     if "run_id" in table.c:
                         connection.execute(table.delete().where(table.c.run_id == run.id))
                 connection.execute(runs.delete().where(runs.c.id == run.id))
+            delete_unused_prices(self.driver)
+            delete_unused_sources(self.driver)
             self._delete_unused_datasets()
 
     def _delete_unused_datasets(self) -> None:

@@ -46,6 +46,8 @@ class StoredMarket:
         copy = self.create(self.driver, name, self.id)
         parts = "INSERT INTO market_rows SELECT ?, part, data FROM market_rows WHERE dataset_id = ?"
         self.driver.execute(parts, (copy.id, self.id))
+        prices = "INSERT INTO price_rows SELECT ?, day, listing, open, price, has_close FROM price_rows"
+        self.driver.execute(f"{prices} WHERE dataset_id = ?", (copy.id, self.id))
         copy.add_revisions(revision[1:] for revision in self.revisions(revision_seen))
         return copy
 

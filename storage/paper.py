@@ -130,7 +130,17 @@ class StoredAccount:
         self._ask(
             f"INSERT OR IGNORE INTO first_equity_rows SELECT run_id, day, equity FROM equity_rows WHERE {own}", day=day
         )
-        for table in ("equity", "fills", "positions", "cash_flows", "share_flows"):
+        for table in (
+            "equity",
+            "fills",
+            "positions",
+            "cash_flows",
+            "accruals",
+            "share_flows",
+            "stretch",
+            "trade",
+            "traced",
+        ):
             self._ask(f"DELETE FROM {table}_rows WHERE {own}", day=day)
         self._ask(f"DELETE FROM notices_rows WHERE {own} AND source = 'broker'", day=day)
         self._ask("DELETE FROM pnl_rows WHERE run_id = :id AND coalesce(settled_on >= :day, 1)", day=day)

@@ -6,7 +6,13 @@ import json
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from nextopen.market.dataset import epoch_day_of
+from nextopen.storage.batches import STILL_OPEN
+
+_OWN = "run_id = (SELECT id FROM runs WHERE run = :run)"
+_TRADES_BETWEEN = f"{_OWN} AND day >= :start AND opened <= :end"  # Those that were open at any time between.
 
 
 class HoldingRow(NamedTuple):
@@ -37,6 +43,28 @@ class FillRow(NamedTuple):
     reason: str
 
 
+class TradeRow(NamedTuple):
+    """One row of `trades`."""
+
+    symbol: str
+    side: str
+    opened: str
+    closed: str | None
+    pnl: float
+    fees: float
+
+
+class TradeTotals(NamedTuple):
+    """Figures on a run's trades. All but the first are about those that have closed, and None if none has."""
+
+    trades: int
+    closed: int
+    win_rate: float | None
+    mean_win: float | None
+    mean_loss: float | None
+    mean_days: float | None  # Calendar days from opening to closing.
+
+
 class NoticeKind(NamedTuple):
     """How often a run had one kind of notice, and the latest of them."""
 
@@ -57,21 +85,45 @@ class RunQueries:
     def _ask(self, query: str, **values: Any) -> sqlite3.Cursor:
         return self.connection.execute(query, {"run": self.run, **values})
 
-    def last_positions(self) -> list[HoldingRow]:
-        """The largest first."""
-        query = """SELECT symbol, quantity, price, value FROM positions
-                   WHERE run = :run AND date = (SELECT last_day FROM runs WHERE run = :run)
-                   ORDER BY abs(value) DESC, symbol"""
-        return list(map(HoldingRow._make, self._ask(query)))
+    def holdings(self, date: str, view: Literal["holdings", "positions"]) -> list[HoldingRow]:
+        """The largest first. `positions` has only some dates, but needs neither stored prices nor fills."""
+        query = f"""SELECT symbol, quantity, price, value FROM {view} WHERE run = :run AND date = :date
+                    ORDER BY abs(value) DESC, symbol"""
+        return list(map(HoldingRow._make, self._ask(query, date=date)))
+
+    def trade_totals(self, start: str, end: str) -> TradeTotals:
+        query = f"""SELECT count(*), count(pnl), avg(pnl > 0), avg(iif(pnl > 0, pnl, NULL)),
+                           avg(iif(pnl < 0, pnl, NULL)), avg(iif(pnl IS NULL, NULL, day - opened))
+                    FROM (SELECT iif(ending = {STILL_OPEN}, NULL, pnl) AS pnl, day, opened FROM trade_rows
+                          WHERE {_TRADES_BETWEEN})"""
+        return TradeTotals(*self._ask(query, start=epoch_day_of(start), end=epoch_day_of(end)).fetchone())
+
+    def largest_trades(self, start: str, end: str, most: int) -> list[TradeRow]:
+        """The largest gains and losses. They are chosen before they are named, which is much faster than the view."""
+        query = f"""SELECT l.symbol, iif(side > 0, 'long', 'short'), date(opened * 86400, 'unixepoch'),
+                           iif(ending = {STILL_OPEN}, NULL, date(day * 86400, 'unixepoch')), pnl, fees
+                    FROM (SELECT * FROM trade_rows WHERE {_TRADES_BETWEEN} ORDER BY abs(pnl) DESC LIMIT :most) t
+                    JOIN listings l ON l.id = t.listing ORDER BY pnl DESC, l.symbol"""
+        return list(map(TradeRow._make, self._ask(query, start=epoch_day_of(start), end=epoch_day_of(end), most=most)))
+
+    def profit_by_side(self) -> list[tuple[str, float]]:
+        query = f"SELECT total(iif(side > 0, pnl, 0)), total(iif(side < 0, pnl, 0)) FROM trade_rows WHERE {_OWN}"
+        return list(zip(("long", "short"), self._ask(query).fetchone(), strict=True))
+
+    def kept_profits(self) -> bool:
+        query = "SELECT json_extract(settings, '$.keep') = 'all' FROM runs WHERE run = :run"
+        return bool(self._ask(query).fetchone()[0])
+
+    def quantities_traded(self, date: str) -> dict[str, float]:
+        return dict(self._ask("SELECT symbol, quantity FROM fills WHERE run = :run AND date = :date", date=date))
 
     def profits(self) -> list[ProfitRow]:
         return list(map(ProfitRow._make, self._ask("SELECT symbol, asset, pnl FROM pnl WHERE run = :run")))
 
     def symbols_by_asset(self) -> dict[str, list[str]]:
         """Every symbol that each of the run's assets has had, the latest first."""
-        found: dict[str, list[str]] = {}
-        query = """SELECT asset, symbol FROM symbols WHERE asset IN (SELECT asset FROM pnl WHERE run = :run)
-                   ORDER BY start DESC"""
+        found = {row.asset: [row.symbol] for row in self.profits() if row.asset and row.symbol}
+        query = "SELECT asset, symbol FROM symbols JOIN runs USING (dataset_id) WHERE run = :run ORDER BY start DESC"
         for asset, symbol in self._ask(query):
             found.setdefault(asset, []).append(symbol)
         return found

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from nextopen.storage.format import explained, require_file, stored_version
 from nextopen.support.errors import StorageError
 
 Parameters = Sequence[Any] | Mapping[str, Any]
+NEED_PRICES = ("prices", "holdings", "daily_pnl", "trades")
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _DESCRIBING = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "integrity_check", "quick_check")
 
@@ -23,18 +25,24 @@ def reading(path: Path | str) -> Iterator[sqlite3.Connection]:
     """A connection that sees the database as it was at one moment, and cannot change it."""
     path = Path(path)
     require_file(path)
-    with explained(path), closing(_connect(path)) as connection:
+    with explained(path), closing(connect(path)) as connection:
         connection.execute("BEGIN")
-        if not (version := stored_version(connection, path)):
-            raise StorageError(f"{path} has no runs yet")
-        if version < format.DATABASE.version:
-            from nextopen.storage.upgrading import present_as_current
-
-            present_as_current(connection)
+        prepare(connection, path)
         yield connection
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def prepare(connection: sqlite3.Connection, path: Path) -> None:
+    """Refuse a file that is not ours, and give one in an older format today's views."""
+    if not (version := stored_version(connection, path)):
+        raise StorageError(f"{path} has no runs yet")
+    if version < format.DATABASE.version:
+        from nextopen.storage.upgrading import present_as_current
+
+        present_as_current(connection)
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """A connection that cannot write to the file."""
     uri = f"{path.resolve().as_uri()}?mode=ro"
     connection = sqlite3.connect(uri, timeout=format.WAIT_SECONDS, isolation_level=None, uri=True)
     try:
@@ -50,17 +58,32 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 @contextmanager
-def guarded(connection: sqlite3.Connection, query: str, parameters: Parameters = ()) -> Iterator[sqlite3.Cursor]:
-    """Run a user's SQL. `mode=ro` alone would let ATTACH and VACUUM INTO write files."""
+def guarded(
+    connection: sqlite3.Connection, query: str, parameters: Parameters, warn: Callable[[str], None]
+) -> Iterator[sqlite3.Cursor]:
+    """Run a user's SQL. `mode=ro` alone would let ATTACH and VACUUM INTO write files.
+
+    `warn` is told if the query needs prices that some of the runs it may be about do not have.
+    """
+    used: set[str | None] = set()
+
+    def authorize(action: int, subject: str | None, *rest: str | None) -> int:
+        used.add(rest[-1])  # The view through which a table is read.
+        describes = action == sqlite3.SQLITE_PRAGMA and (subject or "").lower() in _DESCRIBING
+        return sqlite3.SQLITE_OK if action in _READING or describes else sqlite3.SQLITE_DENY
+
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
     # Loading these for the first time looks like a change of schema to an authorizer.
     for function in ("json_each('1')", "json_tree('1')", "pragma_table_info('')", "pragma_index_list('')"):
         connection.execute(f"SELECT 1 FROM {function} LIMIT 0")
     add_aggregates(connection)
-    connection.set_authorizer(_authorize)
-    connection.set_progress_handler(lambda: 0, 1_000_000)  # gives Python the chance to see Ctrl-C
+    connection.set_authorizer(authorize)
+    connection.set_progress_handler(lambda: 0, 1_000_000)  # This gives Python the chance to see Ctrl-C.
     try:
-        yield connection.execute(query, parameters)
+        cursor = connection.execute(query, parameters)
+        if not used.isdisjoint(NEED_PRICES):
+            _check_prices(connection, query, parameters, warn)
+        yield cursor
     except (sqlite3.Error, OverflowError) as error:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_INTERRUPT:
@@ -74,9 +97,25 @@ def guarded(connection: sqlite3.Connection, query: str, parameters: Parameters =
         connection.set_authorizer(None)
 
 
-def _authorize(action: int, subject: str | None, *_: str | None) -> int:
-    describes = action == sqlite3.SQLITE_PRAGMA and (subject or "").lower() in _DESCRIBING
-    return sqlite3.SQLITE_OK if action in _READING or describes else sqlite3.SQLITE_DENY
+def _check_prices(
+    connection: sqlite3.Connection, query: str, parameters: Parameters, warn: Callable[[str], None]
+) -> None:
+    """A query is taken to be about the runs that it names or, if it names none, about all."""
+    has_prices = dict(connection.execute("SELECT run, has_prices FROM runs"))
+    texts = {text.replace("''", "'") for text in re.findall("'((?:[^']|'')*)'", query)}
+    texts |= set(map(str, parameters.values() if isinstance(parameters, Mapping) else parameters))
+    if lacking := [run for run in [run for run in has_prices if run in texts] or has_prices if not has_prices[run]]:
+        if not any(has_prices.values()):
+            raise StorageError(without_prices(lacking))
+        warn(without_prices(lacking))
+
+
+def without_prices(runs: Sequence[str]) -> str:
+    names = ", ".join(runs[:3]) + (f" and {len(runs) - 3:,} more" if len(runs) > 3 else "")
+    return (
+        f"no prices, holdings, daily_pnl or trades are stored for {names}. Runs with keep=equity and runs from "
+        "Nextopen 0.1 have none: replay them again to get these"
+    )
 
 
 def as_dicts(cursor: sqlite3.Cursor) -> list[dict[str, Any]]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sqlite3
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal
+
+from nextopen.storage.provenance import Provenance
 
 Mode = Literal["replay", "paper", "sweep"]
 Status = Literal["running", "finished", "insolvent", "failed", "interrupted", "active", "stopped"]
@@ -40,12 +42,16 @@ class RunRecord(Standing):
     broker: str | None = None  # None in runs of format 1, which did not record it.
     id: int = 0  # Zero until the run is stored, as `dataset_id` is.
     dataset_id: int = 0
+    has_prices: bool = False  # Whether it has rows in `prices`, `holdings`, `daily_pnl` and `trades`.
+    # These two are not columns. A new run brings them along, to be stored with it.
+    dataset_key: str = field(default="", repr=False)  # Runs with the same one share their stored prices.
+    provenance: Provenance | None = field(default=None, repr=False)
 
     def with_standing(self, standing: Standing) -> RunRecord:
         return replace(self, **vars(standing))
 
 
-RUN_COLUMNS = tuple(field.name for field in fields(RunRecord))
+RUN_COLUMNS = tuple(one.name for one in fields(RunRecord) if one.repr)
 
 
 def read_runs(connection: sqlite3.Connection, ids: list[int] | None = None) -> list[RunRecord]:

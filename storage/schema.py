@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 from sqlalchemy.types import UserDefinedType
 
-from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET
+from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, STRETCH_COLUMNS, TRADE_COLUMNS
 
 metadata = MetaData()
 
@@ -45,6 +45,7 @@ runs = Table(
     Column("writer", Text),  # Names the lock that the writing process holds while it lives.
     Column("broker", Text),
     _integer("dataset_id", 0),  # 0 stands for all the data of format 1, which did not tell datasets apart.
+    _integer("has_prices", 0),
     sqlite_autoincrement=True,  # A deleted run's id is never used again.
 )
 
@@ -88,6 +89,46 @@ def _dated_table(view: str) -> Table:
 
 
 dated = {view: _dated_table(view) for view in COLUMNS}
+
+prices = Table(
+    "price_rows",
+    metadata,
+    *_key("dataset_id", "day", "listing"),
+    Column("open", Float),
+    Column("price", Float),  # The close or, on a day without one, the price at which a holding is valued.
+    Column("has_close", Integer),
+    sqlite_with_rowid=False,
+)
+
+
+def _traced_table(name: str, columns: dict[str, type]) -> Table:
+    own: list[Column[Any]] = [
+        Column(column, Float if kind is float else Integer, primary_key=column == "ending")
+        for column, kind in columns.items()
+    ]
+    return Table(name, metadata, *_key("run_id", "day", "listing"), *own, sqlite_with_rowid=False)
+
+
+stretches, trades = _traced_table("stretch_rows", STRETCH_COLUMNS), _traced_table("trade_rows", TRADE_COLUMNS)
+
+traced = Table(
+    "traced_rows",  # What `tracing` knew of each asset at a day's close, from which it can go on.
+    metadata,
+    *_key("run_id", "day"),
+    Column("assets", Text),  # JSON: their ids, and their symbols.
+    Column("positions", LargeBinary),
+)
+
+provenance = Table(
+    "provenance_rows",  # `Provenance` describes these columns.
+    metadata,
+    *_key("run_id"),
+    Column("since", Text, primary_key=True),
+    Column("recipe", LargeBinary),
+    *_texts("obstacle", "broker", "data", "libraries", "files", "home"),
+)
+
+sources = Table("source_rows", metadata, Column("sha256", Text, primary_key=True), Column("text", Text))
 
 pnl = Table(
     "pnl_rows",
@@ -233,6 +274,9 @@ points = Table(
 # rather than by reading the whole run.
 _TYPICAL_SIZES = [
     *((f"{view}_rows", f"{view}_rows", "30000000 3000000 500 1") for view in BULK),
+    ("price_rows", "price_rows", "30000000 3000000 500 1"),
+    ("stretch_rows", "stretch_rows", "1500000 150000 25 1"),
+    ("trade_rows", "trade_rows", "3000000 300000 50 1 1"),
     ("equity_rows", "equity_rows", "60000 6000 1"),
     ("days", "sqlite_autoindex_days_1", "6000 1"),
     ("listings", "ix_listings_asset", "1000 1"),

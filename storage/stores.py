@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET
+from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, STRETCH_COLUMNS, Batch, Columns
 from nextopen.storage.reader import reading
 from nextopen.storage.recorders import MemoryRecorder
 from nextopen.storage.runs import RunRecord, read_runs
@@ -22,18 +22,19 @@ from nextopen.support.errors import StorageError
 if TYPE_CHECKING:
     from nextopen.storage.database import Database
 
-# A view's rows: `day`, counted from 1970, then `listing` if the view has assets, then the view's own columns.
-Columns = dict[str, np.ndarray]
 # The symbol and the asset of each listing. Both lists end with None, which the listing -1 picks.
 Directory = tuple[list[str | None], list[str | None]]
 
 
+_KINDS = COLUMNS | {"stretch": STRETCH_COLUMNS, "price": {"open": float, "price": float, "has_close": int}}
+
+
 def _names(view: str) -> list[str]:
-    return ["day", *([] if view in NO_ASSET else ["listing"]), *COLUMNS[view]]
+    return ["day", *([] if view in NO_ASSET else ["listing"]), *_KINDS[view]]
 
 
 def _transpose(view: str, rows: Sequence[tuple[Any, ...]]) -> Columns:
-    kinds = {name: COLUMNS[view].get(name, int) for name in _names(view)}
+    kinds = {name: _KINDS[view].get(name, int) for name in _names(view)}
     columns = list(zip(*rows, strict=True)) or [()] * len(kinds)
     return {
         name: np.array(column, kind if kind in (int, float) else object)
@@ -79,14 +80,18 @@ class DatabaseStore:
         return nullcontext(self._frozen[0]) if self._frozen else reading(self.path)
 
     def columns(self, view: str, position: int) -> Columns:
-        names = _names(view)
+        """A run's rows in a table of COLUMNS, or in `stretch` or `price`."""
+        names, own = _names(view), "run_id = :id"
+        if view == "price":
+            own = """dataset_id = (SELECT dataset_id FROM runs WHERE id = :id)
+                     AND day IN (SELECT day FROM equity_rows WHERE run_id = :id)"""
         with self.connection() as connection:
-            query = f"SELECT {', '.join(names)} FROM {view}_rows WHERE run_id = ? ORDER BY day"
-            cursor = connection.execute(query, (self._ids[position],))
-            if view not in BULK:
+            query = f"SELECT {', '.join(names)} FROM {view}_rows WHERE {own} ORDER BY day"
+            cursor = connection.execute(query, {"id": self._ids[position]})
+            if view not in (*BULK, "stretch", "price"):
                 return _transpose(view, cursor.fetchall())
             table = np.fromiter(chain.from_iterable(cursor), np.float64).reshape(-1, len(names))
-        return {name: table[:, k].astype(COLUMNS[view].get(name, int)) for k, name in enumerate(names)}
+        return {name: table[:, k].astype(_KINDS[view].get(name, int)) for k, name in enumerate(names)}
 
     def first_figures(self, position: int) -> dict[int, float]:
         """A run's equity as first booked, on the days since 1970 that have been worked out again since."""
@@ -135,13 +140,14 @@ class MemoryStore:
             added = database.add_runs(connection, [replace(run, last_day=None) for run in self.runs])
             for (run_id, _), run, batches in zip(added, self.runs, self._batches, strict=True):
                 for batch in batches:
-                    blocks = batch.blocks if with_bulk else batch.blocks | {"fills": [], "targets": []}
-                    database.write(connection, run_id, replace(batch, blocks=blocks))
+                    database.write(connection, run_id, batch, with_bulk)
                 database.update_run(connection, run_id, status=run.status, message=run.message)
         return [name for _, name in added]
 
     def columns(self, view: str, position: int) -> Columns:
         parts, batches = [_transpose(view, [])], self._batches[position]
+        if view in ("stretch", "price"):
+            return _joined(parts + list(_derived(view, batches)))
         for batch in batches:
             if view in BULK:
                 days, listings, values = batch.bulk(view)
@@ -154,7 +160,7 @@ class MemoryStore:
                 if "listing" in part:
                     part["listing"] = batch.listings(part["listing"], part["day"])
             parts.append(part | {"day": batch.dates.view(np.int64)[part["day"]]})
-        return parts[1] if len(parts) == 2 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
+        return _joined(parts)
 
     def first_figures(self, position: int) -> dict[int, float]:
         return {}  # Only paper accounts are corrected.
@@ -166,6 +172,24 @@ class MemoryStore:
         assets = next((batch.assets for batches in self._batches for batch in batches), None)
         named = [(listing.symbol, assets.keys[listing.asset]) for listing in assets.listings] if assets else []
         return [*(symbol for symbol, _ in named), None], [*(key for _, key in named), None]
+
+
+def _derived(table: str, batches: list[Batch]) -> Iterator[Columns]:
+    """What storing the batches would put in `stretch` or `price`, with the market's own numbers for listings."""
+    from nextopen.storage.prices import price_columns
+    from nextopen.storage.tracing import POSITION, trace
+
+    positions = np.zeros(len(batches[0].assets) if batches else 0, POSITION)
+    for batch in batches:
+        if table == "price":
+            yield price_columns(batch.market, range(batch.first_day, batch.last_day + 1))
+        else:
+            yield trace(batch, batch.bulk("fills"), positions, np.arange(len(batch.assets.listings)))[0]
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    """The first part is empty, and gives the types if there is no other."""
+    return parts[1] if len(parts) == 2 else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 Store = DatabaseStore | MemoryStore

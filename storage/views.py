@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 
 from nextopen.market.events import FILL_REASONS
-from nextopen.storage.batches import COLUMNS
+from nextopen.storage.batches import BY_ACTION, BY_FILL, COLUMNS, STILL_OPEN
 from nextopen.storage.mirror_views import MIRROR_VIEWS
 
 _RUN = "JOIN runs r ON r.id = t.run_id"
@@ -14,11 +14,33 @@ _DAY = "JOIN days d ON d.day = t.day"
 _LISTING = "JOIN listings l ON l.id = t.listing AND (l.dataset_id = r.dataset_id OR r.mode = 'paper')"
 _REASON = f"CASE t.reason {' '.join(f'WHEN {code} THEN {name!r}' for code, name in enumerate(FILL_REASONS))} END"
 
+# Each day of each stretch (see tracing.py), with that day's fill and price. No stretch is longer than a month, which
+# lets SQLite find those of one day by their first days.
+_STRETCH_DAYS = f"""stretch_rows t {_RUN}
+JOIN equity_rows e ON e.run_id = t.run_id AND e.day >= t.day AND e.day <= t.last_day AND t.day >= e.day - 30
+JOIN days d ON d.day = e.day
+LEFT JOIN fills_rows f ON f.run_id = t.run_id AND f.day = e.day AND f.listing = t.listing
+LEFT JOIN price_rows p ON p.dataset_id = r.dataset_id AND p.day = e.day AND p.listing = t.listing"""
+_SHARES_AT_OPEN = """(t.quantity + (SELECT total(x.quantity) FROM days y CROSS JOIN fills_rows x
+    ON x.run_id = t.run_id AND x.day = y.day AND x.listing = t.listing
+    WHERE y.day >= t.day AND y.day <= min(e.day - 1, t.last_fill)))"""
+_SHARES = f"({_SHARES_AT_OPEN} + coalesce(f.quantity, 0))"
+_PRICE = "iif(e.day = t.last_day, t.price, p.price)"
+_PRICE_BEFORE = """(SELECT price FROM price_rows WHERE dataset_id = r.dataset_id AND listing = t.listing
+    AND day = (SELECT max(day) FROM equity_rows WHERE run_id = t.run_id AND day < e.day))"""
+_SAME_DAY = "WHERE run_id = t.run_id AND day = e.day AND listing = t.listing"
+# The change in the holding's value, less what was paid for it, plus what it gave. Closed holdings have no price.
+_DAYS_PNL = f"""{_SHARES_AT_OPEN} * (coalesce({_PRICE}, 0) - iif(e.day = t.day, 0, {_PRICE_BEFORE}))
+    - iif(e.day = t.day, t.value_before, 0)
+    + coalesce(f.quantity * (coalesce({_PRICE}, 0) - f.price) - f.fee, 0)
+    + (SELECT total(amount) FROM cash_flows_rows {_SAME_DAY} AND kind != 'deposit')
+    + (SELECT total(amount) FROM accruals_rows {_SAME_DAY})"""
+
 VIEWS = {
     "equity": f"""SELECT r.run, d.date, {", ".join(f"t.{name}" for name in COLUMNS["equity"])},
     coalesce(f.equity, t.equity) AS as_booked
 FROM equity_rows t {_RUN} {_DAY} LEFT JOIN first_equity_rows f ON f.run_id = t.run_id AND f.day = t.day""",
-    "fills": f"""SELECT r.run, d.date, l.symbol, t.quantity, t.price, t.fee, {_REASON} AS reason, l.asset
+    "fills": f"""SELECT r.run, d.date, l.symbol, t.quantity, t.price, t.fee, {_REASON} AS reason, l.asset, t.weight
 FROM fills_rows t {_RUN} {_DAY} {_LISTING}""",
     "positions": f"""SELECT r.run, d.date, l.symbol, t.quantity, t.price, t.quantity * t.price AS value, l.asset
 FROM positions_rows t {_RUN} {_DAY} {_LISTING}""",
@@ -26,6 +48,27 @@ FROM positions_rows t {_RUN} {_DAY} {_LISTING}""",
 FROM targets_rows t {_RUN} {_DAY} {_LISTING} LEFT JOIN decision_rows c ON c.run_id = t.run_id AND c.day = t.day""",
     "cash_flows": f"""SELECT r.run, d.date, l.symbol, t.kind, t.amount, l.asset
 FROM cash_flows_rows t {_RUN} {_DAY} LEFT {_LISTING}""",
+    "accruals": f"""SELECT r.run, d.date, l.symbol, t.kind, t.amount, l.asset
+FROM accruals_rows t {_RUN} {_DAY} {_LISTING}""",
+    "prices": f"""SELECT r.run, d.date, l.symbol, t.open, iif(t.has_close, t.price, NULL) AS close, l.asset
+FROM runs r JOIN equity_rows e ON e.run_id = r.id JOIN days d ON d.day = e.day
+JOIN price_rows t ON t.dataset_id = r.dataset_id AND t.day = e.day {_LISTING}
+WHERE r.has_prices AND (t.has_close OR t.open IS NOT NULL)""",
+    "holdings": f"""SELECT r.run, d.date, l.symbol, {_SHARES} AS quantity, {_PRICE} AS price,
+    {_SHARES} * {_PRICE} AS value, {_SHARES} * {_PRICE} / iif(e.equity > 0, e.equity, NULL) AS weight, l.asset
+FROM {_STRETCH_DAYS} {_LISTING}
+WHERE e.day < t.last_day OR t.price IS NOT NULL""",
+    "daily_pnl": f"SELECT r.run, d.date, l.symbol, {_DAYS_PNL} AS pnl, l.asset\nFROM {_STRETCH_DAYS} LEFT {_LISTING}",
+    "trades": f"""SELECT r.run, l.symbol, iif(t.side > 0, 'long', 'short') AS side,
+    (SELECT date FROM days WHERE day = t.opened) AS opened, iif(t.ending = {STILL_OPEN}, NULL, d.date) AS closed,
+    t.pnl, t.fees, l.asset, (SELECT symbol FROM listings WHERE id = t.first_listing) AS opened_as,
+    CASE t.ending WHEN {BY_FILL} THEN 'fill' WHEN {BY_ACTION} THEN 'action' END AS closed_by
+FROM trade_rows t {_RUN} {_DAY} {_LISTING}""",
+    "provenance": f"""SELECT r.run, t.since, json_extract(t.data, '$.paths') AS paths,
+    json_extract(t.data, '$.read') AS read, t.libraries, t.obstacle
+FROM provenance_rows t {_RUN}""",
+    "sources": f"""SELECT r.run, t.since, file.key AS path, file.value AS sha256, s.text
+FROM provenance_rows t {_RUN} JOIN json_each(t.files) file LEFT JOIN source_rows s ON s.sha256 = file.value""",
     "share_flows": f"""SELECT r.run, d.date, l.symbol, t.kind, t.quantity, l.asset
 FROM share_flows_rows t {_RUN} {_DAY} LEFT {_LISTING}""",
     "notices": f"""SELECT r.run, d.date, l.symbol, t.kind, t.detail, l.asset, t.source

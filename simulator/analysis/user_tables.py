@@ -14,7 +14,7 @@ from nextopen.feeds.formats.dates import to_dates, to_text
 from nextopen.feeds.formats.numbers import MISSING, to_numbers
 from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts.returns import as_fractions, without_codes
-from nextopen.feeds.names import plain
+from nextopen.feeds.names import RANK, plain
 from nextopen.feeds.opening import SourceReader
 from nextopen.feeds.options import Options
 from nextopen.feeds.sources import Sources
@@ -84,8 +84,8 @@ def read_labels(source: LabelsLike, name: str | None, read: ReadOptions | None =
     options = Options.of(read or {})
     labels: dict[str, str] = {}
     for sheet in SourceReader(options).sheets(source):
-        roles = [options.role(header) for header in sheet.headers]
-        key = next((roles.index(role) for role in ("id", "symbol") if role in roles), 0)
+        keys_found = [place for place, header in enumerate(sheet.headers) if options.role(header) in ("symbol", "id")]
+        key = min(keys_found, key=lambda place: RANK.get(plain(sheet.headers[place]), -1), default=0)
         others = [header for place, header in enumerate(sheet.headers) if place != key and plain(header)]
         matching = [header for header in others if name is None or plain(header) == plain(name)]
         if len(matching) != 1:

@@ -28,11 +28,12 @@ def demo(
 ) -> None:
     """Run the built-in agents on a synthetic market, store every fill and write a report. It needs no network."""
     from nextopen.cli.summaries import exit_if_failed, print_summary
-    from nextopen.inputs import EMBEDDED, dataset_for
+    from nextopen.inputs import market_for
     from nextopen.replay import Replay
+    from nextopen.settings import Settings
 
-    with progress_bar(f"Replaying {len(RUNS)} agents on a {EMBEDDED} market") as progress:
-        results = Replay(dataset_for(None), RUNS, start=START, db=db).run(progress)
+    with progress_bar(f"Replaying {len(RUNS)} agents on a synthetic market") as progress:
+        results = Replay(market_for(None, Settings()), RUNS, start=START, db=db).run(progress)
     print_summary(results)
     with progress_bar("Drawing the report"):
         report = results.report(out or db.with_suffix(".html"))

@@ -9,7 +9,7 @@ import typer
 from nextopen.cli import common
 from nextopen.cli.output import Format, FormatOption, print_rows, printable
 from nextopen.storage.reader import reading
-from nextopen.storage.runs import final_equities, read_runs
+from nextopen.storage.runs import RUN_COLUMNS, final_equities, read_runs
 
 app = typer.Typer()
 
@@ -21,7 +21,7 @@ _LISTED = ("run", "mode", "status", "first_day", "last_day", "equity", "dataset"
 
 @app.callback(invoke_without_command=True)
 def runs(context: typer.Context, format: FormatOption = Format.table, db: common.Db = common.DEFAULT_DB) -> None:
-    """List the runs, or show or delete some."""
+    """List the runs, or show, compare, repeat or delete some."""
     context.obj = db
     if context.invoked_subcommand is None:
         list_runs(context, format)
@@ -46,9 +46,49 @@ def show(context: typer.Context, names: Names, db: SharedDb = None) -> None:
     print_summary(results)
     for run in results.store.runs:
         print()
-        for key, value in ({"run": run.run} | vars(run)).items():
-            if value not in (None, "", "[]") and key != "id":
+        for key, value in ({"run": run.run} | {name: getattr(run, name) for name in RUN_COLUMNS}).items():
+            if value not in (None, "", "[]") and key not in ("id", "dataset_id", "has_prices"):
                 print(f"{key:>12}  {printable(str(value))}")
+
+
+@app.command()
+def diff(
+    context: typer.Context,
+    one: Annotated[str, typer.Argument(metavar="A")],
+    other: Annotated[str, typer.Argument(metavar="B")],
+    db: SharedDb = None,
+) -> None:
+    """Show what differs in two runs' code, parameters, settings and data, and the day on which their books part."""
+    from nextopen.repeating import diff_runs
+
+    _print_lines(repr(diff_runs(one, other, db or context.obj)))
+
+
+@app.command()
+def rerun(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(metavar="RUN")],
+    data: Annotated[str | None, typer.Option(metavar="PATH", help="The data, if it is not where it was.")] = None,
+    code: Annotated[Path | None, typer.Option(metavar="DIR", help="Use the agent's files in this folder.")] = None,
+    write_source: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the stored source to this folder, and run nothing.")
+    ] = None,
+    db: SharedDb = None,
+) -> None:
+    """Replay a run from today's files, store nothing, and say whether it came out the same. If not, exit with 1."""
+    from nextopen import repeating
+
+    if write_source:
+        files = repeating.write_source(run, write_source, db or context.obj)
+        return _print_lines("\n".join([*(f"Wrote {file}" for file in files), f"To run it, add --code {write_source}"]))
+    found = repeating.rerun(run, db or context.obj, data=data, code=code)
+    _print_lines(f"{run} came out {'the same' if found.same else 'differently'}.\n\n{found!r}")
+    if not found.same:
+        raise typer.Exit(1)
+
+
+def _print_lines(text: str) -> None:
+    print(*(printable(line.expandtabs(4)) for line in text.split("\n")), sep="\n")
 
 
 @app.command()

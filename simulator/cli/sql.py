@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.cli.output import Format, FormatOption, print_rows, printable
 from nextopen.storage.reader import guarded, reading
 
 app = typer.Typer()
@@ -20,9 +20,13 @@ def sql(
 ) -> None:
     """Ask a read-only query.
 
-    The views are runs, equity, fills, cash_flows, share_flows, positions, symbols, targets, pnl, notices, signals,
-    fits, decisions and jobs; docs/sql.md has their columns.
+    The main views are runs, equity, fills, trades, holdings, daily_pnl, pnl and prices. docs/sql.md has them all, and
+    docs/cookbook.md has queries to start from. Besides SQLite's own functions there are median and stddev.
     """
     query = sys.stdin.read() if query == "-" else query
-    with reading(db) as connection, guarded(connection, query) as cursor:
+    with reading(db) as connection, guarded(connection, query, (), _warn) as cursor:
         print_rows([column[0] for column in cursor.description or ()], cursor, format)
+
+
+def _warn(text: str) -> None:
+    print(f"Warning: {printable(text)}.", file=sys.stderr)

@@ -18,6 +18,7 @@ NoticeSource = Literal["broker", "agent", "run"]
 
 # Fills are copied into large chunks, since fresh memory is much cheaper in large pieces.
 SMALLEST_CHUNK, LARGEST_CHUNK = 2**10, 2**18
+FILL_WIDTH = 1 + len(COLUMNS["fills"])  # A user's broker may leave out the last column, the weight aimed at.
 
 
 class Journal(Ledger):
@@ -64,7 +65,7 @@ class Journal(Ledger):
         """Record tomorrow's weights."""
 
     def drain(self, market: Market, broker: Broker, standing: Standing) -> Batch:
-        batch = Batch(market.dates, market.assets, self.day, self.blocks, self.rows, self.profits, standing)
+        batch = Batch(market, self.day, self.blocks, self.rows, self.profits, standing)
         self.clear()
         return batch
 
@@ -92,21 +93,24 @@ class FullJournal(Journal):
     def __init__(self, keep_targets: bool) -> None:
         super().__init__()
         self._keep_targets = keep_targets
-        self._chunk, self._used = np.empty((0, 5)), 0
+        self._chunk, self._used = np.empty((0, FILL_WIDTH)), 0
 
     def fills(self, rows: Floats) -> None:
         count = len(rows)
         if self._used + count > len(self._chunk):
             size = min(max(self.bulk_rows, SMALLEST_CHUNK), LARGEST_CHUNK)
-            self._chunk, self._used = np.empty((max(size, count), 5)), 0
+            self._chunk, self._used = np.empty((max(size, count), FILL_WIDTH)), 0
         copy = self._chunk[self._used : self._used + count]
-        copy[:] = rows
+        copy[:] = rows if rows.shape[1] == FILL_WIDTH else np.column_stack([rows, np.full(count, np.nan)])
         self._used += count
         self.bulk_rows += count
         self.blocks["fills"].append((self.day, copy))
 
     def cash_flow(self, asset: int, kind: str, amount: float) -> None:
         self.rows["cash_flows"].append((self.day, asset, kind, amount))
+
+    def accrual(self, asset: int, kind: str, amount: float) -> None:
+        self.rows["accruals"].append((self.day, asset, kind, amount))
 
     def share_flow(self, asset: int, kind: str, quantity: float) -> None:
         self.rows["share_flows"].append((self.day, asset, kind, quantity))

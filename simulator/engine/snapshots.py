@@ -10,6 +10,7 @@ import numpy as np
 
 from nextopen.agents.base import Agent
 from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.journal import FILL_WIDTH
 from nextopen.market.dataset import Floats
 from nextopen.market.events import FILL_REASONS, Action
 from nextopen.market.market import Market
@@ -36,7 +37,7 @@ class AccountSnapshot:
     @classmethod
     def of(cls, market: Market, day: int, run: AgentRun) -> AccountSnapshot:
         last, statement = run.journal.blocks["fills"][-1:], run.statement
-        fills = last[0][1] if last and last[0][0] == day else np.empty((0, 5))
+        fills = last[0][1] if last and last[0][0] == day else np.empty((0, FILL_WIDTH))
         target = None if run.holds or run.status in ("failed", "insolvent") else run.target()
         positions = run.broker.positions()
         return cls(run.status, statement.equity, statement.cash, run.agent, market, day, positions, fills, target)
@@ -49,7 +50,7 @@ class AccountSnapshot:
     @property
     def fills(self) -> pd.DataFrame:
         """This morning's."""
-        frame = self._frame(self._fills, ["quantity", "price", "fee", "reason"])
+        frame = self._frame(self._fills, ["quantity", "price", "fee", "reason", "weight"])
         return frame.assign(reason=[FILL_REASONS[int(code)] for code in frame["reason"]])
 
     @property

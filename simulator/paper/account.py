@@ -25,15 +25,17 @@ from nextopen.inputs import standing
 from nextopen.market.dataset import Ints
 from nextopen.market.market import Market
 from nextopen.paper.clock import is_late, stamp
-from nextopen.paper.places import Places
+from nextopen.paper.places import DataSource, Places
 from nextopen.paper.rebooking import is_checkpoint
 from nextopen.paper.state import OWN, AccountState, Orders, Quotes, encode_books, members_of
+from nextopen.provenance import provenance_of
 from nextopen.settings import Settings
 from nextopen.storage.accounts import AccountRecord, read_accounts, read_state
 from nextopen.storage.batches import Batch
 from nextopen.storage.database import Database
 from nextopen.storage.markets import StoredMarket
 from nextopen.storage.paper import Checkpoint, Decision, StoredAccount
+from nextopen.storage.provenance import Provenance
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import AgentError
 from nextopen.support.references import resolve
@@ -89,6 +91,8 @@ class PaperAccount:
         with blamed_on(record.run.run):
             agent = from_recipe(record.recipe, self.places.locate)
             live = LiveAgent(agent, self.settings, self.broker_class, self.market, record.run.first_day)
+            source = DataSource.of(record, self.database.path or "").to_json()
+            live.provenance = provenance_of(agent, self.broker_class, source)
             if saved.agent:
                 live.run.load_state(saved, self.market)
                 live.newcomers = []
@@ -118,6 +122,7 @@ class LiveAgent:
         self.newcomers = list(members_of(self.run))  # The members whose first day is the next.
         self.notices: list[tuple[str, str]] = []  # The kind and detail of each that belongs to the next day.
         self.trading_from: str | None = None
+        self.provenance: Provenance | None = None  # To be recorded with the next day, if it has changed.
 
     def trade(self, day: int) -> Ints:
         """Trade a day in memory. Returns the assets that were held at any time in it, or are wanted now."""
@@ -164,7 +169,8 @@ class LiveAgent:
             now_standing = replace(now_standing, status="active", message=idle)
         calendar = json.dumps({"calendar": market.about.calendar, "closures": market.about.closures})
         columns = {"state": encoded, "code": json.dumps(self.checksums), "version": __version__, "calendar": calendar}
-        return BookedDay(run.journal.drain(market, run.broker, now_standing), decision, checkpoints, columns)
+        batch, provenance, self.provenance = run.journal.drain(market, run.broker, now_standing), self.provenance, None
+        return BookedDay(batch, decision, checkpoints, columns, provenance)
 
 
 @dataclass(frozen=True)
@@ -175,9 +181,12 @@ class BookedDay:
     decision: Decision
     checkpoints: list[Checkpoint]
     columns: Mapping[str, object]  # Those of `accounts` that change with each day.
+    provenance: Provenance | None
 
     def store(self, database: Database, connection: Connection, account: StoredAccount) -> None:
         database.write(connection, account.id, self.batch)
         account.add_decision(self.decision)
         account.add_checkpoints(self.checkpoints)
         account.update(**self.columns)
+        if self.provenance:
+            database.write_provenance(account.id, str(self.batch.standing.last_day), self.provenance)

@@ -19,13 +19,14 @@ from nextopen.feeds.reconcile.merging.merge import merge
 from nextopen.feeds.reconcile.merging.pairs import EARLIEST, NO_END
 from nextopen.inputs import dataset_for
 from nextopen.market.calendar import next_session
-from nextopen.market.dataset import DAY, About, Dataset, Dates, MemberTable, Text
+from nextopen.market.dataset import DAY, About, Dataset, Dates, MemberTable, Text, epoch_day_of
 from nextopen.market.market import Market, MarketRules
 from nextopen.market.tables import take
 from nextopen.paper.clock import close_of, is_finished
 from nextopen.paper.doubts import FeedNews, was_closure
 from nextopen.paper.places import DataSource
 from nextopen.storage.markets import StoredMarket
+from nextopen.storage.prices import revise_prices
 from nextopen.support.errors import DataError
 
 LEARNT_CLOSURES = "learnt closures"  # A key of `About.extra`: the closures that the feed did not declare.
@@ -137,8 +138,10 @@ class MarketUpdate:
 
     def store(self, place: StoredMarket) -> None:
         place.write(self.dataset, self._changes.bar_dates)
-        revisions = (change for change in self._changes.past if change.subject in BOOKED_SUBJECTS)
+        revisions = [change for change in self._changes.past if change.subject in BOOKED_SUBJECTS]
         place.add_revisions((str(change.date), change.symbol, change.detail) for change in revisions)
+        if changed := [*self._changes.bar_dates.tolist(), *(change.date for change in revisions)]:
+            revise_prices(place.driver, place.id, self.market, epoch_day_of(str(min(changed))))
 
 
 def _is_valid(dataset: Dataset, rules: MarketRules) -> bool:

@@ -27,6 +27,7 @@ from nextopen.paper.doubts import Doubts, Wait
 from nextopen.paper.feed import Copy, MarketUpdate, read_copy
 from nextopen.paper.places import DataSource, Places
 from nextopen.paper.state import AccountState
+from nextopen.provenance import provenance_of
 from nextopen.settings import Settings
 from nextopen.storage.accounts import AccountRecord, read_accounts, read_state
 from nextopen.storage.database import Database
@@ -68,7 +69,8 @@ def start(
         market.benchmark(terms.benchmark)
         first = _first_day(market, Doubts(market, str(source), update.news), copy, start, clock())
         live = LiveAgent(from_recipe(recipe), terms, broker, market, str(market.dates[first]))
-        run = replace(new_run(name, "paper", live.run, market, first), status="active")
+        provenance = provenance_of(from_recipe(recipe), broker, source.to_json())
+        run = replace(new_run(name, "paper", live.run, market, first, provenance), status="active")
         live.trade(first)
         day = live.prepare(first, caveats_of(live.run, market, 0), clock())
         with database.transaction() as connection:

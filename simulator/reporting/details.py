@@ -11,20 +11,21 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nextopen.analysis import statistics
-from nextopen.analysis.attribution import Share, profit_by
+from nextopen.analysis.attribution import Attribution, Grouping, Share
 from nextopen.analysis.factors import Regression
 from nextopen.analysis.measures import MeasuredRun, regress_run
 from nextopen.market.dataset import Dates
 from nextopen.reporting.options import ReportOptions
 from nextopen.reporting.tables import typed
-from nextopen.storage.queries import HoldingRow, RunQueries
+from nextopen.storage.queries import HoldingRow, RunQueries, TradeRow, TradeTotals
+from nextopen.storage.reader import without_prices
 from nextopen.storage.stores import Store
-from nextopen.support.errors import AgentError, DataError
+from nextopen.support.errors import AgentError, DataError, StorageError
 
 if TYPE_CHECKING:
     from nextopen.agents.learned.fits import Fit
 
-MOST_FITS = 10
+MOST_FITS, MOST_TRADES = 10, 1000
 MOST_CONTRIBUTORS, MOST_LABELS = 10, 40
 
 
@@ -69,8 +70,27 @@ class RunDetails:
         return found
 
     @cached_property
-    def holdings(self) -> list[HoldingRow]:
-        return self.queries.last_positions()
+    def holdings(self) -> list[HoldingRow] | str:
+        """On the last day shown, or why they are not known."""
+        date, stored = str(self._dates[-1]), self._store.runs[self.run.position]
+        if date == stored.last_day:
+            return self.queries.holdings(date, "positions")
+        if not stored.has_prices:
+            return _sentence(without_prices([stored.run]))
+        with self._store.connection() as connection:
+            return RunQueries(connection, stored.run).holdings(date, "holdings")
+
+    @cached_property
+    def trades(self) -> tuple[TradeTotals, list[TradeRow]] | str:
+        """The totals and the largest, or why they are not known."""
+        if not self.run.record.has_prices:
+            return _sentence(without_prices([self.run.name]))
+        span = str(self._dates[0]), str(self._dates[-1])
+        return self.queries.trade_totals(*span), self.queries.largest_trades(*span, MOST_TRADES)
+
+    def largest_trades(self, count: int) -> list[TradeRow]:
+        largest = sorted(() if isinstance(self.trades, str) else self.trades[1], key=lambda trade: -abs(trade.pnl))
+        return sorted(largest[:count], key=lambda trade: -trade.pnl)
 
     @property
     def last_equity(self) -> float:
@@ -78,10 +98,13 @@ class RunDetails:
 
     @cached_property
     def profits(self) -> dict[str, list[Share]]:
-        """The best and worst groups of each kind."""
-        cash, labels = json.loads(self.run.record.settings)["cash"], self._options.labels
-        found = {"symbol": _ends(profit_by(self.queries, None, cash), MOST_CONTRIBUTORS)}
-        return found | ({labels.name: _ends(profit_by(self.queries, labels, cash), MOST_LABELS)} if labels else {})
+        """The best and worst groups, for each grouping that the run's rows allow."""
+        attribution, found = Attribution(self._store, self.run.position, self._options.window), {}
+        groupings: dict[str, Grouping] = {"side": "side", "symbol": "symbol"}
+        for name, grouping in (groupings | {labels.name: labels for labels in self._options.labels}).items():
+            with suppress(StorageError):  # The section on trades says why.
+                found[name] = _ends(attribution.by(grouping), MOST_LABELS if name != "symbol" else MOST_CONTRIBUTORS)
+        return found
 
     @cached_property
     def regression(self) -> Regression | str | None:
@@ -120,6 +143,10 @@ class RunDetails:
         """A JSON column of `runs`, with values as they would be typed."""
         values = json.loads(getattr(self.run.record, column) or "{}")
         return {name: typed(value) for name, value in values.items()}
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def _ends(shares: list[Share], most: int) -> list[Share]:

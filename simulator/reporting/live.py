@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 import sqlite3
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from nextopen.paper.overview import AccountStatus, statuses
+from nextopen.storage.accounts import read_accounts
 from nextopen.storage.queries import FillRow, RunQueries
 from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import DatabaseStore, Store
+from nextopen.support.errors import NextopenError
+
+if TYPE_CHECKING:
+    from nextopen.paper.preview import OrderRow
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class LiveAccount:
     position: int  # Its place among the page's runs.
     standing: AccountStatus
     day_return: float
-    orders: list[Any]
+    orders: list[OrderRow] | str  # Or why they are not shown.
     fills: list[FillRow]
 
 
@@ -33,12 +38,22 @@ def live_accounts(store: Store, connection: sqlite3.Connection) -> list[LiveAcco
     live = {run.run: position for position, run in enumerate(store.runs) if is_live(run)}
     if not live or not isinstance(store, DatabaseStore):
         return []
-    from nextopen.paper.preview import order_rows  # It loads the broker, which a page of replays can do without.
-
     accounts = []
     for standing in statuses(list(live), store.path):
         position, fills = live[standing.run], RunQueries(connection, standing.run).latest_fills()
         equity = store.columns("equity", position)["equity"]
         day_return = equity[-1] / equity[-2] - 1 if len(equity) > 1 else math.nan
-        accounts.append(LiveAccount(position, standing, day_return, order_rows(standing.run, store.path), fills))
+        accounts.append(LiveAccount(position, standing, day_return, _orders(store, position, connection), fills))
     return sorted(accounts, key=lambda account: not account.standing.problems)
+
+
+def _orders(store: DatabaseStore, position: int, connection: sqlite3.Connection) -> list[OrderRow] | str:
+    from nextopen.paper.preview import order_rows  # It loads the broker, which a page of replays can do without.
+
+    [account] = read_accounts(connection, store.names[position])
+    if account.broker_reference:  # Writing a report runs none of the user's code.
+        return "This account has a broker of your own, so ask `nextopen paper orders` for them."
+    try:
+        return order_rows(account.run.run, store.path)
+    except NextopenError as error:
+        return f"They cannot be worked out: {error}."

@@ -20,7 +20,7 @@ class ReportOptions:
 
     risk_free: float = 0.0
     window: Window = ALL_DAYS
-    labels: Labels | None = None
+    labels: Sequence[Labels] = ()
     factors: Sequence[Factor] = ()
 
     @classmethod
@@ -39,5 +39,5 @@ class ReportOptions:
             return cls(risk_free, window)
         from nextopen.analysis.user_tables import read_factors, read_labels  # The readers are slow to load.
 
-        found = None if labels is None else read_labels(labels, by, read)
+        found = [] if labels is None else [read_labels(labels, by, read)]
         return cls(risk_free, window, found, () if factors is None else read_factors(factors, read))

@@ -8,15 +8,11 @@ import secrets
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from nextopen.agents.base import Agent
 from nextopen.agents.config.recipes import files_of, recipe_of
+from nextopen.provenance import checksum, refuse_stale_modules
 from nextopen.support.errors import AgentError, NextopenError
-
-# By module name and file: the module, the spec of its import, and the file's digest when a sweep first saw it.
-_first_seen: dict[tuple[str, Path], tuple[ModuleType, Any, str]] = {}
 
 
 class AgentCode:
@@ -28,14 +24,14 @@ class AgentCode:
         try:
             recipes = [recipe_of(agent).hex() for agent in agents]
             self.files = sorted({file for agent in agents for file in files_of(agent)})
-            _refuse_stale_modules(self.files)
+            refuse_stale_modules(self.files)
         except AgentError as error:
             # There is no telling whether such an agent has changed, so its sweep matches no earlier one.
             self.not_portable, self.digest = error, secrets.token_hex(8)
             return
         modules = {sys.modules[cls.__module__] for agent in agents for cls in type(agent).__mro__[:-1]}
         sources = {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
-        contents = sorted((file.name, _digest(file)) for file in {*self.files, *sources} if file.is_file())
+        contents = sorted((file.name, checksum(file)) for file in {*self.files, *sources} if file.is_file())
         self.digest = hashlib.sha256(json.dumps([recipes, contents]).encode()).hexdigest()[:16]
 
 
@@ -49,24 +45,6 @@ class FileWatch:
         for file, stamp in self._stamps.items():
             if _stamp(file) != stamp:
                 raise NextopenError(f"{file} changed while the sweep ran. Restore it and repeat the command to resume")
-
-
-def _refuse_stale_modules(files: Sequence[Path]) -> None:
-    """In a notebook, a module stays loaded after its file is edited, so the file may not be the code that runs."""
-    by_name = {str(file): file for file in files}
-    for name, module in list(sys.modules.items()):
-        if file := by_name.get(str(getattr(module, "__dict__", {}).get("__file__"))):
-            now = module, module.__spec__, _digest(file)
-            before = _first_seen.setdefault((name, file), now)
-            if before[0] is not now[0] or before[1] is not now[1]:  # It has been loaded again.
-                _first_seen[name, file] = now
-            elif before[2] != now[2]:
-                raise AgentError(f"{file} has changed since Python imported it: reload it, or start Python again")
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

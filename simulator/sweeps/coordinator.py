@@ -10,12 +10,15 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from nextopen.agents.base import Agent, text_of
+from nextopen.agents.config.recipes import recipe_of
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
 from nextopen.engine.journal import Journal
-from nextopen.inputs import new_run
+from nextopen.inputs import new_run, source_of
 from nextopen.market.market import Market
+from nextopen.provenance import provenance_of
 from nextopen.settings import Settings
+from nextopen.storage.provenance import Provenance
 from nextopen.storage.runs import RunRecord
 from nextopen.storage.sweeps import FinishedPoint, SweepWriter
 from nextopen.support.blame import blamed_on
@@ -54,6 +57,7 @@ class Coordinator:
         self._running_suspect = False
         self._under_way: dict[int, list[ReadyPoint]] = {}
         self._tickets = count()
+        self._provenances: dict[tuple[object, ...], Provenance] = {}
         self._seconds_a_point = SECONDS_A_TASK  # A guess, until one has been timed.
 
     def run(self, numbers: Iterable[int], progress: Callable[[int, int], None]) -> None:
@@ -116,12 +120,19 @@ class Coordinator:
         market.benchmark(settings.benchmark)
         with blamed_on(point.template._name):
             agent = point.agent()
-            run = self._row(point, agent, settings, market)
+            run = replace(self._row(point, agent, settings, market), provenance=self._provenance(point, agent))
         return ReadyPoint(point, agent, settings, market, run)
+
+    def _provenance(self, point: Point, agent: Agent) -> Provenance:
+        """Files are read once for all the points that differ only in numbers, which cannot name a file."""
+        key = id(point.template), *(text_of(one) for one in point.changes.values() if not isinstance(one, int | float))
+        if (known := self._provenances.get(key)) and known.recipe:
+            return replace(known, recipe=recipe_of(agent))
+        return self._provenances.setdefault(key, provenance_of(agent, SimulatedBroker, source_of(self._markets.base)))
 
     def _row(self, point: Point, agent: Agent, settings: Settings, market: Market) -> RunRecord:
         trader = AgentRun(agent, settings, Journal(), SimulatedBroker)
-        return new_run(f"{self._stored.name}/{point.label}", "sweep", trader, market, point.days[0])
+        return new_run(f"{self._stored.name}/{point.label}", "sweep", trader, market, point.days[0], None)
 
     def _refused(self, point: Point, cause: str) -> FinishedPoint:
         """A failed point whose agent could not be built. Its row of `runs` records what was asked for."""

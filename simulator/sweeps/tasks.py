@@ -31,7 +31,7 @@ class Task:
 class TaskResult:
     """The rows that a task's points produced, and how long that took."""
 
-    runs: list[list[dict[str, Any]]]  # Each point's batches, less the dates and assets, which the coordinator has.
+    runs: list[list[dict[str, Any]]]  # Each point's batches, less the market, which the coordinator has.
     seconds: float
 
     def packed(self) -> TaskResult:
@@ -44,7 +44,7 @@ class TaskResult:
         return self.runs[position][-1]["standing"].status
 
     def batches(self, position: int, market: Market) -> Iterator[Batch]:
-        return (Batch(dates=market.dates, assets=market.assets, **batch) for batch in self.runs[position])
+        return (Batch(market, **batch) for batch in self.runs[position])
 
 
 class MarketCache:
@@ -67,7 +67,7 @@ def run_task(task: Task, markets: MarketCache, build: Callable[[Any], Agent]) ->
     replay = Replay(market, agents, start=start, end=end, mode="sweep", **task.settings.model_dump())
     replay.run()
     runs = [
-        [{name: part for name, part in vars(batch).items() if name not in ("dates", "assets")} for batch in batches]
+        [{name: part for name, part in vars(batch).items() if name != "market"} for batch in batches]
         for batches in replay.recorder.batches  # type: ignore[union-attr]
     ]
     return TaskResult(runs, time.perf_counter() - started)

@@ -12,6 +12,8 @@ from typing import Any
 _STATEMENTS = """
 ALTER TABLE runs ADD COLUMN broker TEXT;
 ALTER TABLE runs ADD COLUMN dataset_id INTEGER DEFAULT 0;
+ALTER TABLE runs ADD COLUMN has_prices INTEGER DEFAULT 0;
+ALTER TABLE fills_rows ADD COLUMN weight FLOAT;
 ALTER TABLE listings ADD COLUMN dataset_id INTEGER DEFAULT 0;
 ALTER TABLE listings ADD COLUMN superseded INTEGER DEFAULT 0;
 CREATE INDEX ix_listings_dataset_id ON listings (dataset_id);
@@ -52,6 +54,23 @@ CREATE INDEX mirror_fills_by_date ON mirror_fill_rows (run_id, date, symbol);
 CREATE TABLE mirror_day_rows (run_id INTEGER NOT NULL, date TEXT NOT NULL, equity FLOAT, PRIMARY KEY (run_id, date));
 CREATE TABLE mirror_holding_rows (run_id INTEGER NOT NULL, date TEXT NOT NULL, symbol TEXT NOT NULL, quantity FLOAT,
     simulated FLOAT, close FLOAT, PRIMARY KEY (run_id, date, symbol));
+CREATE TABLE accruals_rows (run_id INTEGER, day INTEGER, listing INTEGER, kind TEXT, amount FLOAT);
+CREATE INDEX accruals_by_day ON accruals_rows (run_id, day);
+CREATE TABLE price_rows (dataset_id INTEGER NOT NULL, day INTEGER NOT NULL, listing INTEGER NOT NULL, open FLOAT,
+    price FLOAT, has_close INTEGER, PRIMARY KEY (dataset_id, day, listing)) WITHOUT ROWID;
+CREATE TABLE stretch_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, listing INTEGER NOT NULL, last_day INTEGER,
+    last_fill INTEGER, quantity FLOAT, value_before FLOAT, price FLOAT, PRIMARY KEY (run_id, day, listing))
+    WITHOUT ROWID;
+CREATE TABLE trade_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, listing INTEGER NOT NULL,
+    ending INTEGER NOT NULL, side INTEGER, opened INTEGER, first_listing INTEGER, pnl FLOAT, fees FLOAT,
+    PRIMARY KEY (run_id, day, listing, ending)) WITHOUT ROWID;
+CREATE TABLE traced_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, assets TEXT, positions BLOB,
+    PRIMARY KEY (run_id, day));
+CREATE TABLE provenance_rows (run_id INTEGER NOT NULL, since TEXT NOT NULL, recipe BLOB, obstacle TEXT, broker TEXT,
+    data TEXT, libraries TEXT, files TEXT, home TEXT, PRIMARY KEY (run_id, since));
+CREATE TABLE source_rows (sha256 TEXT NOT NULL PRIMARY KEY, text TEXT);
+INSERT INTO sqlite_stat1 VALUES ('price_rows', 'price_rows', '30000000 3000000 500 1'),
+    ('stretch_rows', 'stretch_rows', '1500000 150000 25 1'), ('trade_rows', 'trade_rows', '3000000 300000 50 1 1');
 UPDATE pnl_rows SET settled_on = 0 WHERE settled != 0 AND run_id IN (SELECT run_id FROM accounts)
 """
 _MOVED_MODULES = {

@@ -61,6 +61,7 @@ def test_repeating_a_command_adds_a_run_and_deleting_one_leaves_no_row(db):
         assert nextopen.sql(f"SELECT 1 FROM {name} WHERE run_id != 2", db=db).empty
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Datasette has sqlite3 print them.
 def test_median_and_stddev(db):
     prices = nextopen.sql("SELECT symbol, price FROM fills", db=db).groupby("symbol")["price"]
     query = "SELECT symbol, median(price) AS median, stddev(price) AS std FROM fills GROUP BY symbol"

@@ -41,7 +41,11 @@ def test_the_page_shows_figures_worked_out_by_hand(tmp_path):
     assert costs[:3] == ["50.00%", "49.85%", "1"]
     assert page.rows_of("2020") == [[*[""] * 10, "−0.1%", "20.0%", "19.9%"]]
     assert page.rows_of("2021") == [["−25.0%", *[""] * 9, "66.7%", "", "25.0%"]]
-    assert page.rows_of("A") == [["499", "49.85%", ""], ["10.00", "150.00", "1,500", "100.00%"]]
+    assert page.rows_of("A") == [
+        ["499", "49.85%", ""],
+        ["10.00", "150.00", "1,500", "100.00%"],
+        ["long", "2020-11-30", "–", "499", "1"],
+    ]
     assert page.rows_of("Benchmark: B")[0][1] == "0.00%"
     assert page.rows_of("cash") == [["1001"]]
 
@@ -238,7 +242,8 @@ def test_every_chart_can_be_plotted(stored):
 def test_a_page_that_would_be_too_large_shows_less(stored, ordinary, tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "MAX_BYTES", ordinary.stat().st_size - 1000)
     smaller = nextopen.report(db=stored[1], out=tmp_path / "out.html")
-    assert smaller.stat().st_size < pages.MAX_BYTES and "left out to keep the page small" in Page(smaller).text
+    assert smaller.stat().st_size < pages.MAX_BYTES
+    assert len(Page(smaller).rows) < len(Page(ordinary).rows) and "nextopen browse has them all" in Page(smaller).text
 
 
 def test_live_accounts_come_first_with_their_troubles_orders_and_fills(live, tmp_path):

@@ -1,0 +1,81 @@
+"""The prices that runs traded on, which are stored once for each dataset.
+
+A dataset's stored days have no gaps, so two look-ups tell which days are missing.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+
+import numpy as np
+
+from nextopen.market.dataset import Ints, date_of
+from nextopen.market.market import Market
+from nextopen.storage.inserting import insert_grouped
+from nextopen.storage.listings import ListingIds
+
+ROWS_AT_ONCE = 100_000
+
+
+def price_columns(market: Market, days: range) -> dict[str, np.ndarray]:
+    """A row for each of these days and each asset listed on it, by day. `listing` is the market's own number."""
+    daily, indexes = market.daily, np.arange(days.start, days.stop)
+    alive = np.flatnonzero((daily.first < days.stop) & (days.start < daily.stop))
+    rows, places = np.nonzero((daily.first[alive] <= indexes[:, None]) & (indexes[:, None] < daily.stop[alive]))
+    day, assets = indexes[rows], alive[places]
+    slots = daily.base[assets] + day
+    has_close = np.ones(len(slots), np.int64)
+    if len(daily.no_close):
+        has_close[daily.no_close[np.searchsorted(daily.no_close, slots).clip(max=len(daily.no_close) - 1)] == slots] = 0
+    return {
+        "day": market.dates.view(np.int64)[day],
+        "listing": market.assets.listing_on(assets, day),
+        "open": daily.quoted_open[slots],
+        "price": daily.last[slots],
+        "has_close": has_close,
+    }
+
+
+def store_prices(listings: ListingIds, market: Market, days: range) -> None:
+    """Make sure that these days are stored for the listings' dataset."""
+    driver, dataset_id = listings.driver, listings.dataset_id
+    first, last = _stored_span(driver, dataset_id)
+    if first is None or last is None:
+        missing = [days]
+    else:
+        stored = range(market.last_day_by(date_of(first - 1)) + 1, market.last_day_by(date_of(last)) + 1)
+        missing = [range(days.start, stored.start), range(stored.stop, days.stop)]
+    step = max(ROWS_AT_ONCE // len(market.assets), 1)
+    for span in filter(None, missing):
+        ids = listings.until(span[-1])
+        for start in span[::step]:
+            _insert(driver, dataset_id, ids, price_columns(market, range(start, min(start + step, span.stop))))
+
+
+def revise_prices(driver: sqlite3.Connection, dataset_id: int, market: Market, since: int) -> None:
+    """Store the prices again from a day since 1970 on, when the data of paper accounts has been corrected."""
+    first, last = _stored_span(driver, dataset_id)
+    if first is not None and last is not None and since <= last:
+        driver.execute("DELETE FROM price_rows WHERE dataset_id = ? AND day >= ?", (dataset_id, since))
+        days = range(market.last_day_by(date_of(first - 1)) + 1, market.last_day_by(date_of(last)) + 1)
+        store_prices(ListingIds(driver, dataset_id, market.assets, market.dates), market, days)
+
+
+def delete_unused_prices(driver: sqlite3.Connection) -> None:
+    unused = "SELECT id FROM dataset_rows EXCEPT SELECT dataset_id FROM runs WHERE has_prices"
+    driver.execute(f"DELETE FROM price_rows WHERE dataset_id IN ({unused})")
+
+
+def _stored_span(driver: sqlite3.Connection, dataset_id: int) -> tuple[int | None, int | None]:
+    own = "FROM price_rows WHERE dataset_id = ?1"
+    return driver.execute(f"SELECT (SELECT min(day) {own}), (SELECT max(day) {own})", [dataset_id]).fetchone()
+
+
+def _insert(driver: sqlite3.Connection, dataset_id: int, ids: Ints, columns: dict[str, np.ndarray]) -> None:
+    shared: dict[str, int | np.ndarray] = {
+        "dataset_id": dataset_id,
+        "day": columns["day"],
+        "has_close": columns["has_close"],
+    }
+    own = {"listing": ids[columns["listing"]], "open": columns["open"], "price": columns["price"]}
+    insert_grouped(driver, "price_rows", shared, own)
