@@ -35,18 +35,16 @@ where run = :run and asset in (select asset from symbols where symbol = :symbol)
 order by date
 
 -- Fills against the price five days later
-with later as materialized (
-  select date, lead(date, 5) over (order by date) as day from equity where run = :run
+with spans as materialized (
+  select date, lead(date, 5) over (order by date) as later from equity where run = :run
+), changed as materialized (
+  select asset || spans.date from share_flows s join spans on spans.date < s.date and s.date <= later where run = :run
 )
 select iif(f.quantity > 0, 'buy', 'sell') as side, count(*) as fills,
        1e4 * sum(f.quantity * (p.close - f.price)) / sum(abs(f.quantity) * f.price) as gain_bps
-from later
-cross join fills f on f.run = :run and f.date = later.date
-cross join prices p on p.run = :run and p.date = later.day and p.asset = f.asset
-where not exists (
-  select 1 from share_flows s
-  where s.run = :run and s.asset = f.asset and s.date > f.date and s.date <= later.day
-)
+from fills f join spans using (date)
+join prices p on p.run = f.run and p.date = later and p.asset = f.asset
+where f.run = :run and p.close is not null and f.asset || f.date not in changed
 group by side
 
 -- Two runs, year by year

@@ -151,11 +151,8 @@ def _actions(batch: Batch, listing_ids: Ints) -> Actions:
         for old, new in zip(mergers[::2], mergers[1::2], strict=False)
         if shares.get(old, 0) * shares.get(new, 0) < 0
     }
-    renamed = {
-        (listing.start, listing.asset)
-        for listing in batch.assets.listings
-        if batch.first_day <= listing.start <= batch.last_day
-    }
+    own_days = range(batch.first_day, batch.last_day + 1)
+    renamed = {(listing.start, listing.asset) for listing in batch.assets.listings if listing.start in own_days}
     totals = {key: total for key, amounts in cash.items() if (total := math.fsum(amounts))}
     keys = sorted({*shares, *totals, *renamed}, key=lambda key: (key[0], key not in successors, key[1]))
     days, assets = (np.array([key[k] for key in keys], np.int64) for k in range(2))
