@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SPARE_RETURNS = 10  # A regression needs this many more returns than it has factors.
+LONGEST_CLOSURE = 7  # In days.
 LONG_WEEKEND = np.timedelta64(4, "D")
 COLUMNS = ("term", "beta", "error", "t", "yearly")
 
@@ -143,7 +144,8 @@ def _over_shared_periods(run: Factor, first: np.datetime64, factors: Sequence[Fa
     """The dates that bound the periods, and the return in each period of the run and then of each factor.
 
     Series of the coarsest spacing set the periods, by the dates that they all have. Each series is compounded over
-    them, so a daily run meets monthly factors month by month, and a holiday in one calendar joins two days.
+    them, so a daily run meets monthly factors month by month, and a holiday in one calendar joins two days. A
+    period that spans a longer gap in some series is left out.
     """
     own_dates = _at_month_ends(np.append(first, run.dates))
     bounds = [own_dates, *(_with_start(_at_month_ends(factor.dates), own_dates) for factor in factors)]
@@ -151,10 +153,10 @@ def _over_shared_periods(run: Factor, first: np.datetime64, factors: Sequence[Fa
     coarsest = [dates for dates, spacing in zip(bounds, spacings, strict=True) if spacing > max(spacings) / 2]
     ends = reduce(np.intersect1d, coarsest)
     ends = ends[(ends >= max(dates[0] for dates in bounds)) & (ends <= min(dates[-1] for dates in bounds))]
-    returns = []
+    returns, spans_gap = [], np.diff(ends).astype(int) > 2 * max(spacings) + LONGEST_CLOSURE
     for series, dates in zip([run, *factors], bounds, strict=True):
         wealth = np.cumprod(np.append(1.0, 1 + series.returns))[np.searchsorted(dates, ends, "right") - 1]
-        returns.append(wealth[1:] / wealth[:-1] - 1)
+        returns.append((wealth[1:] / wealth[:-1] - 1)[~spans_gap])
     return ends, returns
 
 

@@ -13,6 +13,7 @@ from nextopen.arguments import LabelsLike, ReadOptions
 from nextopen.feeds.formats.dates import to_dates, to_text
 from nextopen.feeds.formats.numbers import MISSING, to_numbers
 from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.layouts.columns import holds_words
 from nextopen.feeds.layouts.returns import as_fractions, without_codes
 from nextopen.feeds.names import RANK, plain
 from nextopen.feeds.opening import SourceReader
@@ -42,9 +43,9 @@ def _factors_in(sheet: Sheet, options: Options) -> list[Factor]:
         place
         for place, header in enumerate(sheet.headers)
         if place != date_place and plain(header) not in ("", "unnamed0")
-        if options.columns.get(plain(header)) != "ignore"
+        if options.columns.get(plain(header)) != "ignore" and not holds_words(sheet.columns[place])
     ]
-    if not places:
+    if not places or not len(sheet.columns[date_place]):
         raise sheet.error("factors need a column of dates, and a column of returns for each")
     names = [sheet.headers[place].strip() for place in places]
     if len(set(names)) < len(names):
@@ -95,4 +96,6 @@ def read_labels(source: LabelsLike, name: str | None, read: ReadOptions | None =
         for row, (symbol, label) in enumerate(zip(map(str.strip, keys), map(str.strip, values), strict=True)):
             if symbol and label.lower() not in MISSING and labels.setdefault(symbol, label) != label:
                 raise sheet.origin.error(row, f"{symbol} is {label!r} here, but {labels[symbol]!r} in an earlier row")
+    if not labels:
+        raise DataError(f"the table gives no symbol a {name or 'label'}")
     return Labels((name or "label").strip(), labels)

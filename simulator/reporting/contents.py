@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nextopen.analysis.ranking import RankedSweep
-from nextopen.reporting.live import is_live
+from nextopen.reporting.live import live_names
 from nextopen.storage.points import sweep_names
 from nextopen.storage.reader import reading
 from nextopen.storage.runs import read_runs
@@ -38,11 +38,11 @@ def contents_of_database(db: Path | str, names: Sequence[str] | None) -> Content
     """The runs and sweeps of these names or, without names, every live account and the newest of the rest."""
     with reading(db) as connection:
         runs, sweeps = {run.run: run for run in read_runs(connection)}, sweep_names(connection)
+        live = live_names(connection)
     if names is not None:
         store = DatabaseStore(db, [name for name in names if name in runs or name not in sweeps])
         return Contents(store, [RankedSweep.load(name, db) for name in dict.fromkeys(names) if name in sweeps])
-    live = [name for name, run in runs.items() if is_live(run)]
-    others = [name for name, run in runs.items() if run.mode != "sweep" and not is_live(run)]
+    others = [name for name, run in runs.items() if run.mode != "sweep" and name not in live]
     left_out = len(others[:-NEWEST_RUNS]) + len(sweeps[:-NEWEST_SWEEPS])
     newest = [RankedSweep.load(name, db) for name in sweeps[-NEWEST_SWEEPS:]]
     return Contents(DatabaseStore(db, live + others[-NEWEST_RUNS:]), newest, chosen=False, left_out=left_out)

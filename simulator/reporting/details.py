@@ -25,7 +25,8 @@ from nextopen.support.errors import AgentError, DataError, StorageError
 if TYPE_CHECKING:
     from nextopen.agents.learned.fits import Fit
 
-MOST_FITS, MOST_TRADES = 10, 1000
+OTHERS = "(all others)"
+MOST_FITS, MOST_TRADES = 10, 500
 MOST_CONTRIBUTORS, MOST_LABELS = 10, 40
 
 
@@ -154,5 +155,5 @@ def _ends(shares: list[Share], most: int) -> list[Share]:
     if len(shares) <= most + 1:
         return shares
     rest = shares[most // 2 : -most // 2]
-    others = Share(f"({len(rest):,} others)", sum(one.pnl for one in rest), sum(one.contribution for one in rest))
+    others = Share(OTHERS, sum(one.pnl for one in rest), sum(one.contribution for one in rest))
     return [*shares[: most // 2], others, *shares[-most // 2 :]]

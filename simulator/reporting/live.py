@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import sqlite3
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING
 from nextopen.paper.overview import AccountStatus, statuses
 from nextopen.storage.accounts import read_accounts
 from nextopen.storage.queries import FillRow, RunQueries
-from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import DatabaseStore, Store
 from nextopen.support.errors import NextopenError
 
@@ -24,18 +24,20 @@ class LiveAccount:
 
     position: int  # Its place among the page's runs.
     standing: AccountStatus
+    days_old: int  # Calendar days since its last day.
     day_return: float
     orders: list[OrderRow] | str  # Or why they are not shown.
     fills: list[FillRow]
 
 
-def is_live(run: RunRecord) -> bool:
-    return run.mode == "paper" and run.status != "stopped"
+def live_names(connection: sqlite3.Connection) -> list[str]:
+    """The paper accounts that have not been stopped."""
+    return [account.run.run for account in read_accounts(connection) if account.follows_feed]
 
 
-def live_accounts(store: Store, connection: sqlite3.Connection) -> list[LiveAccount]:
+def live_accounts(store: Store, connection: sqlite3.Connection, today: datetime.date) -> list[LiveAccount]:
     """Those with a problem come first."""
-    live = {run.run: position for position, run in enumerate(store.runs) if is_live(run)}
+    live = {name: store.names.index(name) for name in live_names(connection) if name in store.names}
     if not live or not isinstance(store, DatabaseStore):
         return []
     accounts = []
@@ -43,7 +45,9 @@ def live_accounts(store: Store, connection: sqlite3.Connection) -> list[LiveAcco
         position, fills = live[standing.run], RunQueries(connection, standing.run).latest_fills()
         equity = store.columns("equity", position)["equity"]
         day_return = equity[-1] / equity[-2] - 1 if len(equity) > 1 else math.nan
-        accounts.append(LiveAccount(position, standing, day_return, _orders(store, position, connection), fills))
+        days_old = (today - datetime.date.fromisoformat(standing.last_day)).days
+        orders = _orders(store, position, connection)
+        accounts.append(LiveAccount(position, standing, days_old, day_return, orders, fills))
     return sorted(accounts, key=lambda account: not account.standing.problems)
 
 

@@ -3,7 +3,7 @@
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const data = JSON.parse(document.getElementById("data").textContent);
-const DAY = 86400000;
+const DAY = 86400000, ROWS_IN_VIEW = 10;
 
 // Charts
 
@@ -131,6 +131,14 @@ for (const table of all("table.sortable")) {
   }
 }
 
+// Many systems hide their scroll bars, so a long table says that it has more rows. It scrolls while it has the button.
+for (const box of all(".long").filter((one) => one.querySelector("tbody").rows.length > ROWS_IN_VIEW)) {
+  const button = document.createElement("button");
+  button.textContent = `Show all ${box.querySelector("tbody").rows.length} rows`;
+  button.addEventListener("click", () => button.remove());
+  box.after(button);
+}
+
 // A table that is too wide for the screen or the paper shows each row as a block of labelled figures.
 function fitTables() {
   const tables = all(".fitted > table");
@@ -145,8 +153,14 @@ function fitTables() {
 // The whole page
 
 fitTables();
-const parts = all(".linked").map((part) => new LinkedCharts(part));
+const parts = [], undrawn = all(".linked");
 let width = innerWidth, openedForPrint = [];
+
+// One part is drawn at a time, so that a long page can be read and used meanwhile.
+(function drawNext() {
+  if (undrawn.length) parts.push(new LinkedCharts(undrawn.shift()));
+  if (undrawn.length) setTimeout(drawNext, 30);
+})();
 
 function fitPage() {
   fitTables();
@@ -164,6 +178,7 @@ addEventListener("beforeprint", () => {
   openedForPrint.push(...all("details:not([open])"));
   for (const details of openedForPrint) details.open = true;
   document.body.classList.add("paper");
+  parts.push(...undrawn.splice(0).map((part) => new LinkedCharts(part)));
   fitPage();
 });
 addEventListener("afterprint", () => {

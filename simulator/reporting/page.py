@@ -19,7 +19,7 @@ from nextopen.analysis.measures import side_by_side
 from nextopen.reporting.charts import Figure, colour
 from nextopen.reporting.comparison import Comparison, groups
 from nextopen.reporting.contents import Contents
-from nextopen.reporting.details import RunDetails
+from nextopen.reporting.details import OTHERS, RunDetails
 from nextopen.reporting.live import live_accounts
 from nextopen.reporting.options import ReportOptions
 from nextopen.reporting.pictures import pictures
@@ -82,13 +82,13 @@ def templates() -> jinja2.Environment:
     )
     found.filters.update(shown=shown, breakable=breakable, with_code=with_code, whole_dates=whole_dates)
     found.globals.update(HeatMapCells=HeatMapCells, walk_forward_chart=walk_forward_chart, points_shown=points_shown)
-    found.globals.update(colour=colour, Scale=Scale, Shades=Shades, months=calendar.month_abbr[1:])
+    found.globals.update(OTHERS=OTHERS, colour=colour, Scale=Scale, Shades=Shades, months=calendar.month_abbr[1:])
     return found
 
 
 def full_page(contents: Contents, options: ReportOptions) -> str:
     """The whole page. The store must be frozen, so that all its parts agree."""
-    store = contents.store
+    store, made = contents.store, datetime.datetime.now(datetime.UTC)
     options.window.require_days_of(store.runs)
     comparisons = [
         Comparison(side_by_side(store, group, options.risk_free, options.window))
@@ -100,12 +100,12 @@ def full_page(contents: Contents, options: ReportOptions) -> str:
             "contents": contents,
             "options": options,
             "comparisons": comparisons,
-            "accounts": live_accounts(store, connection),
+            "accounts": live_accounts(store, connection, made.date()),
             "details_of": details,
             "pictures_of": {position: found for position, own in details.items() if (found := list(pictures(own)))},
             "scripts": _scripts(),
             "version": __version__,
-            "made": datetime.datetime.now(datetime.UTC),
+            "made": made,
         }
         for detail in DETAILS:
             page = templates().get_template("page.html").render(values, detail=detail, data=PageData())

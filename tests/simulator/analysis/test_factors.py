@@ -53,6 +53,12 @@ def test_a_day_that_only_the_factor_has_is_joined_to_the_next(planted):
     assert (found.betas["f"], found.r_squared, found.count) == pytest.approx((1, 1, 597))
 
 
+def test_a_gap_in_a_factor_is_left_out(planted):
+    returns, kept = planted[0]["SMB"].to_numpy(), np.delete(np.arange(600), range(100, 200))
+    found = regress(DATES, returns, [Factor("f", DATES[1:][kept], returns[kept])])
+    assert (found.betas["f"], found.r_squared, found.count) == pytest.approx((1, 1, 499))
+
+
 def test_a_file_in_percent_gives_what_its_frame_does(planted, tmp_path):
     frame, returns = planted
     rows = (100 * frame).set_axis(frame.index.strftime("%Y%m%d")).to_csv()

@@ -36,6 +36,7 @@ def visit(browser, path, width):
     screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     browser.get(path.as_uri())
+    browser.execute_async_script("const wait = () => undrawn.length ? setTimeout(wait, 20) : arguments[0](); wait()")
 
 
 def find(browser, selector):
