@@ -11,24 +11,26 @@ from itertools import pairwise
 import numpy as np
 
 VALUES_A_STATEMENT = 2560
+ROWS_A_GROUP = 10  # On average. Smaller groups would cost more in statements than they save.
 
 
-def insert_grouped(
-    driver: sqlite3.Connection, table: str, shared: Mapping[str, int | np.ndarray], own: Mapping[str, np.ndarray]
-) -> None:
-    """Insert columns by name. NaN becomes null.
+def insert_columns(driver: sqlite3.Connection, table: str, columns: Mapping[str, int | np.ndarray]) -> None:
+    """Insert numbers by column. One number stands for a whole column, and NaN becomes null.
 
-    Binding takes half the time, so the `shared` columns, such as the run and the day, are bound once for each group
-    of rows over which they stay the same.
+    Binding takes half the time. So a column that seldom changes, such as the day or a fill's reason, is bound once for
+    each group of rows over which it stays the same.
     """
-    matrix = np.empty((len(next(iter(own.values()))), len(own)))
-    for place, column in enumerate(own.values()):
-        matrix[:, place] = column
-    columns = [np.broadcast_to(column, len(matrix)) for column in shared.values()]
-    changes = np.flatnonzero(np.any([column[1:] != column[:-1] for column in columns], axis=0)) + 1
-    starts = [0, *changes.tolist()] if len(matrix) else []
+    arrays = dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True))
+    if not (size := len(next(iter(arrays.values())))):
+        return
+    changes = {name: column[1:] != column[:-1] for name, column in arrays.items()}
+    shared = [name for name in arrays if np.count_nonzero(changes[name]) <= size // ROWS_A_GROUP]
+    shared = shared[: len(arrays) - 1]  # One column at least must have a value in each row.
+    own = [name for name in arrays if name not in shared]
+    starts = [0, *(np.flatnonzero(np.any([changes[name] for name in shared], axis=0)) + 1).tolist()]
+    heads = np.array([arrays[name][starts] for name in shared]).reshape(-1, len(starts)).T.tolist()
+    matrix, names = np.column_stack([arrays[name] for name in own]).astype(np.float64, copy=False), (*shared, *own)
     most_rows = min(VALUES_A_STATEMENT, driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) - len(shared)) // len(own)
-    names, heads = (*shared, *own), np.column_stack([column[starts] for column in columns]).tolist()
     for head, (begin, end) in zip(heads, pairwise([*starts, len(matrix)]), strict=True):
         while begin < end:
             # Only a few distinct lengths are used, so that the statements stay prepared.

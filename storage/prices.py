@@ -9,9 +9,9 @@ import sqlite3
 
 import numpy as np
 
-from nextopen.market.dataset import Ints, date_of
+from nextopen.market.dataset import date_of
 from nextopen.market.market import Market
-from nextopen.storage.inserting import insert_grouped
+from nextopen.storage.inserting import insert_columns
 from nextopen.storage.listings import ListingIds
 
 ROWS_AT_ONCE = 100_000
@@ -49,7 +49,10 @@ def store_prices(listings: ListingIds, market: Market, days: range) -> None:
     for span in filter(None, missing):
         ids = listings.until(span[-1])
         for start in span[::step]:
-            _insert(driver, dataset_id, ids, price_columns(market, range(start, min(start + step, span.stop))))
+            columns = price_columns(market, range(start, min(start + step, span.stop)))
+            insert_columns(
+                driver, "price_rows", {"dataset_id": dataset_id, **columns, "listing": ids[columns["listing"]]}
+            )
 
 
 def revise_prices(driver: sqlite3.Connection, dataset_id: int, market: Market, since: int) -> None:
@@ -69,13 +72,3 @@ def delete_unused_prices(driver: sqlite3.Connection) -> None:
 def _stored_span(driver: sqlite3.Connection, dataset_id: int) -> tuple[int | None, int | None]:
     own = "FROM price_rows WHERE dataset_id = ?1"
     return driver.execute(f"SELECT (SELECT min(day) {own}), (SELECT max(day) {own})", [dataset_id]).fetchone()
-
-
-def _insert(driver: sqlite3.Connection, dataset_id: int, ids: Ints, columns: dict[str, np.ndarray]) -> None:
-    shared: dict[str, int | np.ndarray] = {
-        "dataset_id": dataset_id,
-        "day": columns["day"],
-        "has_close": columns["has_close"],
-    }
-    own = {"listing": ids[columns["listing"]], "open": columns["open"], "price": columns["price"]}
-    insert_grouped(driver, "price_rows", shared, own)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nextopen.market.dataset import Ints, date_of
 from nextopen.storage.batches import STILL_OPEN, Batch, BulkRows
-from nextopen.storage.inserting import insert_grouped
+from nextopen.storage.inserting import insert_columns
 
 
 def write_trades(
@@ -41,7 +41,7 @@ def write_trades(
         for table, columns in (("stretch_rows", stretches), ("trade_rows", trades)):
             columns["listing"] = ids[columns["listing"]]
             order = np.lexsort((columns["listing"], columns["day"]))
-            insert_grouped(driver, table, {"run_id": run_id}, {name: own[order] for name, own in columns.items()})
+            insert_columns(driver, table, {"run_id": run_id, **{name: own[order] for name, own in columns.items()}})
         _save(driver, run_id, part, positions)
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from nextopen.market.dataset import Ints, epoch_day_of
 from nextopen.storage import schema
 from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, Batch, BulkRows, as_matrix
-from nextopen.storage.inserting import insert_grouped
+from nextopen.storage.inserting import insert_columns
 from nextopen.storage.listings import ListingIds
 from nextopen.storage.prices import store_prices
 from nextopen.storage.trades import write_trades
@@ -73,7 +73,7 @@ def _write_equity(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None
     new_days = zip(dates.view(np.int64).tolist(), dates.astype(str).tolist(), strict=True)
     driver.executemany("INSERT OR IGNORE INTO days VALUES (?, ?)", new_days)
     columns = {"day": dates.view(np.int64)} | dict(zip(COLUMNS["equity"], rows.T[1:], strict=True))
-    insert_grouped(driver, "equity_rows", {"run_id": run_id}, columns)
+    insert_columns(driver, "equity_rows", {"run_id": run_id, **columns})
 
 
 def _write_profits(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None:
@@ -95,10 +95,6 @@ def _write_profits(driver: sqlite3.Connection, run_id: int, batch: Batch) -> Non
 
 def _write_bulk(driver: sqlite3.Connection, run_id: int, batch: Batch, table: str, rows: BulkRows, ids: Ints) -> None:
     days, listings, values = rows
-    own = {"listing": ids[listings]} | dict(zip(COLUMNS[table], values.T, strict=True))
-    shared: dict[str, int | np.ndarray] = {"run_id": run_id, "day": batch.dates.view(np.int64)[days]}
-    # Nearly all of a day's fills have one reason and, in an equally weighted portfolio, one weight.
-    for name in ("reason", "weight") if table == "fills" else ():
-        if np.count_nonzero(own[name][1:] != own[name][:-1]) < len(days) / 50:
-            shared[name] = own.pop(name)
-    insert_grouped(driver, f"{table}_rows", shared, own)
+    place: dict[str, int | Ints]
+    place = {"run_id": run_id, "day": batch.dates.view(np.int64)[days], "listing": ids[listings]}
+    insert_columns(driver, f"{table}_rows", {**place, **dict(zip(COLUMNS[table], values.T, strict=True))})
