@@ -13,7 +13,9 @@ import numpy as np
 from nextopen.feeds.folder import check_replaceable, write_dataset
 from nextopen.feeds.reading import read_dataset
 from nextopen.feeds.sources import Sources
+from nextopen.market.checks import check_actions, where_text
 from nextopen.market.dataset import About, Dataset
+from nextopen.market.tables import take
 from nextopen.support.errors import DataError
 
 
@@ -28,8 +30,19 @@ def import_data(*sources: Sources, out: str | os.PathLike[str], **options: objec
     if earlier and not earlier.synthetic:
         dataset = replace(dataset, about=_with_calendar_of(earlier, dataset.about, bool(options.get("calendar"))))
     with ThreadPoolExecutor(1) as pool:
-        write_dataset(dataset, out, approve=pool.submit(Market, dataset).result)
+        write_dataset(dataset, out, approve=pool.submit(Market, _worth_checking(dataset)).result)
     return dataset
+
+
+def _worth_checking(dataset: Dataset) -> Dataset:
+    """Where no symbol changes hands, `Market` can refuse a dividend only for its symbol, so one of each will do."""
+    actions = dataset.actions
+    if actions is None or dataset.bars.id is not None or not actions.kind.used_names() <= {"split", "dividend"}:
+        return dataset
+    check_actions(actions)
+    kept = where_text(actions.kind, "split".__eq__)
+    kept[np.unique(actions.symbol.codes, return_index=True)[1]] = True
+    return replace(dataset, actions=take(actions, kept))
 
 
 def _with_calendar_of(earlier: About, about: About, calendar_given: bool) -> About:
@@ -55,6 +68,7 @@ def describe(dataset: Dataset) -> list[str]:
         f"Bars: {len(bars.date):,}, from {first} to {last}{closes_only}",
         "Actions: " + (", ".join(f"{n:,} {kind}{'s' * (n > 1)}" for kind, n in kinds.most_common()) or "none"),
     ]
+    lines += [f"Left out {symbol}: {reason}" for symbol, reason in dataset.about.left_out.items()]
     if dataset.members:
         lines.append(f"Index spells: {len(dataset.members.start):,}")
     if dataset.characteristics:

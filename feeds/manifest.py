@@ -25,7 +25,7 @@ def _add_basis(stored: dict[str, Any]) -> dict[str, Any]:
     notes = stored.get("notes")
     said = "\n".join(map(str, [stored.get("source"), *(notes if isinstance(notes, list) else [])]))
     basis = next((basis for basis, sign in _SIGNS_OF_BASIS.items() if re.search(sign, said, re.M)), "as-traded")
-    return stored | {"basis": basis, "ids": []}
+    return stored | {"basis": basis, "ids": [], "left_out": {}}
 
 
 DATASET_FORMAT = Format([_add_basis], DataError)
@@ -54,6 +54,7 @@ def parse_about(content: bytes, file: str) -> About:
         basis=setting("basis", About.basis),
         notes=setting("notes", []),
         ids=setting("ids", []),
+        left_out={symbol: str(reason) for symbol, reason in setting("left_out", {}).items()},
     )
     if about.basis not in get_args(Basis):
         raise DataError(f"{file}: basis must be one of {', '.join(get_args(Basis))}, not {about.basis!r}")
@@ -64,5 +65,5 @@ def manifest_text(about: About) -> str:
     import tomli_w
 
     stored = {key: getattr(about, key) for key in ("source", "calendar", "closures", "synthetic", "basis", "notes")}
-    stored |= {"ids": about.ids} if about.ids else {}
+    stored |= {key: getattr(about, key) for key in ("ids", "left_out") if getattr(about, key)}
     return tomli_w.dumps({"format": DATASET_FORMAT.version} | stored | about.extra)

@@ -15,24 +15,30 @@ UNADJUSTED = "closeunadj closeunadjusted unadjustedclose unadjclose rawclose ucl
 NAMES = {
     "date": "date exdate exdividenddate exeffdate executiondate tradedate tradingdate dlycaldt mthcaldt caldt datetime"
     " timestamp dates day session pricedate effectivedate asof asofdate yyyymmdd dt datum fecha windowstart tsevent"
-    " month time dlstdt delistingdt",
+    " month time dlstdt delistingdt traddt date1 日期 交易日期 交易日 时间",
     "symbol": "symbol ticker tic tsymbol tickersymbol symbols tickers ric code tscode securitiescode stock asset"
-    " instrument security sym constituents members components name",
+    " instrument security sym tckrsymb 股票代码 证券代码 代码 constituents members components name",
     "id": "id permno lpermno sid assetid securityid",
     "open": "uopen open openprice openingprice opening openprc dlyopen pxopen priceopen prcod eroffnung eroffn"
-    " eroffnungskurs erster ouverture ouv apertura otwarcie",
-    "high": "uhigh high highprice askhi dlyhigh pxhigh pricehigh prchd high1 hoch plushaut haut",
-    "low": "ulow low lowprice bidlo dlylow pxlow pricelow prcld low1 tief plusbas",
+    " eroffnungskurs erster ouverture ouv apertura otwarcie"
+    " opnpric 开盘 开盘价 今开 開盤價",
+    "high": "uhigh high highprice askhi dlyhigh pxhigh pricehigh prchd high1 hoch plushaut haut"
+    " hghpric 最高 最高价 最高價",
+    "low": "ulow low lowprice bidlo dlylow pxlow pricelow prcld low1 tief plusbas lwpric 最低 最低价 最低價",
     "close": f"{UNADJUSTED} close closeprice closingprice closing closelast prc dlyprc mthprc dlyclose pxlast"
     " priceclose prccd trdprc1 last lastprice price nav settle schluss schlusskurs zuletzt kurs cloture clot dernier"
-    " cours cierre chiusura zamkniecie",
-    "volume": "uvolume volume vol dlyvol pxvolume totalvolume sharestraded cshtrd acvoluns stuecke volumen wolumen",
+    " cours cierre chiusura zamkniecie clspric 收盘 收盘价 收盤價",
+    "volume": "uvolume volume vol dlyvol pxvolume totalvolume sharestraded cshtrd acvoluns stuecke volumen wolumen"
+    " mthvol tottrdqty ttltrdqnty ttltradgvol totaltradedquantity 成交量 成交股數",
+    "turnover": "成交额 成交金额",
+    "series": "series sctysrs",
+    "prev_close": "preclose prevclose previousclose prvsclsgpric 前收盘 前收盘价 昨收 昨收价",
     "adj_open": "adjopen adjustedopen openadj",
     "adj_close": "adjclose adjustedclose closeadj closeadjusted adjusted adjprice adjustedprice priceadjusted"
     " adjcloseprice adjustedcloseprice adjustedclosingprice fclose totalreturnindex totreturnindexgrossdvds"
     " clotureajustee bereinigterschluss splitadjustedclose",
-    "adj_factor": "adjfactor adjustmentfactor trfd",
-    "return": "ret dlyret mthret totalreturn return returns dailyreturn",
+    "adj_factor": "adjfactor adjustmentfactor trfd 复权因子",
+    "return": "ret dlyret mthret totalreturn return returns dailyreturn pctchg 涨跌幅",
     "dividend": "dividend dividends exdividend dividendamount divcash cashdividend dividende divamt div dlyorddivamt",
     "capital_gain": "capitalgains capitalgain dlynonorddivamt",
     "split": "split splits stocksplits stocksplit splitratio splitfactor splitcoefficient",
@@ -55,16 +61,28 @@ NAMES = {
     "roa": "roa returnonassets",
     # CRSP's own.
     "share_class": "shrcls shareclass",
-    "cumulative_factor": "cfacshr dlycumfacshr cfacpr dlycumfacpr ajexdi",
-    "factor": "dlyfacprc facshr facpr",
+    "cumulative_factor": "cfacshr dlycumfacshr mthcumfacshr cfacpr dlycumfacpr mthcumfacpr ajexdi",
+    "factor": "dlyfacprc mthfacprc facshr facpr",
     "distribution": "distcd",
     "delisting_return": "dlret delret",
     "delisting_code": "dlstcd",
-    "delisting_flag": "dlydelflg",
+    "delisting_flag": "dlydelflg mthdelflg",
+    "delisting_kind": "delactiontype",
 }
 TABLES = ("bars", "actions", "members", "characteristics")
 DATE_ROLES = {"date", "pay_date", "start", "end", "filed", "period"}
-TEXT_ROLES = {"symbol", "id", "kind", "ratio", "other", "side", "share_class", "delisting_flag"}
+TEXT_ROLES = {
+    "symbol",
+    "id",
+    "kind",
+    "ratio",
+    "other",
+    "side",
+    "series",
+    "share_class",
+    "delisting_flag",
+    "delisting_kind",
+}
 PRICE_ROLES = {"close", "adj_close", "return"}
 LAST_DAY_IN = {"mbrenddt", "ending", "thru", "through"}  # ends that are inclusive
 UNITS = {"shrout": 1e3, "dlycap": 1e3, "mthcap": 1e3, "cshoq": 1e6}
@@ -79,6 +97,7 @@ SUSPECT = {
 # Words of a file's name that tell its kind.
 INDEX_WORDS = re.compile(r"(?i)member|constituent|component|universe")
 ACTION_WORDS = re.compile(r"(?i)(split|dividend)s$")
+ACTION_KIND_WORDS = re.compile(r"(?i)divid|split|listed|delist")  # in the cells of a column of kinds
 # Words of a file's name that are not its symbol.
 FILLER = re.compile(
     r"(?i:adj(usted)?|alphavantage|bars?|com|companyfacts|csv|d|daily|data|dividends?|download|eod|export|frame|ifrs"

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -24,8 +24,9 @@ from nextopen.feeds.folder import recover
 from nextopen.feeds.formats.columnar import read_frame, read_parquet
 from nextopen.feeds.formats.delimited import read_delimited
 from nextopen.feeds.formats.documents import read_json, read_workbook
-from nextopen.feeds.formats.header import Content, EmptyFile
+from nextopen.feeds.formats.header import Content
 from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.layouts.lean import lean_securities, read_security
 from nextopen.feeds.manifest import MANIFEST, parse_about
 from nextopen.feeds.names import TABLES
 from nextopen.feeds.options import Options
@@ -58,6 +59,14 @@ def _parts(name: str) -> tuple[str, str, str]:
     return name[: found.start()], (found[1] or "").lower(), (found[2] or "").lower()
 
 
+class BrokenFile(NamedTuple):
+    """A file that could not be read, which need not stop the others from being read."""
+
+    name: str
+    label: str
+    error: DataError
+
+
 @dataclass
 class SourceReader:
     """Opens a user's sources as sheets, and keeps the notes and the manifest that it meets on the way."""
@@ -65,6 +74,7 @@ class SourceReader:
     options: Options
     lean: bool = False
     notes: list[str] = field(default_factory=list)
+    broken: list[BrokenFile] = field(default_factory=list)
     about: About | None = None  # from a dataset.toml
     checked: set[str] = field(default_factory=set)  # the files that `write_dataset` wrote
     bases: dict[str, Basis] = field(default_factory=dict)  # for each file that a manifest describes
@@ -88,8 +98,16 @@ class SourceReader:
     def _path(self, path: Path, label: str) -> Iterator[Sheet]:
         try:
             path = recover(path)
+            if securities := lean_securities(path):
+                for market, name in securities:
+                    yield from self._whole(
+                        f"{market}/daily/{name}.zip", f"={name.upper()}", read_security(market, name, self.notes)
+                    )
+                return
             if not path.is_dir():
-                yield from self._file(str(path), label or _parts(path.name)[0], _opener(path))
+                label = label or _parts(path.name)[0]
+                sheets = self._file(str(path), label, _opener(path))
+                yield from self._whole(str(path), label, sheets) if path.exists() else sheets
                 return
             found = [file for file in path.iterdir() if file.is_file()]
             if not any(_parts(file.name)[0].lower() == "bars" for file in found):
@@ -127,26 +145,33 @@ class SourceReader:
                 self.checked |= {f"{folder}/{name}" for name in names if name.endswith(".parquet")}
                 self.bases |= {f"{folder}/{name}": self.about.basis for name in names}
 
-        def read(name: str) -> tuple[list[Sheet], list[str]]:
+        def read(name: str) -> tuple[list[Sheet], SourceReader]:
             label = PurePosixPath(_parts(name)[0]).name.lower() if is_dataset else _parts(name)[0]
-            own = replace(self, notes=[]) if many_texts else self  # so that notes keep the order of the files
-            try:
-                return list(own._file(f"{folder}/{name}", label, files[name])), own.notes if many_texts else []
-            except EmptyFile:
-                if is_dataset or len(names) == 1:
-                    raise
-                return [], [f"{folder}/{name}: empty, so not read."]  # Bulk downloads often hold a few.
+            own = replace(self, notes=[], broken=[]) if many_texts else self  # This keeps the order of the files.
+            return own._whole(f"{folder}/{name}", label, own._file(f"{folder}/{name}", label, files[name])), own
 
         many_texts = len(names) > len(TABLES) and all(_parts(name)[1] in ("csv", "tsv", "txt") for name in names)
-        for sheets, notes in in_threads(read, names, many_texts):
-            self.notes += notes
+        for sheets, own in in_threads(read, names, many_texts):
+            if many_texts:
+                self.notes += own.notes
+                self.broken += own.broken
             yield from sheets
+
+    def _whole(self, name: str, label: str, sheets: Iterator[Sheet]) -> list[Sheet]:
+        """All of a file's sheets or, if it cannot be read, none."""
+        try:
+            return list(sheets)
+        except DataError as error:
+            self.broken.append(BrokenFile(name, label, error))
+            return []
 
     def _file(self, name: str, label: str, opener: Opener) -> Iterator[Sheet]:
         _, form, packing = _parts(name)
         skip = {"high", "low"} if self.lean and label == "bars" else set()
         try:
             with opener() as file:
+                if form == "csv" and not packing and _is_workbook(file):
+                    form = "xlsx"
                 if form == "zip":
                     yield from self._archive(file, name)
                 elif form in ("parquet", "pq"):
@@ -193,6 +218,13 @@ def file_on_disk(name: str) -> Path | None:
     """
     ends = [found.start() for found in re.finditer(r"/|, sheet |$", name)]
     return next((Path(name[:end]) for end in reversed(ends) if os.path.isfile(name[:end])), None)
+
+
+def _is_workbook(file: IO[bytes]) -> bool:
+    """Some sites serve a workbook under a name that ends in `.csv`."""
+    start = file.read(4)
+    file.seek(0)
+    return start == b"PK\x03\x04"
 
 
 def _opener(path: Path) -> Opener:

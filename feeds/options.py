@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import datetime
 import re
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -27,6 +28,7 @@ class Options(BaseModel):
     encoding: str | None = None
     decimal: Literal["point", "comma"] | None = None
     dates: str | None = None
+    first_date: datetime.date | None = None
     timezone: str | None = None
     values: Literal["prices", "returns", "percent", "log", "gross"] | None = None
     prices: Literal["as-traded", "split-adjusted", "adjusted"] | None = None
@@ -35,6 +37,7 @@ class Options(BaseModel):
     lag: int = Field(91, ge=0, le=3650)
     delisting_return: float = Field(-0.3, ge=-1, le=0)
     calendar: str | None = None
+    strict: bool = False
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Options:

@@ -5,21 +5,22 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from nextopen.feeds.faults import FEW, Faults, refusal
 from nextopen.feeds.formats.dates import to_dates, to_text
-from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.formats.header import EmptyFile
 from nextopen.feeds.layouts import tables
-from nextopen.feeds.layouts.bars import build_bars
+from nextopen.feeds.layouts.bars import BarBuilder
 from nextopen.feeds.layouts.returns import FRENCH
 from nextopen.feeds.layouts.shapes import CHARACTERISTICS, understand
-from nextopen.feeds.names import DATE_ROLES, TEXT_ROLES
-from nextopen.feeds.opening import SourceReader
+from nextopen.feeds.names import ACTION_WORDS, DATE_ROLES, INDEX_WORDS, TABLES, TEXT_ROLES
+from nextopen.feeds.opening import BrokenFile, SourceReader
 from nextopen.feeds.options import Options
 from nextopen.feeds.rows import DATES, TEXT, Rows, is_empty, keys, respell, stack, where
 from nextopen.feeds.sources import Sources
@@ -61,24 +62,36 @@ def read_dataset(source: Sources | Dataset, *, lean: bool = False, hindsight: bo
     options = Options.of(given)
     if isinstance(source, Dataset):
         return source
-    reader, name = SourceReader(options, lean), _name(source)
+    reader, name, faults = SourceReader(options, lean), _name(source), Faults()
     notes = reader.notes
-    with np.errstate(all="ignore"):  # prices that are empty, zero or absurd are dealt with by name
-        found = _gather(reader.sheets(source), options, None, notes)
+    with np.errstate(all="ignore"):  # Prices that are empty, zero or absurd are dealt with by name.
+        found, own_files = _gather(reader, source, None)
+        empty = _blame_symbols(reader, own_files, bool(found["bars"]), faults)
         if not found["bars"]:
             kinds = " and ".join(kind for kind, parts in found.items() if parts) or "no table"
             advice = "add a file of prices, or name the closing price with --read columns=HEADER:close"
             raise DataError(f"{name} holds {kinds} but no bars: {advice}")
         _unify_case(found, notes)
-        bars, actions, characteristics, basis = build_bars(
-            found, options, notes, reader.checked, reader.bases, hindsight
+        builder = BarBuilder(found, options, notes, faults, hindsight)
+        bars = builder.build(reader.checked, reader.bases)
+        left_out = _left_out(
+            bars, builder.actions, faults, empty, options, several_files=len(own_files) + len(reader.broken) > 1
         )
+        actions = faults.sound(builder.actions)
+        characteristics = [faults.sound(rows) for rows in builder.characteristics]
         characteristics += [tables.dated_characteristics(rows, options, notes) for rows in found["characteristics"]]
         members = [tables.spells(rows, options, bars["date"].max(), notes) for rows in found["members"]]
     pa.default_memory_pool().release_unused()
     about = reader.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
-    calendar = options.calendar or about.calendar
-    about = replace(about, name=name, calendar=calendar, basis=basis, notes=(*about.notes, *_brief(notes)))
+    mended = bars["symbol"].used_names() if about.left_out else set()
+    about = replace(
+        about,
+        name=name,
+        calendar=options.calendar or about.calendar,
+        basis=builder.basis,
+        notes=(*about.notes, *_brief(notes)),
+        left_out={symbol: why for symbol, why in about.left_out.items() if symbol not in mended} | left_out,
+    )
     return Dataset(
         BarTable(open=bars.columns.pop("open", None), **bars.columns, origin=bars.origin),
         _actions(actions) if len(actions) else None,
@@ -88,10 +101,60 @@ def read_dataset(source: Sources | Dataset, *, lean: bool = False, hindsight: bo
     )
 
 
+def read_history(frame: Sources, symbol: str) -> Dataset:
+    """One symbol's prices as traded and its actions, from yfinance's `history(auto_adjust=False, actions=True)`.
+
+    Pass the whole frame, with its volumes and any last row that has a split but no prices yet. With `Adj Close`, the
+    dividends are checked against it and missing ones are recovered. `about.notes` says what was mended. If there is no
+    certain reading, a `DataError` lists every fault. A real crash is no fault.
+    """
+    return read_dataset(frame, symbol=symbol, prices="split-adjusted")
+
+
+def _blame_symbols(reader: SourceReader, own_files: dict[str, str], has_bars: bool, faults: Faults) -> dict[str, str]:
+    """Make each broken file a fault of its symbol, or refuse if it has none. Returns the symbols of empty files."""
+
+    def style(file: str) -> tuple[str, bool]:
+        stem, _, ending = file.rpartition("/")[2].rpartition(".")
+        return ending, stem.islower()
+
+    styles, longest = set(map(style, own_files.values())), max(map(len, own_files), default=0)
+    empty, fatal = dict[str, str](), not has_bars
+    for file, label, error in reader.broken:
+        symbol, stem = reader.options.symbol_of(label), label.rpartition("/")[2]
+        is_table = stem in TABLES or ACTION_WORDS.search(stem) or INDEX_WORDS.search(stem)
+        is_like_others = not is_table and style(file) in styles and len(symbol) <= longest + 4
+        if isinstance(error, EmptyFile) and stem not in TABLES:
+            reader.notes.append(f"{file}: empty, so not read.")  # Bulk downloads often hold a few.
+            empty |= {symbol: str(error)} if is_like_others and symbol not in own_files else {}
+        elif (symbol in own_files and stem not in TABLES) or (label[:1] == "=" and not is_table) or is_like_others:
+            faults.of[symbol].append(str(error))
+        else:
+            fatal = True
+    if fatal and reader.broken:
+        raise refusal(str(file.error) for file in reader.broken)
+    return empty
+
+
+def _left_out(
+    bars: Rows, actions: Rows, faults: Faults, empty: dict[str, str], options: Options, several_files: bool
+) -> dict[str, str]:
+    """The reason for each symbol that is left out. If they are more than a few, or others depend on them, refuse."""
+    if faults.of or empty:
+        sound = np.count_nonzero(np.bincount(bars.holder.codes))
+        allowed = max(FEW * (sound + len(faults.of)), several_files)
+        needed = "other" in actions and where(actions["other"], faults.of.__contains__).any()
+        if options.strict or not sound or len(faults.of) > allowed or needed:
+            raise refusal([*faults.messages(), *empty.values()])
+    elif not len(bars):
+        raise DataError(f"{bars.origin.file}: there are no closing prices")
+    return {symbol: " | ".join(messages[:5]) for symbol, messages in faults.of.items()} | empty
+
+
 def read_table(source: Sources, table: str, **given: object) -> ActionTable | MemberTable | CharacteristicTable:
     """The table `actions`, `members` or `characteristics` alone, with no prices to check it against."""
     options = Options.of(given)
-    parts = _gather(SourceReader(options).sheets(source), options, table, [])[table]
+    parts = _only(source, table, options)
     if table == "actions":
         return _actions(tables.without_repeats([part for rows in parts for part in tables.listed_actions(rows)]))
     if table == "members":
@@ -103,7 +166,7 @@ def read_weights(source: Sources, **given: object) -> WeightTable:
     """A table of `date, symbol, weight`, or one with a column of weights for each symbol."""
     try:
         options = Options.of(given)
-        parts = _gather(SourceReader(options).sheets(source), options, "weights", [])["weights"]
+        parts = _only(source, "weights", options)
         if not sum(map(len, parts)):
             raise DataError(f"{_name(source)} holds no weights")
         rows = stack([part.take(~np.isnan(part["weight"])) if "date" not in part.headers else part for part in parts])
@@ -123,18 +186,57 @@ def _name(source: Any) -> str:
     return "frames" if isinstance(source, Mapping) else "a frame" if hasattr(source, "shape") else str(source)
 
 
-def _gather(sheets: Iterable[Sheet], options: Options, kind: str | None, notes: list[str]) -> dict[str, list[Rows]]:
-    """Tables by kind. Files of one layout are joined first, so that one can settle, say, the order of dates."""
-    alike: dict[tuple, list[Rows]] = defaultdict(list)
-    for sheet in sheets:
-        found, rows = understand(sheet, options, kind, notes)
+def _only(source: Sources, kind: str, options: Options) -> list[Rows]:
+    """The tables of a source that is known to be of one kind."""
+    found, _ = _gather(reader := SourceReader(options), source, kind)
+    if errors := [str(file.error) for file in reader.broken if not (found[kind] and isinstance(file.error, EmptyFile))]:
+        raise refusal(errors)
+    return found[kind]
+
+
+def _gather(reader: SourceReader, source: Sources, kind: str | None) -> tuple[dict[str, list[Rows]], dict[str, str]]:
+    """Tables by kind, and the file of each symbol that has one to itself.
+
+    Files of one layout are joined first, so that one can settle, say, the order of dates for all.
+    """
+    alike: dict[tuple, list[tuple[str, Rows]]] = defaultdict(list)
+    options, own_files = reader.options, {}
+    for sheet in reader.sheets(source):
+        try:
+            found, rows = understand(sheet, options, kind, reader.notes)
+            if found == "bars" and not len(rows):
+                raise EmptyFile(f"{sheet.origin.file} has a header but no rows")
+        except DataError as error:
+            reader.broken.append(BrokenFile(sheet.origin.file, sheet.label, error))
+            continue
+        if (
+            found == "bars"
+            and len(rows.holder.names) == 1
+            and _bare(rows.holder[0]) == _bare(symbol := options.symbol_of(sheet.label))
+        ):
+            own_files[symbol] = sheet.origin.file
         types = frozenset((role, getattr(column, "dtype", None)) for role, column in rows.columns.items())
-        alike[found, frozenset(rows.headers.items()), types].append(rows)
+        alike[found, frozenset(rows.headers.items()), types].append((sheet.label, rows))
     gathered: dict[str, list[Rows]] = defaultdict(list)
     while alike:
-        key = next(iter(alike))
-        gathered[key[0]].append(_cleaned(stack(alike.pop(key)), key[0], options))
-    return gathered
+        found, parts = (key := next(iter(alike)))[0], alike.pop(key)
+        try:
+            gathered[found].append(_cleaned(stack([rows for _, rows in parts]), found, options))
+        except DataError:
+            # Find the files that fail by themselves, and not merely for want of the others, and go on without them.
+            sound = [rows for label, rows in parts if _is_sound(reader, label, rows, found)]
+            gathered[found] += [_cleaned(stack(sound), found, options)] if sound else []
+    return gathered, own_files
+
+
+def _is_sound(reader: SourceReader, label: str, rows: Rows, kind: str) -> bool:
+    try:
+        _cleaned(replace(rows, columns=dict(rows.columns)), kind, reader.options)
+    except DataError as error:
+        if "--read" not in str(error):
+            reader.broken.append(BrokenFile(rows.origin.file, label, error))
+            return False
+    return True
 
 
 def _cleaned(rows: Rows, kind: str, options: Options) -> Rows:

@@ -62,6 +62,9 @@ class Rows:
         taken = in_threads(lambda column: column.take(rows), list(self.columns.values()), len(rows) > LARGE)
         return Rows(dict(zip(self.columns, taken, strict=True)), origin, self.headers)
 
+    def files(self) -> Sequence[str]:
+        return self.origin.files.names if self.origin.files else [self.origin.file]
+
     def row_numbers(self) -> Ints:
         first = self.origin.first_row
         return np.arange(first, first + len(self), dtype=np.int32) if self.origin.rows is None else self.origin.rows
@@ -154,18 +157,35 @@ def sort(rows: Rows) -> Rows:
     return rows.take(np.argsort(codes.astype(np.uint16) if by_date else keys(codes, rows["date"]), kind="stable"))
 
 
-def distinct(rows: Rows, compared: Sequence[str]) -> Rows:
-    """Sorted rows without their repeats, which must agree in the `compared` columns."""
+def may_repeat(rows: Rows) -> bool:
+    """Whether an asset may have two rows of one date. This is several times quicker than sorting them to see."""
+    days = rows["date"].view(np.int64)
+    first, span = days.min(), int(np.ptp(days)) + 1
+    if (size := span * len(rows.holder.names)) > 2**29:
+        return True
+    seen = np.zeros(size, np.bool_)
+    seen[days - first + rows.holder.codes * np.int32(span)] = True
+    return int(np.count_nonzero(seen)) < len(rows)
+
+
+def distinct(rows: Rows, compared: Sequence[str], report: Callable[[Rows, int, str], None] | None = None) -> Rows:
+    """Sorted rows without their repeats. One that differs in a `compared` column is reported, or else refused."""
     new = changes(rows.holder.codes) | changes(rows["date"].view(np.int64))
     repeats = np.flatnonzero(~new)
-    for role in filter(rows.__contains__, compared):
-        earlier, later = rows[role][repeats - 1], rows[role][repeats]
-        if len(clashes := repeats[(earlier != later) & ~(np.isnan(earlier) & np.isnan(later))]):
-            row, other = clashes[0], str(rows.origin.error(clashes[0] - 1, "")).rstrip(": ")
-            cause = f"a duplicate bar for {rows.holder[row]} on {rows['date'][row]} conflicts with {other}"
-            if "date" in rows.headers and not {"symbol", "id"} & set(rows.headers):
-                cause += "; if a column tells assets apart, name it with --read columns=HEADER:symbol"
+    pairs = [(rows[role][repeats - 1], rows[role][repeats]) for role in compared if role in rows]
+    clashes = (
+        repeats[np.any([(one != other) & ~(np.isnan(one) & np.isnan(other)) for one, other in pairs], axis=0)]
+        if pairs
+        else repeats[:0]
+    )
+    for row in clashes[changes(rows.holder.codes[clashes])].tolist():
+        other = str(rows.origin.error(row - 1, "")).rstrip(": ")
+        cause = f"a duplicate bar for {rows.holder[row]} on {rows['date'][row]} conflicts with {other}"
+        if len(clashes) > len(rows) / 4 and "date" in rows.headers and not {"symbol", "id"} & set(rows.headers):
+            cause += "; if a column tells assets apart, name it with --read columns=HEADER:symbol"
+        if report is None:
             raise rows.origin.error(row, cause)
+        report(rows, row, cause)
     return rows.take(new)
 
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from nextopen.market.assets import Assets, Listing
 from nextopen.market.checks import where_text
-from nextopen.market.dataset import ACTION_KINDS, ActionTable, parse_ratio
+from nextopen.market.dataset import ACTION_KINDS, ActionTable, BarTable, parse_ratio
 from nextopen.market.events import Action, Delisting, Dividend, Merger, Reinvestment, Rename, Spinoff, Split
 from nextopen.market.identity import Identity
+from nextopen.market.splits import hold_to_prices
 
 _NOT_A_DATE = np.iinfo(np.int64).min
 
@@ -25,14 +26,15 @@ class Actions:
     An action dated on a holiday applies on the next trading day.
     """
 
-    def __init__(self, table: ActionTable | None, identity: Identity) -> None:
+    def __init__(self, table: ActionTable | None, identity: Identity, bars: BarTable) -> None:
         self.on: dict[int, list[Action]] = defaultdict(list)
         self.splits: dict[int, list[tuple[int, float]]] = defaultdict(list)  # asset: (days since 1970, ratio)
+        self.unshown: list[tuple[int, Split]] = []  # Listed splits that the prices of their day contradict.
         for old, new in pairwise(identity.assets.listings):
             if old.asset == new.asset:
                 self.on[new.start].append(Rename(new.asset, old.symbol, new.symbol))
         if table is not None:
-            self._add(table, identity)
+            self._add(table, identity, bars)
         self.on = dict(sorted(self.on.items()))
 
     def digest(self) -> bytes:
@@ -46,7 +48,7 @@ class Actions:
                     others.append((day, action))
         return np.array(dividends).tobytes() + repr(others).encode()
 
-    def _add(self, table: ActionTable, identity: Identity) -> None:
+    def _add(self, table: ActionTable, identity: Identity, bars: BarTable) -> None:
         assets = identity.assets
         rows = np.flatnonzero(table.date <= identity.dates[-1])  # later ones are announcements
         ratios = [parse_ratio(text) or Fraction(0) for text in table.ratio.names]
@@ -102,10 +104,17 @@ class Actions:
             # Shares received in a spin-off were not held at the previous close, so the child's own goes first.
             return when, -(isinstance(action, Spinoff) and (when, action.asset) in children), key
 
-        for (day, date, _), action, _ in (entries[key] for key in sorted(entries, key=order)):
+        listed, dates = [], {}
+        for (day, date, _), action, row in (entries[key] for key in sorted(entries, key=order)):
             self.on[day].append(action)
             if type(action) is Split:
-                self.splits[action.asset].append((date, float(action.ratio)))
+                dates[id(action)] = date
+                listed += [(day, action)] * (table.kind[row] == "split")
+        self.unshown = hold_to_prices(listed, self.on, bars, identity)
+        for day in sorted(self.on) if dates else ():
+            for split in (action for action in self.on[day] if type(action) is Split):
+                date = dates.get(id(split), int(identity.dates.view(np.int64)[day]))
+                self.splits[split.asset].append((date, float(split.ratio)))
 
 
 def _owner(listings: list[Listing], day: int, assets: Assets, table: ActionTable, row: int) -> int:

@@ -28,7 +28,7 @@ MAX_ASSETS = 200_000
 def check_dataset(dataset: Dataset) -> None:
     _check_bars(dataset.bars)
     if dataset.actions is not None:
-        _check_actions(dataset.actions)
+        check_actions(dataset.actions)
     if dataset.members is not None:
         _check_members(dataset.members)
     if dataset.characteristics is not None:
@@ -79,7 +79,7 @@ def _check_bars(bars: BarTable) -> None:
         raise DataError(f"{origin.file}: there are no closing prices")
 
 
-def _check_actions(actions: ActionTable) -> None:
+def check_actions(actions: ActionTable) -> None:
     origin = actions.origin
 
     def of_kind(*kinds: str) -> Bools:

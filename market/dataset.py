@@ -164,6 +164,7 @@ class About:
     basis: Basis = "as-traded"
     notes: tuple[str, ...] = ()  # what an import understood or assumed
     ids: tuple[str, ...] = ()  # Ids that assets were given earlier, which they keep when history is added.
+    left_out: dict[str, str] = field(default_factory=dict)  # Symbols that a reader left out, each with the reason.
     extra: dict[str, Any] = field(default_factory=dict)  # further tables, such as how to fetch again
 
 

@@ -54,7 +54,7 @@ class Market:
         self.dates, self.assets = identity.dates, identity.assets
         self.epoch_days: list[int] = self.dates.view(np.int64).tolist()  # days since 1970
         self.months: list[int] = self.dates.astype("datetime64[M]").view(np.int64).tolist()
-        self.actions = Actions(dataset.actions, identity)
+        self.actions = Actions(dataset.actions, identity, dataset.bars)
         self.daily = DailyArrays(dataset.bars, identity, self.actions, rules.closes_only_fill == "next-close")
         self.characteristics = Characteristics(
             dataset.characteristics, self.dates, self.assets, self.actions, self.daily, rules.characteristic_days

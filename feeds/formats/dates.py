@@ -5,7 +5,7 @@ from __future__ import annotations
 import calendar
 import re
 import unicodedata
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -57,15 +57,24 @@ def _day(year: str, month: str, day: str | None) -> datetime:
 
 
 def _count(cell: str) -> datetime:
-    """A year, a spreadsheet's serial number, or the seconds (or their thousandths and so on) since 1970."""
-    digits = len(cell.partition(".")[0])
-    if len(cell) == 4:
-        return datetime(int(cell), 12, 31)
-    if digits == 5:
-        return datetime(1899, 12, 30) + timedelta(int(float(cell)))
-    if digits < 9 or digits % 3 == 2:
+    """A year or a spreadsheet's serial number."""
+    if len(cell) != 4 and len(cell.partition(".")[0]) != 5:
         raise ValueError(cell)
-    return datetime.fromtimestamp(float(cell) / 1000 ** ((digits - 9) // 3), UTC)
+    return datetime(int(cell), 12, 31) if len(cell) == 4 else datetime(1899, 12, 30) + timedelta(int(float(cell)))
+
+
+def _from_unix_times(cells: list[str]) -> list[str]:
+    """Cells that all count the seconds since 1970, or their thousandths and so on, in ISO form. Others as they are."""
+    if not cells or not all(re.fullmatch(r"-?\d{1,19}(\.\d+)?", cell) for cell in cells) or all(map(is_date, cells)):
+        return cells
+    if all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d(\d\d)?", cell) for cell in cells):
+        return [cell[:8] for cell in cells]
+    counts = np.array(cells, float)
+    size, spacing = np.abs(counts).max(), np.diff(np.sort(counts)).min(initial=np.inf) if len(cells) > 1 else 0
+    if size < 1e8 and spacing < 72_000 and counts.min() >= 0:  # A day may have only 20 hours between two stamps.
+        return cells
+    unit = 1000 ** sum(size > 8e9 * scale for scale in (1, 1e3, 1e6))
+    return [f"{stamp}z".lower() for stamp in (counts // unit).astype(np.int64).astype("datetime64[s]")]
 
 
 def _moment(cell: str, order: str) -> datetime:
@@ -133,6 +142,7 @@ def _parse(column: Text, header: str, origin: Origin, options: Options) -> Dates
     used = np.flatnonzero(np.bincount(column.codes)).tolist()
     codes = [code for code in used if spelled[code] not in MISSING and spelled[code] not in _OPEN_ENDED]
     cells = [spelled[code] for code in codes]
+    cells = cells if "%" in (options.dates or "") else _from_unix_times(cells)
 
     def refusal(place: int, cause: str) -> Exception:
         return origin.error(

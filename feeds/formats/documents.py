@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
+from nextopen.feeds.formats.dates import is_date
 from nextopen.feeds.formats.delimited import read_delimited
 from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.options import Options
@@ -55,12 +56,22 @@ def _cell(cell: Any) -> Any:
 
 
 def read_json(document: Any, name: str, label: str, options: Options, notes: list[str]) -> list[Sheet]:
-    """A parsed list of records, bare or inside a service's reply."""
+    """Parsed records, in a list or by date, bare or inside a service's reply."""
     if isinstance(document, dict) and len(lists := list(filter(_is_records, document.values()))) == 1:
         # A service wraps its records, and names the symbol once.
         symbol = document.get("symbol") or document.get("ticker")
         label = f"={symbol}" if symbol and not options.symbol and label[:1] != "=" else label
         document = lists[0]
+    elif isinstance(document, dict) and (
+        tables := [part for part in (document, *document.values()) if _is_by_date(part)]
+    ):
+        # Alpha Vantage keeps each record under its date, and the symbol in a header beside them.
+        about = [part for part in document.values() if isinstance(part, dict)]
+        symbol = next((value for part in about for key, value in part.items() if options.role(key) == "symbol"), None)
+        label = (
+            f"={symbol}" if symbol and tables[0] is not document and not options.symbol and label[:1] != "=" else label
+        )
+        document = [{"date": date} | record for date, record in tables[0].items()]
     if not _is_records(document):
         raise DataError(f"{name} holds neither a list of records nor the SEC's company facts: {str(document)[:100]!r}")
     headers = list({key: None for record in document for key in record})
@@ -80,6 +91,10 @@ def _read_grid(rows: Sequence[Sequence[Any]], name: str, label: str, options: Op
 
 def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(record, dict) for record in value)
+
+
+def _is_by_date(value: Any) -> bool:
+    return isinstance(value, dict) and _is_records(list(value.values())) and is_date(next(iter(value)))
 
 
 def _check_cells(count: int, name: str) -> None:

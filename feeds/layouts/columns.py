@@ -35,10 +35,17 @@ def places_of(sheet: Sheet, options: Options) -> dict[str, int]:
             places.setdefault(role, place)
     unadjusted = "close" in places and names[places["close"]] in UNADJUSTED.split()
     if unadjusted and "close" in names and options.role("close") == "close":
-        places.setdefault("adj_close", names.index("close"))
+        places["scaled_close"] = names.index("close")
     if named := ACTION_WORDS.search(sheet.label):
         for place in (place for place, name in enumerate(names) if name in ("value", "factor")):
             places.setdefault(named[1].lower(), place)
+    if (
+        "kind" in places
+        and "value" in names
+        and holds_words(sheet.columns[places["kind"]])
+        and not PRICE_ROLES & set(places)
+    ):
+        places["value"] = names.index("value")  # Each row's kind tells whether it is an amount or a ratio.
     if "prccd" in names and "period" in places:  # Compustat has one name for days and for fiscal periods
         places.setdefault("date", places.pop("period"))
     # A column called DAY may hold the prices of that ticker, so a column that really holds dates is preferred.

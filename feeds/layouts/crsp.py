@@ -5,28 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from nextopen.feeds.layouts.returns import without_codes
-from nextopen.feeds.layouts.tables import action_rows
 from nextopen.feeds.options import Options
-from nextopen.feeds.reconcile.adjust import split_in, tick
-from nextopen.feeds.rows import TEXT, Rows, changes, codes_in, distinct, is_empty, keys, latest, sort, where
-from nextopen.market.dataset import Bools, Dates, Floats, Text
+from nextopen.feeds.reconcile.adjust import action_rows, split_in, ticks
+from nextopen.feeds.rows import TEXT, Rows, changes, codes_in, distinct, is_empty, keys, latest, sort, stack, where
+from nextopen.market.dataset import DAY, Bools, Dates, Floats, Text
 
-_OWN_HEADERS = {"prc", "dlyprc", "mthprc", "permno", "prccd"}  # the last is Compustat's
+_OWN_HEADERS = {"prc", "dlyprc", "mthprc", "permno", "prccd"}  # The last is Compustat's.
+_NEW_RETURNS = ("dlyret", "mthret")  # These include the delisting return.
+_EXIT_CODES = {"MER": 200, "GEX": 300, "GLI": 400, "GDR": 500}  # The legacy code for each `DelActionType`.
 
 
 def is_crsp(rows: Rows) -> bool:
     return not _OWN_HEADERS.isdisjoint(rows.headers.values())
 
 
-def return_unit(rows: Rows) -> float | None:
-    """1 or 0.01, if on most days the returns are the change in the close, and so add to it on the others."""
-    rows = sort(rows.only("date", "symbol", "id", "close", "return"))
-    change = rows["close"][1:] / rows["close"][:-1] - 1
-    for unit in (1, 100):
-        gaps = np.abs(rows["return"][1:] / unit - change)[change != 0]
-        if (gaps < 2e-4).sum() > np.isfinite(gaps).sum() / 2:
-            return 1 / unit
-    return None
+def is_exit(rows: Rows) -> Bools:
+    """The rows whose return includes a delisting, so that they are no bars."""
+    return where(rows.get("delisting_flag", TEXT), lambda flag: flag not in ("", "N"))
 
 
 def tidy(rows: Rows) -> Rows:
@@ -38,6 +33,14 @@ def tidy(rows: Rows) -> Rows:
         rows[role] = without_codes(rows[role])
     if "volume" in rows:
         rows["volume"] = np.where(rows["volume"] < 0, np.nan, rows["volume"])
+        if (
+            rows.headers["volume"] == "vol"
+            and len(rows) > 1
+            and np.diff(np.unique(rows["date"])).min(initial=99) > 20 * DAY
+        ):
+            rows["volume"] *= 100  # The legacy monthly file counts in hundreds.
+    if rows.headers.get("return") in _NEW_RETURNS and "delisting_flag" not in rows and "close" in rows:
+        rows["delisting_flag"] = Text(_unflagged_exits(rows).astype(np.int32), ["N", "Y"])
     if "cap" in rows and "close" in rows and rows.headers["cap"].endswith("cap") and rows.headers["cap"] != "cap":
         counted = (rows["cap"] / rows["close"]).round(-3)  # sources disagree on the unit of the new share counts
         given = rows.get("shares")
@@ -55,20 +58,41 @@ def tidy(rows: Rows) -> Rows:
     return rows
 
 
+def _unflagged_exits(rows: Rows) -> Bools:
+    """A security's last row is its delisting if it has a return but no price or, before the end, a loss beyond it."""
+    starts, close = changes(rows.holder.codes), rows["close"]
+    beyond = (1 + rows["return"] < 0.99 * close / np.roll(close, 1)) & (rows["date"] < rows["date"].max())
+    return np.roll(starts, -1) & ~starts & ~np.isnan(rows["return"]) & (np.isnan(close) | beyond)
+
+
 def _next_day(days: Dates, dates: Dates) -> Dates:
     return np.append(days, np.busday_offset(days[-1], 1, "backward"))[np.searchsorted(days, dates, "right")]
 
 
-def delistings(bars: Rows, rows: Rows, options: Options, notes: list[str]) -> Rows:
+def _exits(rows: Rows) -> Rows:
+    """The delistings in a table of bars or of their own, each with its legacy code and its return."""
+    kinds = rows.get("delisting_kind", TEXT)
+    code = np.array([_EXIT_CODES.get(name.upper(), np.nan) for name in kinds.names])[kinds.codes]
+    result = without_codes(rows.get("delisting_return"))
+    if "delisting_flag" in rows:  # A `DelActionType` may stand on each of the security's rows.
+        code = np.where(is_exit(rows), np.nan_to_num(code, nan=200), np.nan)
+        result = np.where(is_exit(rows), np.where(np.isnan(rows.get("return")), result, rows.get("return")), np.nan)
+    exits = rows.only("date", "symbol", "id")
+    exits["code"], exits["result"] = rows.columns.get("delisting_code", code), result
+    return exits.take((exits["code"] >= 200) | (np.isnan(exits["code"]) & ~np.isnan(result)))
+
+
+def delistings(bars: Rows, tables: list[Rows], options: Options, notes: list[str]) -> Rows:
     """What a share was worth once delisted: its last close, grown by the delisting return."""
-    code, result = rows.get("delisting_code"), without_codes(rows.get("delisting_return"))
-    if "delisting_flag" in rows:
-        flagged = where(rows["delisting_flag"], "Y".__eq__)
-        code, result = np.where(flagged, 200, code), np.where(flagged, rows.get("return"), result)
+    rows = stack([_exits(table) for table in tables])
+    # Where two tables give one delisting, take the first with a return, or else the one that tells a failure.
+    order = np.lexsort((np.isnan(rows["result"]) & ~(rows["code"] >= 500), np.isnan(rows["result"]), rows.holder.codes))
+    rows = rows.take(order[changes(rows.holder.codes[order])]) if len(tables) > 1 else rows
+    code, result = rows["code"], rows["result"]
     failed = np.isnan(result) & (code >= 500) & (code < 600)
     result = np.where(failed, options.delisting_return, result)
     owners = codes_in(rows.holder, bars.holder.names)
-    ended = np.flatnonzero(((code >= 200) | (np.isnan(code) & ~np.isnan(result))) & (owners >= 0))
+    ended = np.flatnonzero(owners >= 0)
     last = np.searchsorted(keys(bars.holder.codes, bars["date"]), keys(owners[ended], rows["date"][ended]), "right") - 1
     days = np.unique(bars["date"])
     held = (
@@ -99,13 +123,13 @@ def actions_in_returns(rows: Rows, notes: list[str]) -> tuple[Rows, list[Rows]]:
     # A return reaches back to the last price, unless rows were left out of the file in between.
     spacing = np.diff(rows["date"], prepend=rows["date"][:1]).astype(int)
     skipped = (np.diff(np.searchsorted(days, rows["date"]), prepend=0) > 1) | (spacing > 7 + 1.5 * np.median(spacing))
-    priced = ~np.isnan(rows["close"]) & ~where(rows.get("delisting_flag", TEXT), "Y".__eq__)
+    priced = ~np.isnan(rows["close"]) & ~is_exit(rows)
     bars = rows.take(priced)
     follows = ~changes(bars.holder.codes)
     close, returns = bars["close"], bars.get("return")
     step = np.where(follows & ~changes(np.cumsum(skipped)[priced]), (1 + returns) * np.roll(close, 1) / close, np.nan)
     bars.refuse(step <= 0, "the return is -100% or less, yet there is a price")
-    noise = 1e-5 + min(tick(returns), 1e-4) + (0 if is_crsp(rows) else tick(close)) / close
+    noise = 1e-5 + min(ticks(returns, np.array([0, len(bars)]))[0], 1e-4) if len(bars) else 0
 
     ratio = stated_ratio[priced]
     if "cumulative_factor" in bars:
@@ -116,7 +140,7 @@ def actions_in_returns(rows: Rows, notes: list[str]) -> tuple[Rows, list[Rows]]:
     ratio = np.where(follows & (ratio > 0) & np.isfinite(ratio), ratio, 1.0)
     if not {"cumulative_factor", "factor"} & set(bars.columns):
         for at in np.flatnonzero(np.abs(step - 1) > 0.13):
-            ratio[at] = split_in(step[at], noise[at])
+            ratio[at] = split_in(step[at], noise)
     # No dividend is negative: what is left of a fall is fewer shares.
     ratio = np.where(step / ratio < 1 - noise - 2e-5, step, ratio)
     implied, stated = close * (step / ratio - 1), stated_cash[priced] / ratio
@@ -130,7 +154,7 @@ def _stated(rows: Rows, starts: np.ndarray) -> tuple[Floats, Floats, Dates | Non
     """Each day's split, cash and pay date. A day has a row for each of its distributions."""
     code, cash, factor = rows.get("distribution"), np.nan_to_num(rows.get("dividend")), rows.get("factor")
     cash = np.where(code >= 2000, 0, cash + np.nan_to_num(rows.get("capital_gain")))
-    factor = np.nan_to_num(factor + (rows.headers.get("factor") != "dlyfacprc"), nan=1.0)
+    factor = np.nan_to_num(factor + (not rows.headers.get("factor", "").endswith("facprc")), nan=1.0)
     new: Bools = changes(np.nan_to_num(code)) | changes(cash) | changes(factor)
     new[starts] = True
     pay_dates = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,16 +23,17 @@ def without_codes(returns: Floats, count: int = len(_CODES)) -> Floats:
     return np.where(np.isin(returns, _CODES[:count]), np.nan, returns)
 
 
+def is_french(sheet: Sheet, columns: list[Floats]) -> bool:
+    """Whether a table is from the French library, going by its title lines or, if they were cut off, its headers."""
+    untitled = not sheet.headers[0] and sheet.headers[1] in ("Agric", "NoDur", "Cnsmr", "Mkt-RF")
+    in_percent = untitled and any((np.abs(column) > 1).any() for column in columns)
+    return in_percent or bool(re.search(r"CRSP database|Weighted Returns|-99\.99", sheet.title))
+
+
 def interpret(values: Floats, hint: str | None, sheet: Sheet, options: Options, notes: list[str]) -> tuple[str, Floats]:
     """Whether the cells of a wide table are prices, returns or flags of membership."""
     known = values[~np.isnan(values)]
-    french = bool(re.search(r"CRSP database|Weighted Returns|-99\.99", sheet.title))
-    french |= (
-        not sheet.headers[0]
-        and sheet.headers[1] in ("Agric", "NoDur", "Cnsmr", "Mkt-RF")
-        and bool((np.abs(known) > 1).any())
-    )
-    if french:
+    if french := is_french(sheet, [known]):
         vintage = re.search(r"the \d{6} CRSP database", sheet.title)
         notes.append(f"{sheet.origin.file}: from the {FRENCH}{f', built on {vintage[0]}' if vintage else ''}.")
     last_title = sheet.title.rpartition("\n")[2]
@@ -70,6 +72,27 @@ def as_fractions(values: Floats, unit: str | None, file: str, notes: list[str]) 
     if unit == "log":
         return np.expm1(values)
     return values / 100 if unit == "percent" else values - (unit == "gross")
+
+
+def check_stated(rows: Rows, notes: list[str]) -> None:
+    """Keep a previous close or a return beside the closes, the latter as a fraction, only if most days bear it out."""
+    for role in filter(rows.__contains__, ("prev_close", "return") * ("adj_close" not in rows)):
+        ordered = sort(rows.only("date", "symbol", "id", "close", role))
+        close = ordered["close"]
+        stated, change = (
+            close / ordered[role] - 1 if role == "prev_close" else ordered[role],
+            close / np.roll(close, 1) - 1,
+        )
+        known = ~changes(ordered.holder.codes) & (change != 0) & np.isfinite(stated - change)
+        units: list[Callable[[Floats], Floats]] = [np.positive, lambda percent: percent / 100, np.expm1]
+        gaps = {unit: np.abs(unit(stated[known]) - change[known]) for unit in units[: 1 if role == "prev_close" else 3]}
+        best = min(gaps, key=lambda unit: gaps[unit].clip(max=1e-3).sum())
+        if (gaps[best] < 2e-4).sum() > known.sum() / 2 or (role == "prev_close" and known.sum() < 10):
+            rows[role] = best(rows[role])
+            return
+        del rows.columns[role]
+        what = "previous closes" if role == "prev_close" else "returns"
+        notes.append(f"{rows.origin.file}: the {what} do not follow the closes, and were left out.")
 
 
 def compound(rows: Rows) -> Rows:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from nextopen.feeds.formats.dates import is_date, to_text
 from nextopen.feeds.formats.numbers import is_number, to_numbers
 from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.layouts import evidence
 from nextopen.feeds.layouts.columns import (
     check_unused,
     first_cells,
@@ -20,9 +21,11 @@ from nextopen.feeds.layouts.columns import (
     places_of,
     typed,
 )
-from nextopen.feeds.layouts.returns import interpret
+from nextopen.feeds.layouts.returns import interpret, is_french
 from nextopen.feeds.names import (
+    ACTION_KIND_WORDS,
     ACTION_WORDS,
+    DATE_ROLES,
     INDEX_WORDS,
     PRICE_ROLES,
     TABLES,
@@ -30,13 +33,13 @@ from nextopen.feeds.names import (
     role_of,
 )
 from nextopen.feeds.options import Options
-from nextopen.feeds.rows import Column, Rows, constant, is_empty, stack
+from nextopen.feeds.rows import Column, Rows, changes, constant, is_empty, stack
 
 KEYS = ("date", "symbol", "id")
 CHARACTERISTICS = ("shares", "cap", "roa")
 _QUOTES = ("open", "high", "low", "volume")
 _EVENTS = ("dividend", "capital_gain", "split", "split_to", "split_from", "pay_date")
-_DELISTING = ("delisting_return", "delisting_code")
+_DELISTING = ("delisting_return", "delisting_code", "delisting_kind")
 _CRSP = ("share_class", "cumulative_factor", "factor", "distribution", "delisting_flag", *_DELISTING)
 # The columns that each kind of table uses.
 USES = {
@@ -47,12 +50,16 @@ USES = {
         "adj_open",
         "adj_close",
         "adj_factor",
+        "scaled_close",
+        "prev_close",
+        "turnover",
+        "series",
         "return",
         *_EVENTS,
         *CHARACTERISTICS,
         *_CRSP,
     ),
-    "actions": (*KEYS, "kind", "ratio", "amount", "other", *_EVENTS),
+    "actions": (*KEYS, "kind", "ratio", "amount", "value", "other", *_EVENTS),
     "delistings": (*KEYS, *_DELISTING),
     "members": (*KEYS, "start", "end", "kind", "member"),
     "characteristics": (*KEYS, "filed", "period", *CHARACTERISTICS),
@@ -67,13 +74,15 @@ _WIDE |= {"member": "members", "weight": "weights"}
 def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str]) -> tuple[str, Rows]:
     """A sheet's kind, unless that is given, and its rows. Dates are left as written."""
     sheet = _split_headers(_without_blank_columns(sheet), options)
-    places = places_of(sheet, options)
+    if not DATE_ROLES & set(places := places_of(sheet, options)) and not (kind or sheet.tickers or _runs_across(sheet)):
+        sheet = _with_made_up_dates(sheet, places, options)
+        places = places_of(sheet, options)
     kind = kind or (sheet.label if sheet.label in TABLES else None)
     if sheet.tickers:
         return "bars", _by_ticker(sheet, options)
-    if kind not in ("actions", "characteristics") and _is_wide(sheet, places):
+    if kind not in ("actions", "characteristics") and not _names_price(sheet, options) and _is_wide(sheet, places):
         return _wide(sheet, places, options, kind, notes)
-    kind = kind or _kind(sheet, places)
+    is_guess, kind = not kind, kind or _kind(sheet, places)
     used = {role: place for role, place in places.items() if role in USES[kind]}
     if kind == "bars":
         check_unused(sheet, used, options)
@@ -86,11 +95,53 @@ def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str
         raise sheet.error(f"two columns are called {sheet.headers[twice[0]]!r}")
     rows = Rows(typed(sheet, used, options), sheet.origin, {role: names[place] for role, place in used.items()})
     _require(sheet, rows, kind, options)
+    if kind == "characteristics" and is_guess and not set(used) & {*CHARACTERISTICS, "filed", "period"}:
+        values = {role: column for role, column in rows.columns.items() if role[0] == "="}
+        has_kind = "kind" in places and holds_words(sheet.columns[places["kind"]])
+        evidence.check_characteristics(sheet, values, "symbol" in rows or "id" in rows, has_kind)
+    if (
+        kind == "bars"
+        and "symbol" in rows
+        and "id" not in rows
+        and _is_one_company(rows, options.symbol_of(sheet.label))
+    ):
+        rows["id"] = constant(rows["symbol"][-1], len(rows))  # It has no header, which marks it as ours.
     if "symbol" not in rows and "id" not in rows and not (kind == "members" and "date" in rows):
         rows["symbol"] = constant(options.symbol_of(sheet.label, sheet.title), len(rows))
     if kind == "actions" and "kind" not in rows and "dividend" not in rows and "split" not in rows:
         rows["kind"] = constant("split" if "ratio" in rows else "dividend", len(rows))
     return kind, rows
+
+
+def _names_price(sheet: Sheet, options: Options) -> bool:
+    return any(options.columns.get(plain(header)) in PRICE_ROLES for header in sheet.headers)
+
+
+def _is_one_company(rows: Rows, named: str) -> bool:
+    """Whether a file has one row a day, under one symbol after another, and its name or previous closes link them."""
+    symbols = rows["symbol"]
+    if not 1 < len(symbols.names) < 6 or "" in symbols.names or len(to_text(rows["date"]).names) < len(rows):
+        return False
+    at = np.flatnonzero(changes(symbols.codes))[1:]
+    previous, close = rows.get("prev_close"), rows.get("close")
+    linked = ((previous[at] == close[at - 1]) | (previous[at - 1] == close[at])).all()
+    return len(at) == len(symbols.names) - 1 and (named in symbols.names or bool(linked))
+
+
+def _with_made_up_dates(sheet: Sheet, places: dict[str, int], options: Options) -> Sheet:
+    """Research data sets often number their days. The option `first_date` gives the rows one weekday each."""
+    if places.keys() & {"symbol", "id"} or any(map(holds_words, sheet.columns)):
+        return sheet
+    if not options.first_date:
+        first = [
+            float(cell) for column in sheet.columns for cell in first_cells(column) if re.fullmatch(r"\d*\.?\d+", cell)
+        ]
+        gross = " --read values=gross" * bool(first and not places and min(first) > 0.5 and max(first) < 1.5)
+        advice = f"if the rows are consecutive trading days, date them with --read first_date=2000-01-03{gross}"
+        advice += "" if gross else "; if a column holds dates, name it with --read columns=HEADER:date"
+        raise sheet.error(f"no column 'date' among {', '.join(sheet.headers[:12])[:200]}; {advice}")
+    dates = np.busday_offset(str(options.first_date), np.arange(len(sheet.columns[0])), roll="forward")
+    return replace(sheet, headers=["date", *sheet.headers], columns=[dates, *sheet.columns])
 
 
 def _without_blank_columns(sheet: Sheet) -> Sheet:
@@ -148,10 +199,11 @@ def _kind(sheet: Sheet, places: dict[str, int]) -> str:
     found = set(places)
     if found & {*PRICE_ROLES, "open"} and not found & {"filed", "period"}:
         return "bars"
-    if "delisting_return" in found:
+    if found & {"delisting_return", "delisting_kind"}:
         return "delistings"
     terms = found & {"dividend", "split", "split_to", "amount", "ratio", "other"}
-    if (terms or ACTION_WORDS.search(sheet.label)) and not found & {*CHARACTERISTICS, "filed", "period"}:
+    is_log = "value" in found and bool(re.search(ACTION_KIND_WORDS, " ".join(sheet.columns[places["kind"]].names)))
+    if (terms or is_log or ACTION_WORDS.search(sheet.label)) and not found & {*CHARACTERISTICS, "filed", "period"}:
         return "actions"
     named = bool(INDEX_WORDS.search(sheet.label.rpartition("/")[2]))
     if named or "member" in found or ("start" in found and not found & {*CHARACTERISTICS, "filed"}):
@@ -237,18 +289,6 @@ def _field_in(label: str) -> str | None:
     return next((role for role in roles if role in _WIDE and (role in {*PRICE_ROLES, "open", last, roles[0]})), None)
 
 
-def _are_quotes(columns: list[Column]) -> bool:
-    """Whether four of the columns behave like one asset's open and close, which keep crossing, and its high and low."""
-    for four in combinations(columns if len(columns) < 9 else [], 4):
-        prices = np.array(four)[:, (np.array(four) > 0).all(axis=0)]
-        if prices.shape[1] >= 20:
-            low, one, other, high = prices[np.argsort(prices.sum(axis=1))]
-            inside = (low <= np.minimum(one, other)) & (np.maximum(one, other) <= high)
-            if inside.mean() > 0.98 and np.median(high / low) < 1.1 and np.diff(one > other).mean() > 0.25:
-                return True
-    return False
-
-
 def _wide(
     sheet: Sheet, places: dict[str, int], options: Options, kind: str | None, notes: list[str]
 ) -> tuple[str, Rows]:
@@ -269,9 +309,9 @@ def _wide(
     if len(set(names)) < len(names):
         raise sheet.error(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}")
     numbers = to_numbers(sheet, assets, [("", field or "")] * len(assets), options)
-    if not (across or field or options.values) and _are_quotes(numbers):
-        advice = "name them with --read columns=HEADER:open,HEADER:close, or insist on symbols with values=prices"
-        raise sheet.error(f"{', '.join(names)} look like one asset's open, high, low and close: {advice}")
+    if not (across or field or options.values or is_french(sheet, numbers)):
+        date_header = plain(sheet.headers[keys[0]])
+        evidence.check_symbols(sheet, names, numbers, date_header.isascii() or options.role(date_header) == "date")
     cells = zip(names, assets, numbers, strict=True)
     rows = _melt(sheet, {name: {"date": sheet.columns[keys[place]], "cell": cell} for name, place, cell in cells}, {})
     if across:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
@@ -10,27 +11,22 @@ import numpy as np
 from nextopen.feeds.formats.numbers import ratio_spelling
 from nextopen.feeds.names import LAST_DAY_IN, plain
 from nextopen.feeds.options import Options
-from nextopen.feeds.reconcile.adjust import ratio_text
-from nextopen.feeds.rows import DATES, NAT, Rows, changes, constant, is_empty, respell, sort, stack, where
-from nextopen.market.dataset import DAY, Dates, Floats, Text
+from nextopen.feeds.reconcile.adjust import action_rows
+from nextopen.feeds.rows import DATES, NAT, Rows, changes, is_empty, respell, sort, stack, where
+from nextopen.market.dataset import DAY, Dates, Text
 
 _KINDS = dict.fromkeys(("cash", "cashdividend", "div", "dividends"), "dividend") | {"spinoff": "spinoff"}
 _KINDS |= {"stocksplit": "split", "splits": "split", "delisting": "delist", "delisted": "delist"}
+_KINDS |= {"adrratiosplit": "split", "spinoffdividend": "dividend"}
+# Sharadar's events that change no holding, or that another of its rows states in full.
+_INERT = re.findall(
+    r"\w+",
+    "listed initiated relation tickerchangefrom tickerchangeto acquisitionby acquisitionof mergerfrom mergerto"
+    " spinoff spunofffrom bankruptcyliquidation regulatorydelisting voluntarydelisting",
+)
 
 
-def action_rows(rows: Rows, kind: str, chosen: np.ndarray, values: Floats) -> Rows:
-    """Actions of one kind on the `chosen` rows, whose `values` are ratios for a split and else amounts."""
-    actions = rows.only("date", "symbol", "id", *["pay_date"] * (kind == "dividend")).take(np.flatnonzero(chosen))
-    actions["kind"] = constant(kind, len(actions))
-    if kind == "split":
-        actions.refuse(~((values[chosen] > 1e-9) & (values[chosen] < 1e9)), "the split here is beyond belief")
-        actions["ratio"] = Text.of(map(ratio_text, values[chosen].tolist()))
-    else:
-        actions["amount"] = values[chosen]
-    return actions
-
-
-def listed_actions(rows: Rows) -> list[Rows]:
+def listed_actions(rows: Rows, bars: Sequence[Rows] = ()) -> list[Rows]:
     """The actions in a table that has a `kind`, or in columns of dividends and splits."""
     if "kind" in rows:
         rows["kind"] = respell(rows["kind"], lambda kind: _KINDS.get(plain(kind), kind.lower()))
@@ -38,16 +34,43 @@ def listed_actions(rows: Rows) -> list[Rows]:
             rows["ratio"] = respell(rows["ratio"], ratio_spelling)
         if "dividend" in rows and "amount" not in rows:
             rows["amount"] = rows["dividend"]
-        return [rows]
+        return _from_values(rows, bars) if "value" in rows else [rows]
     found = []
     if "split" in rows:
         rows.refuse(rows["split"] < 0, "a split must be above zero, such as 7 or 0.1")
         found.append(action_rows(rows, "split", (rows["split"] > 0) & (rows["split"] != 1), rows["split"]))
-    if cash := [rows[role] for role in ("dividend", "capital_gain") if role in rows]:
-        amounts = cash[0] if len(cash) == 1 else np.nansum(cash, axis=0)
+    if "dividend" in rows or "capital_gain" in rows:
+        amounts = rows.get("dividend")
+        if "capital_gain" in rows:
+            # Yahoo counts a fund's capital gain in that day's dividend, unless the dividend is too small to hold it.
+            included = (amounts >= rows["capital_gain"]) & (rows.headers.get("split") == "stocksplits")
+            amounts = np.where(included, amounts, np.nansum([amounts, rows["capital_gain"]], axis=0))
         rows.refuse(amounts < 0, "a dividend is negative")
         found.append(action_rows(rows, "dividend", amounts > 0, amounts))
     return found
+
+
+def _from_values(rows: Rows, bars: Sequence[Rows]) -> list[Rows]:
+    """A vendor's log of events, such as Sharadar's. It covers all its symbols, and files each under today's."""
+    rows = rows.take(~where(rows["kind"], lambda kind: plain(kind) in _INERT))
+    last: dict[str, np.datetime64] = {}
+    for part in bars:
+        days = np.full(len(part.holder.names), NAT)
+        np.fmax.at(days, part.holder.codes, part["date"])
+        last |= {name: np.fmax(day, last.get(name, NAT)) for name, day in zip(part.holder.names, days, strict=True)}
+    rows = rows.take(where(rows.holder, last.__contains__)) if bars else rows
+    chosen = {kind: where(rows["kind"], kind.__eq__) for kind in ("split", "dividend", "delist")}
+    rows.refuse(
+        ~np.any(list(chosen.values()), axis=0),
+        "this kind of action is not known: give `ratio` and `amount` in place of `value`",
+    )
+    rows.refuse((chosen["split"] | chosen["dividend"]) & ~(rows["value"] >= 0), "the value is empty or negative")
+    # A delisting is dated on the last day of trading, and its value is the company's size, not what holders get.
+    after = np.array([last.get(name, NAT) for name in rows.holder.names], NAT.dtype)[rows.holder.codes] + DAY
+    rows["date"] = np.where(chosen["delist"] & (after == rows["date"] + DAY), after, rows["date"])
+    return [
+        action_rows(rows, kind, at, np.where(chosen["delist"], np.nan, rows["value"])) for kind, at in chosen.items()
+    ]
 
 
 def spells(rows: Rows, options: Options, last: np.datetime64, notes: list[str]) -> Rows:

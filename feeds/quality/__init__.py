@@ -6,8 +6,9 @@ from collections.abc import Collection
 
 from nextopen.feeds.quality import fundamentals, gaps, jumps, survivors
 from nextopen.feeds.quality.findings import Case, Finding, Scope
-from nextopen.feeds.quality.jumps import SuspectBar, looks_like_split, suspect_bars
+from nextopen.feeds.quality.jumps import SuspectBar, suspect_bars
 from nextopen.market.market import Market
+from nextopen.market.moves import looks_like_split
 
 __all__ = ["Case", "Finding", "SuspectBar", "audit", "caveats", "looks_like_split", "suspect_bars"]
 
@@ -34,6 +35,7 @@ def _check(scope: Scope, characteristics: Collection[str]) -> list[Finding]:
     if uses_shares and "cap" in names:
         names = [name for name in names if name != "shares"]  # `cap` is missing wherever `shares` is
     return [
+        *survivors.check_left_out(scope),
         *survivors.check_survivorship(scope),
         *survivors.check_members(scope),
         *jumps.check_jumps(scope),

@@ -35,6 +35,7 @@ def check_missing(scope: Scope) -> Iterator[Finding]:
     daily = scope.market.daily
     slots, lengths, final = _silences(scope)
     ends, silent = slots[final], lengths[final]
+    last_bars = ends - ~np.isin(ends, daily.bounds)  # An asset may never have had a close.
     if len(ends):
         yield Finding(
             "ends_without_action",
@@ -43,7 +44,7 @@ def check_missing(scope: Scope) -> Iterator[Finding]:
             f"A holding is frozen for {scope.market.rules.stale_days} trading days, then paid out at its last price, "
             "which flatters a failure. Add the `merger`, `delist` or `rename` to `actions`.",
             len(ends),
-            scope.cases(ends - 1, lambda at: f"last price {daily.last[ends[at]]:.6g}, {silent[at]} days of silence"),
+            scope.cases(last_bars, lambda at: f"last price {daily.last[ends[at]]:.6g}, {silent[at]} days of silence"),
         )
     slots, lengths = slots[~final], lengths[~final]
     if missing := int(lengths.sum()):

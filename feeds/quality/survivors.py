@@ -14,6 +14,14 @@ ENOUGH_YEARS = 100  # company-years, below which no ending is no surprise
 FAILED = 0.2  # it ended at less than this share of its value a year before
 
 
+def check_left_out(scope: Scope) -> Iterator[Finding]:
+    if left_out := scope.market.about.left_out:
+        phrase = f"{counted(len(left_out), 'symbol')} left out for faults in the data ({', '.join(left_out)})"
+        advice = "No agent can hold them, and they are seldom a fair sample. Mend their files and import again."
+        cases = [Case(scope.market.dates[0].item(), symbol, reason) for symbol, reason in left_out.items()]
+        yield Finding("left_out", "warning", phrase, advice, len(cases), tuple(cases[: scope.most_cases]))
+
+
 def check_members(scope: Scope) -> Iterator[Finding]:
     market, members = scope.market, scope.market.dataset.members
     if members is None or market.rules.universe == "all":

@@ -1,4 +1,4 @@
-"""The arithmetic of split adjustment."""
+"""The arithmetic of adjustment, and the way between rows of actions and values for each bar."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from nextopen.market.dataset import Floats
+from nextopen.feeds.rows import TEXT, Rows, codes_in, constant, keys, where
+from nextopen.market.dataset import Floats, Ints, Text, parse_ratio
 
 
 def later_splits(splits: Floats) -> Floats:
@@ -26,11 +27,13 @@ def ratio_text(ratio: float) -> str:
     return str(simple) if rounded or abs(simple / ratio - 1) < 2e-5 else repr(float(ratio))
 
 
-def tick(values: Floats) -> float:
-    """The unit to which numbers were rounded, if that is between a cent and a millionth; else 0."""
-    sample = values[:: 1 + len(values) // 200]
-    sample = sample[~np.isnan(sample)]
-    return next((10.0**-digits for digits in range(2, 7) if (sample.round(digits) == sample).all()), 0.0)
+def ticks(values: Floats, bounds: Ints) -> Floats:
+    """The unit to which each asset's numbers were rounded, if that is between a cent and a millionth; else 0."""
+    sample = values[np.minimum(bounds[:-1, None] + np.arange(50), bounds[1:, None] - 1)]
+    found = np.zeros(len(sample))
+    for digits in range(6, 1, -1):
+        found[((sample.round(digits) == sample) | np.isnan(sample)).all(axis=1)] = 10.0**-digits
+    return found
 
 
 def split_in(step: float, noise: float) -> float:
@@ -44,3 +47,37 @@ def split_in(step: float, noise: float) -> float:
     # A dividend may go ex on the same day.
     ratio = 1 / math.ceil(1 / step) if step < 1 else 1.5 if step < 2 else float(math.floor(step))
     return ratio if 1 < step / ratio < 1.06 else 1.0
+
+
+def bar_of(bars: Rows, actions: Rows, kind: str) -> tuple[Ints, Ints]:
+    """The rows of one kind of action that fall between two of the sorted `bars`, and the later bar of each."""
+    rows = np.flatnonzero(where(actions["kind"], kind.__eq__) & ~np.isnat(actions["date"]))
+    if not len(rows) or not len(bars):
+        return rows[:0], rows[:0]
+    holders, owners = bars.holder.codes, np.full(len(rows), -1)
+    for key in filter(bars.__contains__, ("symbol", "id")):  # An id has the last word.
+        owner = np.full(len(bars[key].names) + 1, -1)
+        owner[bars[key].codes] = holders
+        found = owner[codes_in(actions.get(key, TEXT), bars[key].names)[rows]]
+        owners = np.where(found >= 0, found, owners)
+    at = np.searchsorted(keys(holders, bars["date"]), keys(owners, actions["date"][rows])).clip(0, len(bars) - 1)
+    inside = (holders[at] == owners) & (holders[at - 1] == owners) & (bars["date"][at] >= actions["date"][rows])
+    return rows[inside & (at > 0)], at[inside & (at > 0)]
+
+
+def ratios(actions: Rows, rows: Ints) -> Floats:
+    """A ratio that is no number counts as 1 here; `Market` refuses it by its row."""
+    text = actions.get("ratio", TEXT)
+    return np.array([float(parse_ratio(name) or 1) for name in text.names])[text.codes[rows]]
+
+
+def action_rows(rows: Rows, kind: str, chosen: np.ndarray, values: Floats) -> Rows:
+    """Actions of one kind on the `chosen` rows, whose `values` are ratios for a split and else amounts."""
+    actions = rows.only("date", "symbol", "id", *["pay_date"] * (kind == "dividend")).take(np.flatnonzero(chosen))
+    actions["kind"] = constant(kind, len(actions))
+    if kind == "split":
+        actions.refuse(~((values[chosen] > 1e-9) & (values[chosen] < 1e9)), "the split here is beyond belief")
+        actions["ratio"] = Text.of(map(ratio_text, values[chosen].tolist()))
+    else:
+        actions["amount"] = values[chosen]
+    return actions

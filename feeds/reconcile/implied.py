@@ -1,107 +1,95 @@
-"""The actions that an adjusted close implies. Its ratio to the close is level, but for a step at each of them."""
+"""The steps that a vendor's total return takes beyond the price. Each should be a split or a dividend."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
-from nextopen.feeds.reconcile.adjust import later_splits, split_in, tick
-from nextopen.feeds.rows import latest
+from nextopen.feeds.reconcile.adjust import ticks
+from nextopen.feeds.reconcile.histories import Histories
+from nextopen.feeds.rows import in_threads
 from nextopen.market.dataset import Bools, Floats, Ints
+from nextopen.market.moves import BLOCK
 
 NOISE = 1e-5  # of single precision, over a long product of factors
-TOLERANCE = 0.005  # how far total return may drift from the vendor's before the file counts as contradicting itself
-ADVICE = "mend the row, or leave out the adjusted close with --read columns=HEADER:ignore"
 
 
-def _steps(level: Floats, slack: Floats, listed: Bools) -> tuple[Ints, Floats, Floats]:
+def find_steps(histories: Histories, listed: Ints) -> Ints:
+    """Fill in `step` and `slack` from the best evidence that the source has, and return the bars with a step."""
+    bars = histories.bars
+    if "adj_close" in bars:
+        at, step, slack = _from_adjusted(histories.close, bars["adj_close"], histories.bounds, listed)
+    elif "prev_close" in bars or "return" in bars:
+        at, step, slack = _from_stated(histories)
+    else:
+        return listed[:0]
+    histories.step[at], histories.slack[at] = step.clip(-40, 40), slack
+    return at[step != 0]
+
+
+def _from_adjusted(close: Floats, adjusted: Floats, bounds: Ints, listed: Ints) -> tuple[Ints, Floats, Floats]:
+    """The ratio of the adjusted close to the close is level, but for a step at each action."""
+    cuts = np.zeros(len(close), np.bool_)
+    cuts[listed] = cuts[bounds[:-1]] = True
+    roundings = [ticks(prices, bounds) / 2 for prices in (adjusted, close)]
+
+    def of_assets(ends: tuple[int, int]) -> tuple[Ints, Floats, Floats]:
+        part, sizes = slice(bounds[ends[0]], bounds[ends[1]]), np.diff(bounds[ends[0] : ends[1] + 1])
+        with np.errstate(all="ignore"):
+            blur = np.repeat(roundings[0][slice(*ends)], sizes) / adjusted[part]
+            slack = np.repeat(roundings[1][slice(*ends)], sizes) / close[part] + blur + NOISE
+            at, step, width = _steps(np.log(adjusted[part] / close[part]), slack, cuts[part], blur > 1e-4)
+        return at + part.start, step, width
+
+    firsts = np.unique(bounds[:-1] // BLOCK, return_index=True)[1].tolist()
+    at, step, slack = map(
+        np.concatenate, zip(*in_threads(of_assets, list(pairwise([*firsts, len(bounds) - 1]))), strict=True)
+    )
+    inside = ~np.isin(at, bounds)
+    return at[inside], np.where(np.abs(step) > 1e-6, step, 0)[inside], slack[inside]
+
+
+def _steps(level: Floats, slack: Floats, cuts: Bools, is_coarse: Bools) -> tuple[Ints, Floats, Floats]:
     """Where a level, known only to within `slack`, must have moved; by how much; and give or take how much."""
     low, high = level - slack, level + slack
     low[unknown := np.isnan(low)] = -np.inf
     high[unknown] = np.inf
-    cuts = listed.copy()
-    cuts[0] = True
     cuts[1:] |= (low[1:] > high[:-1]) | (high[1:] < low[:-1])
     starts = np.flatnonzero(cuts)
-    # Coarse rounding can hide a step from its own day, though not from a whole stretch.
-    unsettled = np.maximum.reduceat(low, starts) > np.minimum.reduceat(high, starts)
-    for start, stop in zip(starts[unsettled], np.append(starts[1:], len(level))[unsettled], strict=True):
-        while (apart := np.maximum.accumulate(low[start:stop]) > np.minimum.accumulate(high[start:stop])).any():
-            start += apart.argmax()
-            cuts[start] = True
-    starts = np.flatnonzero(cuts)
     floor, ceiling = np.maximum.reduceat(low, starts), np.minimum.reduceat(high, starts)
-    known = latest(np.isfinite(floor))
-    middle, width = (floor + ceiling)[known] / 2, (ceiling - floor)[known] / 2
+    if (
+        unsettled := floor > ceiling
+    ).any():  # Coarse rounding can hide a step from its own day, but not from a stretch.
+        for start, stop in zip(starts[unsettled], np.append(starts[1:], len(level))[unsettled], strict=True):
+            while (apart := np.maximum.accumulate(low[start:stop]) > np.minimum.accumulate(high[start:stop])).any():
+                start += apart.argmax()
+                cuts[start] = True
+        starts = np.flatnonzero(cuts)
+        floor, ceiling = np.maximum.reduceat(low, starts), np.minimum.reduceat(high, starts)
+    # A stretch's level is read from its first bar, so that later rows cannot change it, unless that bar is too coarse.
+    whole = is_coarse[starts] | unknown[starts]
+    middle = np.where(whole, (floor + ceiling) / 2, level[starts])
+    width = np.where(whole, (ceiling - floor) / 2, slack[starts])
     return starts[1:], np.nan_to_num(np.diff(middle)), np.nan_to_num(width[1:] + width[:-1])
 
 
-def reconcile(
-    close: Floats,
-    adjusted: Floats,
-    level: Floats,
-    split: Floats,
-    dividend: Floats,
-    refuse: Callable[[int, str], Exception],
-    counts: Counter[str],
-) -> None:
-    """Bring one asset's `split` and `dividend`, a value a bar, into line with its adjusted close.
-
-    `close` is as traded, and `level` is the logarithm of adjusted close / close.
-    """
-    listed = (split != 1) | (dividend > 0)
-    beside_listed = {day + shift for day in np.flatnonzero(dividend).tolist() for shift in range(-5, 6)}
-    least = 1e-3 if dividend.any() else 3 * NOISE  # the smallest dividend that is not taken for noise
-    slack = tick(adjusted) / 2 / adjusted + tick(close) / 2 / close + NOISE
-    owed = drift = 0.0
-    days, steps, noises = _steps(level, slack, listed)
-    unlisted = np.flatnonzero((np.abs(steps) > 0.13) & (split[days] == 1))  # splits yet to be recovered
-    columns = (days, steps, noises, close[days - 1], close[days], split[days], dividend[days], listed[days])
-    for at, step, noise, before, after, ratio, paid, was_listed in zip(*(c.tolist() for c in columns), strict=True):
-        ours = math.log((after + paid) * ratio / before)
-        unexplained = step + math.log(after / before) - ours
-        if abs(unexplained) > 0.3 and abs(ours + unexplained) > abs(ours):
-            counts["jumps of the adjusted close alone, passed over"] += 1
-            continue
-        if ratio == 1 and abs(unexplained) > 0.13:
-            ratio = split[at] = split_in(math.exp(step), noise)
-            counts["splits recovered from the adjusted close"] += ratio != 1
-        elif at in beside_listed and not was_listed:
-            continue  # the same action, a day or two off
-        cash = step - math.log(ratio)
-        if cash < -TOLERANCE - noise:
-            raise refuse(
-                at, f"the adjusted close moves {math.expm1(cash):.1%} against the close, as no action can: {ADVICE}"
-            )
-        if not paid:
-            owed += cash if abs(cash) > noise or not was_listed else 0
-            if owed > least and cash > (noise + 2e-4 if ratio != 1 else 0):
-                exact, usual = _amounts(owed, before / ratio, after)
-                dividend[at], owed = float(f"{usual if abs(usual - exact) < 3e-4 * after else exact:.5g}"), 0.0
-                counts["dividends recovered from the adjusted close"] += 1
-        elif cash > noise + NOISE:  # else it is adjusted for splits only
-            implied = _amounts(cash, before / ratio, after)
-            margin = noise * after + 0.02 * implied[0]
-            if _gap(paid, implied) > margin:
-                later = float(later_splits(split)[at])
-                later *= math.prod(split_in(math.exp(steps[i]), noises[i]) for i in unlisted if days[i] > at)
-                bases = [paid * factor for factor in (later, 1 / later, ratio, 1 / ratio)]
-                if _gap(best := min(bases, key=lambda amount: _gap(amount, implied)), implied) <= margin:
-                    dividend[at] = round(best, 8)
-                    counts["dividends put on the basis of the shares of their day"] += 1
-                elif abs(drift := drift + (paid - implied[0]) / after) > TOLERANCE:
-                    raise refuse(
-                        at, f"the dividend is {paid:g}, but the adjusted close implies {implied[0]:.4g}: {ADVICE}"
-                    )
-
-
-def _amounts(cash: float, before: float, after: float) -> tuple[float, float]:
-    """The dividend behind a step: reinvested at the day's close (CRSP's way), or taken off the last one (Yahoo's)."""
-    return after * math.expm1(cash), -before * math.expm1(-cash)
-
-
-def _gap(amount: float, implied: tuple[float, float]) -> float:
-    return min(abs(amount - one) for one in implied)
+def _from_stated(histories: Histories) -> tuple[Ints, Floats, Floats]:
+    """An exchange's previous close, and a return stated from it, allow for the day's actions."""
+    bars, close, bounds = histories.bars, histories.close, histories.bounds
+    previous = bars["prev_close"] if "prev_close" in bars else close / (1 + bars["return"])
+    step = np.log(np.roll(close, 1) / previous)
+    step[bounds[:-1]] = 0
+    if "prev_close" in bars:
+        slack = NOISE + np.repeat(ticks(previous, bounds), np.diff(bounds)) * 0.51 / previous
+    else:
+        slack = np.full(len(close), NOISE + min(ticks(bars["return"], bounds).max(), 1e-4))
+    if len(close) > 20 and (np.abs(step) > slack).mean() > 0.2:  # The closes were rounded after the returns were taken.
+        slack += np.repeat(ticks(close, bounds), np.diff(bounds)) / close
+    at = np.flatnonzero((np.abs(step) > slack) & np.isfinite(step))
+    # Where rows are missing, the previous close is that of a day which we do not have, and is as often higher as lower.
+    after_gap = np.busday_count(bars["date"][at - 1], bars["date"][at]) > 1
+    falls = (step[at] < 0) & (step[at] > -0.13)
+    if (falls & after_gap).sum() > after_gap.sum() / 5:
+        at = at[~after_gap]
+    return at, step[at], slack[at]

@@ -30,8 +30,7 @@ def histories() -> Iterator[tuple[str, pd.DataFrame]]:
 
 def run(folder: Path) -> Iterator[Figure]:
     frames, out = dict(histories()), folder / "imported"
-    # Recovering 47,500 dividends is work that reading alone does not do, so those figures have no target.
-    for name, left_out, targets in (("plain", ["Adj Close"], (1.5, 2)), ("adjusted", [], (None, None))):
+    for name, left_out, targets in (("plain", ["Adj Close"], (1.5, 2)), ("adjusted", [], (2, 2))):
         long, each = folder / f"{name}.csv", folder / name
         pd.concat(frames, names=["Symbol"]).swaplevel().sort_index().drop(columns=left_out).to_csv(long)
         each.mkdir(exist_ok=True)

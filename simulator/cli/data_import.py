@@ -17,6 +17,9 @@ def import_files(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Files, folders, zips or workbooks.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The dataset folder to write.")],
     read: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Overrides a guess; may repeat.")] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse, rather than leave out a few faulty symbols.")
+    ] = False,
 ) -> None:
     """Turn your own prices, actions, index members and characteristics into a dataset, with prices as traded.
 
@@ -30,6 +33,7 @@ def import_files(
       encoding=cp1252             UTF-8 by default
       decimal=point|comma
       dates=day-first|month-first or a format such as %y%m%d
+      first_date=2000-01-03       for rows without dates, a weekday each
       timezone=Asia/Tokyo         the exchange's, for times in another zone
       values=prices|returns|percent|log|gross
       prices=as-traded|split-adjusted|adjusted
@@ -42,7 +46,7 @@ def import_files(
     from nextopen.feeds.importing import describe, import_data
     from nextopen.feeds.options import Options
 
-    options = pairs(read, "--read")
+    options = pairs(read, "--read") | ({"strict": "true"} if strict else {})
     Options.of(options)  # so that `out` or `lean` is refused like any other unknown option
     dataset = import_data(*sources, out=out, **options)
     typer.echo("\n".join([*dataset.about.notes, *describe(dataset), f"Wrote {out}. `nextopen data check` audits it."]))

@@ -117,6 +117,11 @@ class MarketUpdate:
         trust: bool = False,
     ) -> None:
         new = copy.dataset
+        # A symbol that the reader left out for a fault has not been withdrawn, so wait for its file to be mended.
+        if stored and not trust and new.about.left_out:
+            known = stored.bars.symbol.used_names()
+            if faults := [why for symbol, why in new.about.left_out.items() if symbol in known]:
+                raise DataError("\n".join(faults))
         merged, changes = merge(stored, new, complete=True, trust=trust, stale_days=rules.stale_days)
         if stored and trust and not _is_valid(merged, rules):
             merged, changes = _overwritten(stored, new, rules)

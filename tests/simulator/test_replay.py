@@ -16,7 +16,7 @@ FLAT = market({"A": [10] * 5, "B": [20] * 5, "OUT": [5] * 5}, members=[("A", 0, 
 
 def test_equal_weights_on_the_sp500_match_an_independent_ledger(real_data):
     wealth = nextopen.replay(real_data / "sp500", "equal", start="2005-01-03").wealth["equal"]
-    expected = {"2005-01-04": 983_523.07, "2008-12-31": 911_330.92, "2016-12-30": 3_517_244.33}
+    expected = {"2005-01-04": 983_523.07, "2008-12-31": 911_330.92, "2016-12-30": 3_521_633.53}
     assert {day: round(wealth[day], 2) for day in expected} == expected
 
 

@@ -319,8 +319,8 @@ def test_other_exchanges_and_currencies_are_not_mixed_in(desk):
 def test_fetching_in_steps_gives_the_prices_that_were_traded(desk, seed):
     rng, days = np.random.default_rng(seed), DAYS[:150]
     for symbol in ("AAA", "BBB"):
-        splits = {str(day): str(rng.choice(["2", "3", "1.5", "0.1", "7"])) for day in rng.choice(days[1:], 3)}
-        splits = {day: float(ratio) for day, ratio in splits.items()}
+        ratios = rng.choice([2, 3, 1.5, 0.1, 7], 3, replace=False).tolist()
+        splits = dict(zip(map(str, rng.choice(days[1:], 3)), ratios, strict=True))
         moves = np.exp(rng.normal(0, 0.02, len(days))) / [splits.get(day, 1) for day in days]
         dividends = {str(day): 0.01 * int(rng.integers(1, 20)) for day in rng.choice(days[1:], 4)}
         closes = dict(zip(days, (2000 * moves.cumprod()).round(2).tolist(), strict=True))

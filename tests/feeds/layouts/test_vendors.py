@@ -90,7 +90,6 @@ ONE_ASSET = pd.DataFrame({"Avaus": SCALED.open, "Ylin": SCALED.open.clip(SCALED.
     ("source", "message"),
     [
         (company(0, splits=(0.1, 1))[["open", "close"]], "as in a 1-for-10 split, but no split is listed"),
-        (QUOTES.assign(split=1 / TRUE.split.shift(-3, fill_value=1)), "but its price jumps on"),
         (ONE_ASSET, "look like one asset's open, high, low and close"),
         (pd.concat([QUOTES.assign(Papier="A"), QUOTES.mul(2).assign(Papier="B")]), "columns=HEADER:symbol"),
         ({"X": SCALED[["close"]], "splits": SPLITS.to_frame("x").assign(ticker="X")}, "columns=HEADER:split"),

@@ -65,6 +65,18 @@ RECOVERABLE = {
     "Compustat": lambda true: pd.DataFrame(
         {"prcod": true.open, "prccd": true.close, "ajexdi": later(true.split), "div": true.dividend * true.split}
     ).rename_axis("datadate"),
+    "splits dated late": lambda true: true.assign(split=true.split.shift(6, fill_value=1)),
+    "splits dated early and upside down": lambda true: true.assign(split=1 / true.split.shift(-3, fill_value=1)),
+    "dividends in another currency": lambda true: true.assign(
+        adj_close=adjusted_close(true), dividend=true.dividend * 3.3
+    ),
+    "a slip in the adjusted close": lambda true: true.assign(
+        adj_close=adjusted_close(true) * np.where(np.arange(500) < 9, 1.05, 1)
+    ),
+    "a previous close": lambda true: true[["open", "close"]].assign(
+        pre_close=(true.close / true_growth(true)).round(2)
+    ),
+    "log returns": lambda true: true[["open", "close"]].assign(total_return=np.log(true_growth(true)).round(6)),
     "newest first": lambda true: true[::-1],
     "every row twice": lambda true: pd.concat([true, true]),
 }
@@ -165,25 +177,18 @@ def test_dividends_restated_through_a_large_split_are_put_right():
     np.testing.assert_allclose(growth(dataset, "X"), true_growth(true))
 
 
-def misdated(true):
-    return true.assign(split=true.split.shift(6, fill_value=1))
-
-
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda true: true[["open", "close"]], "as in a 7-for-1 split, but no split is listed"),
         (lambda true: true.assign(split=true.index), "row 2: split .* is not a ratio"),
         (lambda true: true.assign(split=1e-320), "beyond belief"),
-        (misdated, "X has a split of . on .* but its price jumps on"),
         (lambda true: true.assign(split=true.split.replace({2: 20, 7: 70})), "X has a split of .0 on .* price moves"),
         (lambda true: true.assign(open=true.open / 3), "different scales"),
         (
-            lambda true: true.assign(adj_close=adjusted_close(true), dividend=true.dividend * 3.3),
-            "adjusted close implies",
-        ),
-        (
-            lambda true: true.assign(adj_close=adjusted_close(true) * np.where(np.arange(500) < 9, 1.05, 1)),
+            lambda true: closes_only_adjusted(true).assign(
+                adj_close=adjusted_close(true) * np.where(np.arange(500) < 9, 1.05, 1)
+            ),
             "no action can",
         ),
         (lambda true: true.assign(dividend=-true.dividend), "row 42: a dividend is negative"),
