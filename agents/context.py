@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from nextopen.agents.account import Account, FrozenAccount, fills_frame, positions_frame
 from nextopen.market.dataset import Floats
 from nextopen.market.events import Roster
+from nextopen.market.history import Signals
 from nextopen.market.market import Market
 from nextopen.market.view import MarketView
 from nextopen.support.errors import AgentError
@@ -36,55 +38,86 @@ class RunContext(Protocol):
     cost: float
     borrow_fee: float
     seed: int
+    rebalancing: bool
     characteristics_used: set[str]
+    signals: Signals
 
+    @property
+    def account(self) -> Account: ...
     @property
     def rng(self) -> np.random.Generator: ...
     @property
-    def equity(self) -> float: ...
-    @property
-    def children(self) -> Mapping[str, Shadow]: ...
-    def weights(self) -> Floats: ...
+    def shadows(self) -> Mapping[str, Shadow]: ...
     def log(self, values: Mapping[str, float | str], asset: int) -> None: ...
     def notice(self, kind: str, detail: str, asset: int) -> None: ...
     def keep_fit(self, kind: str, fit: dict[str, Any]) -> None: ...
     def label(self, label: str) -> None: ...
 
 
-class _FrozenAccount:
-    """An account as it stood at one close."""
-
-    def __init__(self, run: RunContext) -> None:
-        self.equity, self.weights = run.equity, run.weights().copy
-
-
 class Day(MarketView):
     """The argument of `Agent.on_close`."""
 
-    __slots__ = ("__weakref__", "_account", "_run")
+    __slots__ = ("__weakref__", "_frozen", "_run")
 
     def __init__(
         self, market: Market, day: int, universe: Roster, shared: dict[Hashable, Any], run: RunContext
     ) -> None:
         self._market, self._day, self._universe, self._shared, self._run = market, day, universe, shared, run
-        self._account: RunContext | _FrozenAccount = run
+        self._frozen: tuple[Account, bool] | None = None
 
     def freeze(self) -> None:
         """Copy the account as it is now. The simulator calls this on a day that an agent keeps for later."""
-        self._account = _FrozenAccount(self._run)
+        self._frozen = FrozenAccount.of(self._run.account, self._market, self._day), self._run.rebalancing
+
+    def with_run(self, run: RunContext, days_ago: int = 0) -> Day:
+        """For the simulator: this day or an earlier one, as another run would see it."""
+        view = self.earlier(days_ago) if days_ago else self
+        return Day(view._market, view._day, view._universe, view._shared, run)
+
+    @property
+    def _account(self) -> Account:
+        return self._frozen[0] if self._frozen else self._run.account
+
+    @property
+    def rebalancing(self) -> bool:
+        """Whether today's answer will be traded at the next open, under the `rebalance` rule."""
+        return self._frozen[1] if self._frozen else self._run.rebalancing
 
     @property
     def equity(self) -> float:
         return self._account.equity
 
     @property
+    def cash(self) -> float:
+        """At today's close, without the dividends that are still to be paid."""
+        return self._account.cash
+
+    @property
     def weights_array(self) -> Floats:
-        return self._account.weights()
+        return self._account.weights(self._universe)
 
     @property
     def weights(self) -> pd.Series:
         """The share of equity in each of `symbols` at today's close."""
-        return self._series(self._account.weights(), "weight")
+        return self._series(self.weights_array, "weight")
+
+    @property
+    def positions(self) -> pd.DataFrame:
+        """Today's holdings by symbol: `quantity`, `price`, `value`, `entry_price`, `opened` and `gain`."""
+        return positions_frame(self._account, self._market, self._day)
+
+    @property
+    def fills(self) -> pd.DataFrame:
+        """This morning's fills by symbol: `quantity`, `price`, `fee` and `reason`."""
+        return fills_frame(self._account, self._market, self._day)
+
+    @property
+    def characteristic_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*super().characteristic_names, *self._run.signals.by_asset]))
+
+    @property
+    def series_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*super().series_names, *self._run.signals.by_day]))
 
     @property
     def rng(self) -> np.random.Generator:
@@ -108,11 +141,18 @@ class Day(MarketView):
     @property
     def children(self) -> Mapping[str, Shadow]:
         """A meta-agent's children, by the names in `Agent.shadows`."""
-        return self._run.children
+        return self._run.shadows
 
-    def log(self, name: str, value: float | str, symbol: str | None = None) -> None:
-        """Record a number or a text in the `signals` view."""
-        self._run.log({name: value}, self._asset_of(symbol))
+    def log(
+        self, name: str, value: float | str | pd.Series | Mapping[str, float | str], symbol: str | None = None
+    ) -> None:
+        """Record a number or a text in the `signals` view, or one for each symbol of a Series, where it is known."""
+        if not hasattr(value, "items"):
+            self._run.log({name: value}, self._asset_of(symbol))
+            return
+        for own_symbol, own in value.items():
+            if own is not None and own == own:  # NaN is not equal to itself.
+                self._run.log({name: own}, self._asset_of(own_symbol))  # type: ignore[arg-type]
 
     def log_all(self, values: Mapping[str, float | str]) -> None:
         """`log` several values that belong to no symbol."""
@@ -131,8 +171,18 @@ class Day(MarketView):
         self._run.label(label)
 
     def _characteristic(self, name: str) -> Floats:
+        signal = self._run.signals.by_asset.get(name)
+        return super()._characteristic(name) if signal is None else signal
+
+    def _decoded(self, name: str, values: Floats) -> np.ndarray:
+        return values if name in self._run.signals.by_asset else super()._decoded(name, values)
+
+    def _named_series(self, name: str) -> Floats:
+        signal = self._run.signals.by_day.get(name)
+        return super()._named_series(name) if signal is None else signal
+
+    def _note_use(self, name: str) -> None:
         self._run.characteristics_used.add(name)
-        return self._market.characteristics[name]
 
     def _asset_of(self, symbol: str | None) -> int:
         if symbol is None:

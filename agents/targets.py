@@ -10,17 +10,47 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nextopen.agents.base import Only
 from nextopen.market.dataset import Floats
+from nextopen.support.compiled import kernel
 from nextopen.support.errors import AgentError
 
 if TYPE_CHECKING:
     from nextopen.agents.context import Day
 
+DUST = 1e-7  # A smaller weight is an optimiser's rounding. It would be ten cents in a million.
 _FLOAT = np.dtype(np.float64)
 
 
 def as_weights(answer: Any, day: Day) -> Floats:
-    """The caller's own array, aligned with `day.symbols`. It may still hold NaN or infinity."""
+    """The caller's own array, aligned with `day.symbols`, with NaN for the assets that an `Only` leaves alone."""
+    is_partial = isinstance(answer, Only)
+    if is_partial and not hasattr(answer := answer.weights, "keys"):
+        raise AgentError(f"Only takes a mapping or a Series by symbol, not a {type(answer).__name__}")
+    weights = _aligned(answer, day)
+    if (position := _drop_dust(weights)) >= 0:
+        shown = "NaN" if np.isnan(weights[position]) else "infinite"
+        raise AgentError(f"the weight of {day.symbols[position]} is {shown}")
+    if is_partial:
+        weights[_aligned(dict.fromkeys(day.universe.position_of_symbol.keys() & answer.keys(), 1.0), day) == 0] = np.nan
+    return weights
+
+
+@kernel()
+def _drop_dust(weights: Floats) -> int:
+    """Set dust to zero. Returns the place of the first weight that is not finite, or -1."""
+    all_finite = True
+    for place in range(len(weights)):
+        all_finite &= abs(weights[place]) < np.inf
+        weights[place] = 0.0 if abs(weights[place]) < DUST else weights[place]
+    if not all_finite:
+        for place in range(len(weights)):
+            if not np.isfinite(weights[place]):
+                return place
+    return -1
+
+
+def _aligned(answer: Any, day: Day) -> Floats:
     symbols = day.symbols
     if type(answer) is np.ndarray and answer.dtype == _FLOAT and answer.shape == (len(symbols),):
         return answer.copy()
@@ -32,7 +62,9 @@ def as_weights(answer: Any, day: Day) -> Floats:
         labels = tuple(answer.index.tolist())
         return _by_symbol(labels, _numbers(answer.to_numpy(), labels), day, may_repeat=True)
     if not isinstance(answer, np.ndarray | list | tuple):
-        raise AgentError(f"on_close must return a mapping, a Series, an array or None, not a {type(answer).__name__}")
+        raise AgentError(
+            f"on_close must return a mapping, a Series, an array, Only or None, not a {type(answer).__name__}"
+        )
     shape = answer.shape if isinstance(answer, np.ndarray) else (len(answer),)
     if shape != (len(symbols),):
         given = shape[0] if len(shape) == 1 else f"the shape {shape}"
@@ -46,7 +78,7 @@ def _numbers(values: Sequence[Any] | np.ndarray, symbols: Iterable[Any]) -> Floa
         if array.dtype.kind in "fiub" and array.ndim == 1:
             return array.astype(_FLOAT, copy=False)
     except ValueError:
-        pass  # some are lists, as the loop will say
+        pass  # Some are lists, as the loop will say.
     for symbol, value in zip(symbols, values, strict=True):
         if not isinstance(value, numbers.Number | np.bool_) or isinstance(value, complex):
             raise AgentError(f"the weight of {symbol} must be a number, not {value!r:.60}")
@@ -65,7 +97,7 @@ def _by_symbol(labels: tuple[Any, ...], values: Floats, day: Day, may_repeat: bo
         for label, value in zip(labels, values.tolist(), strict=True):
             if label in position_of:
                 weights[position_of[label]] = value
-            elif value != 0:
+            elif not abs(value) < DUST:
                 advice = "" if isinstance(label, str) else ": label weights by symbol, or return an array"
                 raise AgentError(f"weight {value:g} on {label!r}, which is not in `day.symbols`{advice}") from None
     return weights

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from nextopen.market.dataset import Floats
-from nextopen.market.events import Bars, Morning, Opening, Roster
+from nextopen.market.events import Bars, Entries, Morning, Opening, Roster
 
 ONE_CENT = 0.01
 FREE_OF_COSTS = {"cost_bps": 0.0, "slippage_bps": 0.0, "borrow_fee": 0.0}
@@ -137,6 +137,13 @@ class Broker(ABC):
     def open_orders(self) -> dict[int, float]:
         """The target weight of each asset that has an order waiting for the next open. `paper orders` shows them."""
         return {}
+
+    def entries(self, roster: Roster) -> Entries | None:
+        """An entry for each of these assets at the last close. A broker that answers None cannot apply stops."""
+        return None
+
+    def explain(self, asset: int, reason: str) -> None:  # noqa: B027 (A broker may ignore these.)
+        """Hear which of FILL_REASONS is behind an order that has just been submitted, if it is not a rebalancing."""
 
     @abstractmethod
     def save_state(self) -> dict[str, Any]:

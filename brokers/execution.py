@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nextopen.brokers.base import ONE_CENT
 from nextopen.brokers.costs import ROUNDING, OrderTerms, equity_after_costs, kernel
-from nextopen.brokers.positions import INDEX_EXIT, REBALANCE, Positions
+from nextopen.brokers.positions import INDEX_EXIT, REBALANCE, Positions, note_entry
 from nextopen.market.dataset import Floats, Ints
 
 LIQUID_SHARE = 0.10  # Of usual volume. Up to this size of order, 10 bps is a fair guess.
@@ -37,6 +37,7 @@ class Funds(NamedTuple):
     receivable: float
     invested: float  # The sum of the target's weights.
     sized_equity: float  # The equity on which the orders were fixed in shares at the close; NaN if they were not.
+    epoch_day: float  # Today.
 
 
 class Trading(NamedTuple):
@@ -177,6 +178,7 @@ def trade(
         row[0], row[1], row[2], row[3], row[4] = position.asset, quantity, price, fee, position.reason
         row[5] = weights[k]
         filled += 1
+        note_entry(position, quantity, price, 0.0, price, funds.epoch_day)
         position.shares += quantity
         position.net_cash -= quantity * price + fee
         spent += quantity * price + fee
@@ -193,6 +195,8 @@ def mark(positions: Positions, closes: Floats) -> tuple[float, float, float]:
     net = gross = largest = 0.0
     for i, position in enumerate(positions):
         position.price = closes[i]
+        if (closes[i] - position.best_price) * position.shares > 0:
+            position.best_price = closes[i]
         value = position.shares * closes[i]
         net += value
         gross += abs(value)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextopen.brokers.base import Ledger
-from nextopen.brokers.positions import empty_positions
+from nextopen.brokers.positions import PER_SHARE, empty_positions, note_entry
 from nextopen.market.dataset import Ints
 from nextopen.market.events import Action, Delisting, Dividend, Merger, Spinoff, Split
 
@@ -75,22 +75,26 @@ class Holdings:
 
     def apply(self, action: Action) -> None:
         position = self.position(action.asset)
-        held = float(position["shares"])
-        position["price"] = action.price_after(float(position["price"]))
+        held, price_before = float(position["shares"]), float(position["price"])
+        position["price"] = action.price_after(price_before)
         if isinstance(action, Dividend):
             if held:
                 self._earn_dividend(action, position, held * action.amount)
+                position["best_price"] *= position["price"] / price_before if price_before else 1.0
         elif isinstance(action, Split):
             self._split_order(action, position)
             if held:
+                _scale_entry(position, float(1 / action.ratio))
                 self._move_shares(position, action.kind, self._less_fraction(position, held, action.ratio), held)
         elif isinstance(action, Spinoff):
-            self._receive(action, position, held, "spinoff")
+            self._receive(action, position, held, "spinoff", price_before)
+            _scale_entry(position, position["price"] / price_before if price_before else 1.0)
         elif isinstance(action, Merger | Delisting):
             self._end(action, position, held)
 
     def _earn_dividend(self, action: Dividend, position: Any, amount: float) -> None:
         position["net_cash"] += amount
+        position["income"] += action.amount
         dividend = UnpaidDividend(action.pay_day or self.epoch_day, action.asset, amount)
         heapq.heappush(self.unpaid, dividend)
         self._earned_today[dividend] += 1
@@ -106,8 +110,11 @@ class Holdings:
             detail = f"the split leaves less than one share of an order for {ordered:g}"
             self.ledger.notice(action.asset, "order cancelled", detail)
 
-    def _receive(self, action: Spinoff | Merger, position: Any, held: float, kind: str) -> None:
-        """Receive shares of another asset. Their worth counts as taken out of the one and put into the other."""
+    def _receive(self, action: Spinoff | Merger, position: Any, held: float, kind: str, price: float) -> None:
+        """Receive shares of another asset. Their worth counts as taken out of the one and put into the other.
+
+        They inherit the gain since entry that the old shares had at `price`, and the day on which those were opened.
+        """
         other = self.position(action.other)
         other["price"] = other["price"] or action.other_price
         if held:
@@ -116,7 +123,10 @@ class Holdings:
             other["net_cash"] -= worth
             self.ledger.accrual(action.asset, kind, worth)
             self.ledger.accrual(action.other, kind, -worth)
-            self._move_shares(other, kind, self._less_fraction(other, held, action.ratio), 0.0)
+            received = self._less_fraction(other, held, action.ratio)
+            entry, income, best = (position[name] * (other["price"] / price if price else np.nan) for name in PER_SHARE)
+            note_entry(other, received, entry, income, best, position["opened"])
+            self._move_shares(other, kind, received, 0.0)
             if not worth:
                 self.ledger.notice(action.other, "stale price", f"received in a {kind}, and worth 0 until it trades")
 
@@ -126,7 +136,7 @@ class Holdings:
             self.ledger.notice(action.asset, "ended", f"its weight of {weight:.4g} stays in cash after the {kind}")
         position["target_weight"] = np.nan
         if isinstance(action, Merger) and action.ratio:
-            self._receive(action, position, held, kind)
+            self._receive(action, position, held, kind, float(position["price"]))
         if not held:
             return
         amount = float(position["price"]) if action.amount is None else action.amount
@@ -154,3 +164,8 @@ class Holdings:
         self.cash += amount
         position["net_cash"] += amount
         self.ledger.cash_flow(int(position["asset"]), kind, amount)
+
+
+def _scale_entry(position: Any, factor: float) -> None:
+    for name in PER_SHARE:
+        position[name] *= factor

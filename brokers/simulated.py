@@ -13,9 +13,20 @@ from nextopen.brokers.base import ONE_CENT, Broker, Ledger, Statement, Terms
 from nextopen.brokers.costs import ROUNDING, equity_after_costs, order_terms
 from nextopen.brokers.execution import Funds
 from nextopen.brokers.holdings import Holdings, UnpaidDividend
-from nextopen.brokers.positions import INDEX_EXIT, POSITION, RETRY, empty_positions
+from nextopen.brokers.positions import INDEX_EXIT, PER_SHARE, POSITION, RETRY, empty_positions
 from nextopen.market.dataset import Floats, Ints
-from nextopen.market.events import Action, Bars, Delisting, Merger, Morning, Opening, Roster, Spinoff
+from nextopen.market.events import (
+    FILL_REASONS,
+    Action,
+    Bars,
+    Delisting,
+    Entries,
+    Merger,
+    Morning,
+    Opening,
+    Roster,
+    Spinoff,
+)
 from nextopen.support.models import StoredModel
 
 NOTABLE_SHRINK = 0.995  # Unpaid dividends shrink targets a little on most days, which needs no notice.
@@ -78,7 +89,7 @@ class SimulatedBroker(Broker):
 
     def at_open(self, opening: Opening) -> None:
         holdings = self.holdings
-        funds = Funds(holdings.cash, holdings.receivable, self._invested, self._sized_equity)
+        funds = Funds(holdings.cash, holdings.receivable, self._invested, self._sized_equity, float(holdings.epoch_day))
         trading = self._trading = execution.trade(
             holdings.positions, opening.prices, opening.usual_volume, funds, self._order_terms, self._fills
         )
@@ -129,9 +140,21 @@ class SimulatedBroker(Broker):
             positions["reason"][outside] = INDEX_EXIT
 
     def weights(self, universe: Roster) -> Floats:
-        holdings = self.holdings
-        places = self._places() if universe.assets is self._universe else holdings.assets.searchsorted(universe.assets)
-        return (holdings.positions["shares"] * holdings.positions["price"])[places] / self.equity
+        positions = self.holdings.positions
+        return (positions["shares"] * positions["price"])[self._places_of(universe)] / self.equity
+
+    def entries(self, roster: Roster) -> Entries:
+        positions, places = self.holdings.positions, self._places_of(roster)
+        shares, price, entry_price, income, best_price, opened = (
+            positions[name][places] for name in ("shares", "price", *PER_SHARE, "opened")
+        )
+        side = np.where(shares == 0, np.nan, np.sign(shares))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gain, retreat = side * ((price + income) / entry_price - 1), side * (1 - price / best_price)
+        return Entries(entry_price * abs(side), opened * abs(side), gain, retreat)
+
+    def explain(self, asset: int, reason: str) -> None:
+        self.holdings.position(asset)["reason"] = FILL_REASONS.index(reason)
 
     def positions(self) -> Floats:
         positions = self.holdings.positions
@@ -175,9 +198,12 @@ class SimulatedBroker(Broker):
         found = renumbered >= 0
         holdings.assets, places = np.unique(renumbered[found], return_inverse=True)
         holdings.positions = empty_positions(holdings.assets)
+        is_held = saved.positions["shares"][found] != 0
         for name, column in saved.positions.items():
             if name in ("shares", "net_cash"):  # Two assets may have turned out to be one.
                 np.add.at(holdings.positions[name], places, column[found])
+            elif name in (*PER_SHARE, "opened"):
+                holdings.positions[name][places[is_held]] = column[found][is_held]
             elif name != "asset":
                 holdings.positions[name][places] = column[found]
         holdings.unpaid = sorted(UnpaidDividend(day, numbers.get(of, -1), amount) for day, of, amount in saved.unpaid)
@@ -192,6 +218,9 @@ class SimulatedBroker(Broker):
         if self._universe_places is None:
             self._universe_places = self.holdings.assets.searchsorted(self._universe)
         return self._universe_places
+
+    def _places_of(self, roster: Roster) -> Ints:
+        return self._places() if roster.assets is self._universe else self.holdings.assets.searchsorted(roster.assets)
 
     def _dispose_of_outsider(self, action: Action) -> None:
         if isinstance(action, Spinoff | Merger) and action.other >= 0 and action.other not in self._universe:
@@ -212,7 +241,7 @@ class SimulatedBroker(Broker):
     def _explain_missed(self, opening: Opening) -> None:
         positions = self.holdings.positions
         waiting = np.flatnonzero(~np.isnan(positions["target_weight"]))
-        positions["reason"][waiting] = np.maximum(positions["reason"][waiting], RETRY)  # An index exit stays one.
+        positions["reason"][waiting] = np.maximum(positions["reason"][waiting], RETRY)  # Any other reason stays.
         shut = np.isnan(opening.prices[waiting])
         for position in positions[waiting[shut]]:
             detail = f"the order to a weight of {position['target_weight']:.4g} waits for an opening price"

@@ -33,6 +33,10 @@ def check_dataset(dataset: Dataset) -> None:
         _check_members(dataset.members)
     if dataset.characteristics is not None:
         _check_characteristics(dataset.characteristics)
+    if (series := dataset.series) is not None:
+        _refuse(series.origin, np.isnat(series.date), "the date is empty")
+        for name, values in series.values.items():
+            _refuse(series.origin, np.isinf(values), f"{name} is infinite")
 
 
 def where_text(column: Text, test: Callable[[str], bool]) -> Bools:
@@ -110,9 +114,11 @@ def _check_members(members: MemberTable) -> None:
 
 
 def _check_characteristics(table: CharacteristicTable) -> None:
-    _refuse(table.origin, np.isnat(table.date), "the date is empty")
     _refuse(table.origin, _unnamed(table.symbol, table.id), "the symbol is empty")
+    for name in sorted(table.labels.keys() & table.values.keys())[:1]:
+        raise DataError(f"{table.origin.file}: {name} is text in some rows and a number in others")
     for name, values in table.values.items():
+        _refuse(table.origin, np.isnat(table.date) & ~np.isnan(values), "the date is empty")
         _refuse(table.origin, np.isinf(values), f"{name} is infinite")
         if name in ("shares", "cap"):
             _refuse(table.origin, values <= 0, f"{name} is {{:g}}, but it must be above zero", values)

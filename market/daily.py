@@ -17,7 +17,7 @@ from nextopen.market.checks import MAX_BARS
 from nextopen.market.dataset import BarTable, Bools, Floats, Ints
 from nextopen.market.events import Action, Dividend, Merger, Spinoff, Split
 from nextopen.market.identity import Identity
-from nextopen.support.errors import DataError
+from nextopen.support.errors import AgentError, DataError
 
 VOLUME_DAYS = 20
 
@@ -42,6 +42,10 @@ class DailyArrays:
         self.closes_only = self.opens_from == len(identity.dates)
         self._actions, self._fill_at_next_close = actions, fill_at_next_close
         self._columns = {"close": bars.close, "volume": bars.volume, "open": bars.open}
+        ranges = {name: column for name in ("high", "low") if (column := getattr(bars, name)) is not None}
+        self._columns |= ranges
+        # Few agents read highs and lows, so the fingerprint has a sum of their bits, which needs no laying out.
+        self.ranges_checksum = b"".join(column.view(np.uint64).sum().tobytes() for column in ranges.values())
 
         self._rows = np.full(self.bounds[-1], -1, np.int32)  # each slot's row in `bars`
         for asset, begin, end in identity.stretches:
@@ -85,6 +89,19 @@ class DailyArrays:
     def volume(self) -> Floats:
         """As traded."""
         return self._lay_out("volume")
+
+    @cached_property
+    def high(self) -> Floats:
+        return self._range("high")
+
+    @cached_property
+    def low(self) -> Floats:
+        return self._range("low")
+
+    def _range(self, name: str) -> Floats:
+        if name not in self._columns:
+            raise AgentError(f"the data has no {name}s: its bars need a column `{name}`")
+        return self._lay_out(name)
 
     @cached_property
     def quoted_open(self) -> Floats:
@@ -264,6 +281,11 @@ class DailyArrays:
         result = np.empty((len(assets), length))
         window(values, self.base, self.first, self.stop, assets, last_day, result)
         return result.T
+
+    def flattened(self, table: Floats) -> Floats:
+        """From a row of all days for each asset to a value for each slot."""
+        lives = zip(table, self.first.tolist(), self.stop.tolist(), strict=True)
+        return np.concatenate([row[first:stop] for row, first, stop in lives])
 
 
 def _price_after(actions: list[Action], price: float) -> float:

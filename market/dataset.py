@@ -1,4 +1,4 @@
-"""A dataset's four tables as typed columns: what every reader and source produces, and `Market` consumes.
+"""A dataset's tables as typed columns: what every reader and source produces, and `Market` consumes.
 
 Rows may come in any order. Dates are `datetime64[D]` (NaT when empty) and numbers `float64` (NaN when empty).
 """
@@ -143,13 +143,26 @@ class MemberTable:
 
 @dataclass(frozen=True)
 class CharacteristicTable:
-    """Numbers about assets, each dated the day on which it became known."""
+    """Numbers and labels about assets, each dated the day on which it became known.
+
+    A row of labels alone may have no date. It then holds for every asset from the day that it takes the symbol.
+    """
 
     date: Dates
     symbol: Text
     values: dict[str, Floats]
     id: Text | None = None
     origin: Origin = Origin("characteristics")
+    labels: dict[str, Text] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SeriesTable:
+    """Numbers that belong to no asset, each known at the close of its date."""
+
+    date: Dates
+    values: dict[str, Floats]
+    origin: Origin = Origin("series")
 
 
 @dataclass(frozen=True)
@@ -175,6 +188,7 @@ class Dataset:
     members: MemberTable | None = None
     characteristics: CharacteristicTable | None = None
     about: About = field(default_factory=About)
+    series: SeriesTable | None = None
 
 
 def epoch_day_of(date: str | datetime.date | np.datetime64) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from nextopen.market.dataset import Floats, Ints
 if TYPE_CHECKING:
     import pandas as pd
 
-FILL_REASONS = ("rebalance", "retry", "index exit")
+FILL_REASONS = ("rebalance", "retry", "index exit", "stop loss", "trailing stop")
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +156,15 @@ class Bars:
     prices: Floats  # the close or, without one, the last price adjusted for actions
     stale: list[int]  # assets without a close today
     abandoned: list[int]  # assets that have now been without a price for too long
+
+
+class Entries(NamedTuple):
+    """How holdings have fared since each was last flat. The arrays are NaN where nothing is held, or it is unknown."""
+
+    price: Floats  # The average price paid, in today's shares and without fees.
+    opened: Floats  # In days since 1970.
+    gain: Floats  # Since entry, with dividends, as a fraction of `price`. A short gains when the price falls.
+    retreat: Floats  # From the best close since entry, with dividends, as a fraction of that close.
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ from nextopen.market.checks import check_dataset
 from nextopen.market.daily import DailyArrays
 from nextopen.market.dataset import BarTable, Dataset, Dates, Floats, Ints, Text, epoch_day_of
 from nextopen.market.events import Bars, Morning, Opening, Roster
+from nextopen.market.history import History, Panel
 from nextopen.market.identity import identify
+from nextopen.market.series import MarketSeries
 from nextopen.support.errors import DataError
 
 
@@ -59,10 +61,12 @@ class Market:
         self.characteristics = Characteristics(
             dataset.characteristics, self.dates, self.assets, self.actions, self.daily, rules.characteristic_days
         )
+        self.series = MarketSeries(dataset.series, self.dates)
         spells = membership.index_spells(dataset, self.assets, self._day_of, self.dates[-1])
         spells = membership.everything(self.assets) if rules.universe == "all" else spells
         spells += membership.named(self.assets, rules.also)
         self.evenings = membership.evenings(spells, self.daily.first_close, self.assets.ended, len(self))
+        self.panel = Panel(self.dates, self.assets, self.daily, self.characteristics, self.series, self.evenings)
 
         renames = [
             listing.start for listing in self.assets.listings if listing.start > self.assets.first[listing.asset]
@@ -103,6 +107,12 @@ class Market:
     def last_day_by(self, date: str | datetime.date | np.datetime64) -> int:
         """The last trading day on or before a date; -1 if there is none."""
         return bisect_right(self.epoch_days, epoch_day_of(date)) - 1
+
+    def history(self, end: str | datetime.date | np.datetime64 | None = None) -> History:
+        """Frames of prices, returns and more for every asset, those that later left included, up to a date."""
+        if (last := len(self) - 1 if end is None else self.last_day_by(end)) < 0:
+            raise DataError(f"the data has no trading day up to {end}: it begins on {self.dates[0]}")
+        return History(self.panel, last)
 
     def find(self, key: str, symbol: str, day: int) -> int | None:
         """The asset that had this id, and this symbol on this day, in an earlier copy of the data."""
@@ -175,7 +185,8 @@ class Market:
     def _checksums(self) -> dict[str, bytes]:
         columns = {name: _checksum(getattr(self.daily, name)) for name in ("open", "last", "volume")}
         names = repr((self.assets.keys, self.assets.listings)).encode()
-        return columns | {"rest": names + self.actions.digest() + self.characteristics.digest()}
+        tables = self.actions.digest() + self.characteristics.digest() + self.series.digest()
+        return columns | {"rest": names + tables + self.daily.ranges_checksum}
 
     def _digest(self, opens: bytes, universe: bytes) -> str:
         last, volume, rest = (self._checksums[name] for name in ("last", "volume", "rest"))

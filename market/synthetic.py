@@ -27,6 +27,7 @@ from nextopen.market.dataset import (
     Floats,
     Ints,
     MemberTable,
+    SeriesTable,
     Text,
 )
 from nextopen.support.errors import DataError
@@ -36,7 +37,8 @@ Effect = Callable[[Floats, Floats], ArrayLike]
 MAX_DAYS = 65_000
 FIRST_DATE = np.datetime64("2000-01-03")
 YEAR, QUARTER = 252, 63
-SECTORS = 8
+SECTOR_NAMES = ("energy", "materials", "industry", "consumer", "health", "finance", "technology", "utilities")
+SECTORS = len(SECTOR_NAMES)
 SESSIONS = np.array([[0.25], [0.75]])  # the night's and the day's shares of a day's mean and variance
 
 # How companies leave, as shares of the turnover; and what else befalls one, in times a year.
@@ -90,6 +92,7 @@ class _World:
         self, seats: int, days: int, seed: int, drift: float, turnover: float, events: bool, effect: Effect | None
     ) -> None:
         self.rng = np.random.default_rng(seed)
+        self.range_rng = np.random.default_rng([seed, 1])  # Highs and lows have their own, and so change no price.
         self.seats, self.drift, self.turnover, self.events, self.effect = seats, drift, turnover, events, effect
         self.source = f"synthetic market, seed {seed}"
         self.dates = np.busday_offset(FIRST_DATE, np.arange(days))
@@ -109,9 +112,10 @@ class _World:
         self.bar_counts: list[int] = []
         self.bar_total = 0
         self.bar_symbol = np.empty(seats * days, np.int32)
-        self.bar_open, self.bar_close, self.bar_volume = (np.empty(seats * days) for _ in range(3))
+        self.bar_open, self.bar_high, self.bar_low, self.bar_close, self.bar_volume = np.empty((5, seats * days))
+        self.stormy_days = np.empty(days)  # Each day's `storminess`.
         self.actions: list[dict[str, Any]] = []
-        self.filings: list[tuple[Ints, Floats, Floats]] = []  # each day's symbols, shares and roa
+        self.filings: list[tuple[Ints, Floats, Floats, Ints]] = []  # Each day's symbols, shares, roa and sectors.
         self.spells: list[tuple[int, int, int]] = []  # (symbol, start, end) of those that have ended
         self.members: dict[int, tuple[int, int]] = {}  # seat: (symbol, start)
 
@@ -137,7 +141,8 @@ class _World:
                     self.hold_board_meeting(seat)
             self.fill_index()
         self.trade(mean)
-        self.filings.append((self.symbol[self.reports], self.shares[self.reports], self.roa[self.reports]))
+        new = self.reports
+        self.filings.append((self.symbol[new], self.shares[new], self.roa[new], self.sector[new]))
         self.reports[:] = self.lacks_open[:] = False
 
     # Prices
@@ -167,6 +172,10 @@ class _World:
         growth = (1 + np.clip(shock * np.sqrt(SESSIONS / (2 * YEAR)), -0.5, 0.5)) * (1 + mean) ** SESSIONS
         opens = self.quoted(self.price * growth[0])
         self.price = self.quoted(opens * growth[1])
+        beyond = 1 + self.range_rng.random((2, self.seats)) * self.noise / math.sqrt(YEAR)
+        highs = self.quoted(np.maximum(opens, self.price) * beyond[0])
+        lows = self.quoted(np.minimum(opens, self.price) / beyond[1])
+        self.stormy_days[self.day] = self.storminess
         opens[self.lacks_open] = np.nan
         volume = np.ceil(self.shares * (0.003 + 0.002 * np.abs(own[1]) + 0.002 * rng.random(self.seats)))
 
@@ -177,6 +186,7 @@ class _World:
         self.bar_total = rows.stop
         self.bar_symbol[rows], self.bar_volume[rows] = self.symbol[trading], volume[trading]
         self.bar_open[rows], self.bar_close[rows] = opens[trading], self.price[trading]
+        self.bar_high[rows], self.bar_low[rows] = highs[trading], lows[trading]
 
     def quoted(self, prices: Floats) -> Floats:
         # Only splits keep prices in a range where four decimals are enough.
@@ -307,15 +317,20 @@ class _World:
             Text(self.bar_symbol[rows], self.names),
             self.bar_open[rows],
             self.bar_close[rows],
-            volume=self.bar_volume[rows],
+            self.bar_high[rows],
+            self.bar_low[rows],
+            self.bar_volume[rows],
         )
-        symbols, shares, roa = map(np.concatenate, zip(*self.filings, strict=True))
+        symbols, shares, roa, sectors = map(np.concatenate, zip(*self.filings, strict=True))
         filed = np.repeat(self.dates, [len(filing[0]) for filing in self.filings])
-        characteristics = CharacteristicTable(filed, Text(symbols, self.names), {"shares": shares, "roa": roa})
+        numbers, labels = {"shares": shares, "roa": roa}, {"sector": Text(sectors, SECTOR_NAMES)}
+        characteristics = CharacteristicTable(filed, Text(symbols, self.names), numbers, labels=labels)
+        bill_rate = 0.03 + 0.02 * np.sin(np.arange(len(self.dates)) / YEAR)
+        series = SeriesTable(self.dates, {"vix": (14 * np.exp(self.stormy_days)).round(2), "bill": bill_rate.round(4)})
         about = About(name="synthetic", source=self.source, calendar="24/5", synthetic=True)
         if not self.events:
-            return Dataset(bars, None, None, characteristics, about)
+            return Dataset(bars, None, None, characteristics, about, series)
         symbol, start, end = np.array(self.spells + [(*spell, -1) for spell in self.members.values()]).T
         ends = np.where(end < 0, np.datetime64("NaT", "D"), self.dates[end])
         members = MemberTable(Text(symbol, self.names), self.dates[start], ends)
-        return Dataset(bars, ActionTable.of(self.actions), members, characteristics, about)
+        return Dataset(bars, ActionTable.of(self.actions), members, characteristics, about, series)

@@ -8,20 +8,35 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nextopen.market.dataset import ActionTable, BarTable, Bools, CharacteristicTable, Ints, MemberTable, Origin, Text
+from nextopen.market.dataset import (
+    ActionTable,
+    BarTable,
+    Bools,
+    CharacteristicTable,
+    Ints,
+    MemberTable,
+    Origin,
+    SeriesTable,
+    Text,
+)
 
 KINDS: dict[str, type] = {
     "bars": BarTable,
     "actions": ActionTable,
     "members": MemberTable,
     "characteristics": CharacteristicTable,
+    "series": SeriesTable,
 }
-Table = TypeVar("Table", BarTable, ActionTable, MemberTable, CharacteristicTable)
+Table = TypeVar("Table", BarTable, ActionTable, MemberTable, CharacteristicTable, SeriesTable)
 
 
 def columns_of(table: Table) -> dict[str, Any]:
-    """Each is an array, a `Text`, a dict of arrays, or None if the table lacks it."""
+    """Each is an array, a `Text`, a dict of those, or None if the table lacks it."""
     return {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
+
+
+def row_count(table: Table) -> int:
+    return len(table.start if isinstance(table, MemberTable) else table.date)
 
 
 def take(table: Table, rows: Ints | Bools, with_origin: bool = True) -> Table:
@@ -40,7 +55,7 @@ def take(table: Table, rows: Ints | Bools, with_origin: bool = True) -> Table:
 
 def concatenate(parts: Sequence[Table], with_origin: bool = True) -> Table:
     """One table from several. A column that some of them lack is empty in their rows."""
-    sizes = [len(part.symbol) for part in parts]
+    sizes = [row_count(part) for part in parts]
 
     def join(columns: list[Any]) -> Any:
         example = next((column for column in columns if column is not None), None)
@@ -56,7 +71,7 @@ def concatenate(parts: Sequence[Table], with_origin: bool = True) -> Table:
 
     origin = Origin(parts[-1].origin.file)
     if with_origin:
-        files = [part.origin.files or _repeated(part.origin.file, len(part.symbol)) for part in parts]
+        files = [part.origin.files or _repeated(part.origin.file, row_count(part)) for part in parts]
         origin = replace(origin, rows=np.concatenate([_row_numbers(part) for part in parts]), files=join_texts(files))
     joined = {name: join([getattr(part, name) for part in parts]) for name in columns_of(parts[0])}
     return replace(parts[0], origin=origin, **joined)
@@ -84,4 +99,4 @@ def _repeated(name: str, count: int) -> Text:
 
 def _row_numbers(table: Table) -> Ints:
     origin = table.origin
-    return np.arange(len(table.symbol)) + origin.first_row if origin.rows is None else origin.rows
+    return np.arange(row_count(table)) + origin.first_row if origin.rows is None else origin.rows

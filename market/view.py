@@ -10,6 +10,8 @@ import numpy as np
 
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.events import Roster
+from nextopen.market.frames import actions_frame
+from nextopen.market.history import History
 from nextopen.market.market import Market
 from nextopen.support.errors import AgentError
 
@@ -68,7 +70,21 @@ class MarketView:
 
     @property
     def characteristic_names(self) -> tuple[str, ...]:
-        return self._market.characteristics.names
+        characteristics = self._market.characteristics
+        return (*characteristics.names, *characteristics.labels)
+
+    @property
+    def series_names(self) -> tuple[str, ...]:
+        return self._market.series.names
+
+    @property
+    def actions(self) -> pd.DataFrame:
+        """This morning's corporate actions by symbol, with the columns of a dataset's `actions`."""
+        return actions_frame(self._market, self._day)
+
+    def past(self) -> History:
+        """The whole history up to today, with the assets that have left: what to train a model on."""
+        return History(self._market.panel, self._day, note_use=self._note_use)
 
     def dates(self, n: int) -> np.ndarray:
         """The last `n` trading days, oldest first; NaT before the data begins."""
@@ -110,15 +126,26 @@ class MarketView:
     def prices_array(self, n: int, assets: Ints | None = None) -> Floats:
         return self._adjusted(self._market.daily.close, self._market.daily.payout_factor, n, assets, np.multiply)
 
+    def highs_array(self, n: int, assets: Ints | None = None) -> Floats:
+        return self._adjusted(self._market.daily.high, self._market.daily.payout_factor, n, assets, np.multiply)
+
+    def lows_array(self, n: int, assets: Ints | None = None) -> Floats:
+        return self._adjusted(self._market.daily.low, self._market.daily.payout_factor, n, assets, np.multiply)
+
+    def series_array(self, name: str, n: int) -> Floats:
+        _check_window(n, 1)
+        known = self._named_series(name)[max(self._day + 1 - n, 0) : self._day + 1]
+        return np.concatenate([np.full(n - len(known), np.nan), known])
+
     def volumes_array(self, n: int, assets: Ints | None = None) -> Floats:
         return self._adjusted(self._market.daily.volume, self._market.daily.split_factor, n, assets, np.divide)
 
-    def characteristic_array(self, name: str) -> Floats:
-        return self._characteristic(name)[self._universe.slots + self._day]
+    def characteristic_array(self, name: str) -> np.ndarray:
+        return self._decoded(name, self._characteristic(name)[self._universe.slots + self._day])
 
-    def characteristic_history(self, name: str, n: int, assets: Ints | None = None) -> Floats:
+    def characteristic_history(self, name: str, n: int, assets: Ints | None = None) -> np.ndarray:
         """A characteristic as it was known on each of the last `n` days."""
-        return self._window(self._characteristic(name), n, assets)
+        return self._decoded(name, self._window(self._characteristic(name), n, assets))
 
     def returns(self, n: int) -> pd.DataFrame:
         """The last `n` daily total returns, NaN where unknown. After a halt, the return since the last price."""
@@ -128,16 +155,40 @@ class MarketView:
         """The last `n` closes, adjusted for the splits, dividends and spin-offs up to today."""
         return self._frame(self.prices_array(n))
 
+    def highs(self, n: int) -> pd.DataFrame:
+        """The last `n` highs, adjusted like `prices`."""
+        return self._frame(self.highs_array(n))
+
+    def lows(self, n: int) -> pd.DataFrame:
+        """The last `n` lows, adjusted like `prices`."""
+        return self._frame(self.lows_array(n))
+
+    def series(self, name: str, n: int = 1) -> pd.Series:
+        """A series that belongs to no asset, as it was known on each of the last `n` days."""
+        import pandas as pd
+
+        return pd.Series(self.series_array(name, n), self._date_index(n), name=name, copy=False)
+
     def volumes(self, n: int) -> pd.DataFrame:
         """The last `n` volumes, in today's shares."""
         return self._frame(self.volumes_array(n))
 
     def characteristic(self, name: str) -> pd.Series:
-        """The latest known value of a dataset's column, or of `cap`; NaN where unknown."""
+        """The latest known value of a dataset's column, or of `cap`; NaN where unknown. A label is text."""
         return self._series(self.characteristic_array(name), name)
 
     def _characteristic(self, name: str) -> Floats:
+        self._note_use(name)
         return self._market.characteristics[name]
+
+    def _note_use(self, name: str) -> None:
+        """A run's caveats depend on which characteristics it has read."""
+
+    def _decoded(self, name: str, values: Floats) -> np.ndarray:
+        return self._market.characteristics.decoded(name, values)
+
+    def _named_series(self, name: str) -> Floats:
+        return self._market.series[name]
 
     def _window(self, values: Floats, n: int, assets: Ints | None) -> Floats:
         if assets is None:
@@ -150,8 +201,7 @@ class MarketView:
                 0 <= assets.min() <= assets.max() < len(first) and first[assets].max() <= self._day
             ):
                 raise AgentError("`assets` must be numbers from `day.assets`, of today or an earlier day")
-        if n < 1 or n * len(assets) > MAX_WINDOW_CELLS:
-            raise AgentError(f"a window needs at least 1 day and at most {MAX_WINDOW_CELLS:,} values, not {n} days")
+        _check_window(n, len(assets))
         return self._market.daily.window(values, assets, self._day, n)
 
     def _adjusted(self, values: Floats, factor: Floats, n: int, assets: Ints | None, scale: np.ufunc) -> Floats:
@@ -163,10 +213,19 @@ class MarketView:
     def _frame(self, values: Floats) -> pd.DataFrame:
         import pandas as pd
 
-        index = pd.DatetimeIndex(self.dates(len(values)).astype("datetime64[s]"), name="date", copy=False)
-        return pd.DataFrame(values, index, self._universe.index.view(), copy=False)
+        return pd.DataFrame(values, self._date_index(len(values)), self._universe.index.view(), copy=False)
 
-    def _series(self, values: Floats, name: str) -> pd.Series:
+    def _date_index(self, n: int) -> pd.DatetimeIndex:
+        import pandas as pd
+
+        return pd.DatetimeIndex(self.dates(n).astype("datetime64[s]"), name="date", copy=False)
+
+    def _series(self, values: np.ndarray, name: str) -> pd.Series:
         import pandas as pd
 
         return pd.Series(values, self._universe.index.view(), name=name, copy=False)
+
+
+def _check_window(days: int, columns: int) -> None:
+    if days < 1 or days * columns > MAX_WINDOW_CELLS:
+        raise AgentError(f"a window needs at least 1 day and at most {MAX_WINDOW_CELLS:,} values, not {days} days")

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from messy.agents import LEAVE_ALONE, Repeating, RepeatingBroker
+from messy.agents import Repeating, RepeatingBroker
 from messy.feeds import FAULTS, HABITS, Feed
 from messy.markets import DAYS, Rows, date, random_market
 
@@ -33,6 +33,7 @@ RULES = (
     ",band=0.03",
     ",rebalance=weekly",
     ",max_weight=0.2",
+    ",rebalance=weekly,stop_loss=0.02,trailing_stop=0.03",
     ",long_only=true,speed=0.5,band=0.01",
 )
 RECONCILED = {
@@ -93,10 +94,11 @@ def recorded(name: str, db: Path, truth: Rows) -> dict[str, Any]:
         )
 
     kinds = nextopen.sql("SELECT date, kind FROM decisions WHERE run = ? AND kind != 'hold'", [name], db)
-    record: dict[str, Any] = {day: ([], LEAVE_ALONE * (kind == "partial")) for day, kind in kinds.to_numpy()}
+    record: dict[str, Any] = {day: ([], kind != "partial") for day, kind in kinds.to_numpy()}
     targets = nextopen.sql("SELECT date, symbol, asset, weight, left_alone FROM targets WHERE run = ?", [name], db)
     for day, symbol, key, weight, left_alone in targets.to_numpy():
-        record[day][0].append(([symbol, symbol_now(key, day_of[day])], LEAVE_ALONE if left_alone else weight))
+        if not left_alone:
+            record[day][0].append(([symbol, symbol_now(key, day_of[day])], weight))
     return record
 
 

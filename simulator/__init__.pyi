@@ -2,6 +2,7 @@ from . import agents as agents
 from . import paper as paper
 from . import statistics as statistics
 from .agents.base import Agent as Agent
+from .agents.base import Only as Only
 from .agents.context import Day as Day
 from .agents.learned.fits import Fit as Fit
 from .analysis.factors import Regression as Regression
@@ -31,6 +32,8 @@ from .fitting import fit as fit
 from .fitting import load_fit as load_fit
 from .inputs import load_market as load_market
 from .market.events import ConstituentChange as ConstituentChange
+from .market.events import Entries as Entries
+from .market.history import History as History
 from .market.synthetic import synthetic as synthetic
 from .repeating import RunDiff as RunDiff
 from .repeating import diff_runs as diff_runs

@@ -17,7 +17,7 @@ from nextopen.market.market import Market
 DataLike: TypeAlias = "Sources | Dataset | Market"
 ReadOptions: TypeAlias = Mapping[str, object]  # docs/data.md lists them.
 
-AgentLike: TypeAlias = str | Path | Agent | type[Agent]
+AgentLike: TypeAlias = str | Path | Agent | type[Agent] | Callable[..., object]  # A function takes the day.
 AgentsLike: TypeAlias = AgentLike | Iterable[AgentLike] | Mapping[str, AgentLike]  # A mapping gives the runs' names.
 
 DateLike: TypeAlias = str | datetime.date | np.datetime64 | None

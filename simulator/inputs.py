@@ -99,7 +99,7 @@ def span(market: Market, start: DateLike, end: DateLike) -> range:
 
 def named_agents(agents: AgentsLike, name: str | None) -> list[tuple[str, Agent]]:
     """One agent, several, or a mapping of names to agents. `name` is the run's, or a prefix if there are several."""
-    if isinstance(agents, str | Path | Agent | type):
+    if isinstance(agents, str | Path | Agent) or callable(agents):
         agents = [agents]
     if isinstance(agents, Mapping):
         named = [(str(key), build_agent(agent)) for key, agent in agents.items()]

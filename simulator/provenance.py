@@ -113,7 +113,7 @@ def _class_sources(classes: Iterable[type]) -> dict[str, SourceFile]:
                 files |= {str(path): read_source(path) for path in imported_files(file, file.parent)}
             elif cls.__module__ == "__main__":
                 text = "\n".join(inspect.getsource(one) for one in vars(cls).values() if inspect.isfunction(one))
-                text = f"class {cls.__name__}:\n{text}"
+                text = text if "_function" in vars(cls) else f"class {cls.__name__}:\n{text}"
                 files[f"{cls.__name__}.py"] = SourceFile(hashlib.sha256(text.encode()).hexdigest(), text)
     return files
 

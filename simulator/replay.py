@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self, Unpack
 
+from nextopen.agents.signals import SignalCache
 from nextopen.arguments import AgentsLike, DataLike, DateLike, ReadOptions, SettingsKeywords
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
@@ -26,9 +27,9 @@ from nextopen.storage.runs import Mode
 from nextopen.storage.stores import DatabaseStore, MemoryStore
 from nextopen.support.errors import NextopenError
 
-DAYS_A_STRIDE = 40  # between looks at the journals; a batch ends with a snapshot, which fewer days would not repay
+DAYS_A_STRIDE = 40  # Between looks at the journals. A batch ends with the holdings, so it should not be short.
 ROWS_A_BATCH = 100_000
-SECONDS_A_BATCH = 2.0  # so that readers can follow a slow run
+SECONDS_A_BATCH = 2.0  # Readers can follow a slow run.
 
 
 class Replay:
@@ -45,16 +46,20 @@ class Replay:
         db: Path | str | None = None,
         read: ReadOptions | None = None,
         broker: type[Broker] = SimulatedBroker,
+        debug: bool = False,
         mode: Mode = "replay",
+        signal_cache: SignalCache | None = None,
         **settings: Unpack[SettingsKeywords],
     ) -> None:
         terms, named = settings_for(data, settings), named_agents(agents, name)
         self.market = market = market_for(data, terms, read)
         self.days = span(market, start, end)
-        market.benchmark(terms.benchmark)  # refused now, if at all, before anything is written
+        market.benchmark(terms.benchmark)  # A bad benchmark is refused here, before anything is written.
+        journals = (FullJournal(terms.targets) if terms.keep == "all" else Journal() for _ in named)
+        signal_cache, self._debug = signal_cache or SignalCache(), debug
         self._agent_runs = [
-            AgentRun(agent, terms, FullJournal(terms.targets) if terms.keep == "all" else Journal(), broker)
-            for _, agent in named
+            AgentRun(agent, terms, journal, broker, signal_cache=signal_cache)
+            for (_, agent), journal in zip(named, journals, strict=True)
         ]
         provenance = partial(provenance_of, broker=broker, data=source_of(market))  # A sweep records its own.
         runs = [
@@ -131,6 +136,9 @@ class Replay:
     def _trade(self) -> None:
         trade_day(self.market, self._next, self._agent_runs)
         self._next += 1
+        for agent_run in self._agent_runs if self._debug else ():
+            if agent_run.error:
+                raise agent_run.error
         if self._next == self.days.stop:
             for agent_run in self._agent_runs:
                 agent_run.status = "finished" if agent_run.status == "running" else agent_run.status
@@ -175,15 +183,19 @@ def replay(
     db: Path | str | None = None,
     read: ReadOptions | None = None,
     broker: type[Broker] = SimulatedBroker,
+    debug: bool = False,
     **settings: Unpack[SettingsKeywords],
 ) -> Results:
     """Run agents over history, in one pass, each with its own account.
 
     `data` is anything that `nextopen data import` reads (with its options in `read`), a `load_market`, or
     "synthetic". `agents` is an agent or a spec, a list of them, or a mapping from run names to them. `start` is the
-    first decision day. With `db=None` the results stay in memory. Other keywords are `Settings`.
+    first decision day. With `db=None` the results stay in memory. With `debug`, an agent's error is raised at once,
+    with its full traceback. Other keywords are `Settings`.
     """
-    replaying = Replay(data, agents, start=start, end=end, name=name, db=db, read=read, broker=broker, **settings)
+    replaying = Replay(
+        data, agents, start=start, end=end, name=name, db=db, read=read, broker=broker, debug=debug, **settings
+    )
     if replaying.market is not data:  # Nobody else can use this market, so it needs only what a replay reads.
         replaying.market.drop_bar_table()
     results = replaying.run()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import sys
 import traceback
 from collections.abc import Iterator
@@ -23,8 +24,14 @@ def users_line(error: BaseException) -> str:
     """The last line of the user's code that an error came through, as `file, line n`; empty if there is none."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}"
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(Path(frame.filename))]
-    return f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if is_users(Path(file := frame.f_code.co_filename)):
+            return f"{file}, line {number}"
+        if frame.f_globals.get("__name__") == "__main__" and not Path(file).is_file():
+            # A notebook's cell has no file to open, so the line is quoted.
+            text = linecache.getline(file, number).strip()
+            return f"{frame.f_code.co_qualname}, line {number}" + (f": `{text}`" if text else "")
+    return ""
 
 
 def cause_of(error: BaseException) -> str:
@@ -37,7 +44,8 @@ def cause_of(error: BaseException) -> str:
 def describe(error: BaseException) -> str:
     """The cause of an error, followed by the line to look at."""
     if isinstance(error, NextopenError):
-        return str(error)
+        line = users_line(error)
+        return f"{error} ({line})" if line and line not in str(error) else str(error)
     frames = traceback.extract_tb(error.__traceback__)
     line = users_line(error) or (f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else "")
     return f"{cause_of(error)} ({line})" if line else cause_of(error)

@@ -92,8 +92,8 @@ def cut(dataset, last):
     """The dataset as it stood on the evening of `last`, when the next day's constituents were known."""
     last = np.datetime64(last)
     tables = {
-        name: take(table, table.date <= last)
-        for name in ("bars", "actions", "characteristics")
+        name: take(table, ~(table.date > last))
+        for name in ("bars", "actions", "characteristics", "series")
         if (table := getattr(dataset, name)) is not None
     }
     if (members := dataset.members) is not None:

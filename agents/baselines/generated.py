@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from nextopen.agents.base import Agent
+from nextopen.agents.base import Skippable
 from nextopen.market.dataset import Bools, Floats
 from nextopen.support.errors import AgentError
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 RELATIVE_STEP = 1e-5  # about the cube root of a float's precision, which is best for a central difference
 
 
-class Generated(Agent):
+class Generated(Skippable):
     """Define `generating_function`, and equation 7 gives the weights. Assets without a known `cap` get none."""
 
     _without_cap: tuple[str, ...] = ()

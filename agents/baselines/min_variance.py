@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
+from nextopen.agents.base import Skippable
 from nextopen.agents.spectrum import Spectrum, WindowAgent, spectrum_of
 from nextopen.market.dataset import Floats, Ints
 from nextopen.support.compiled import kernel
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 LEAST_SHRINKAGE = 1e-6  # keeps a singular covariance invertible, whatever the estimate
 
 
-class MinVariance(WindowAgent, name="min-variance"):
+class MinVariance(WindowAgent, Skippable, name="min-variance"):
     """The fully invested portfolio, shorts and all, that had the least variance over the window."""
 
     shrinkage: Annotated[

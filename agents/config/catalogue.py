@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nextopen.agents.base import RULES, Agent, parameter_model, text_of
+from nextopen.agents.base import RESERVED_RULES, RULES, Agent, parameter_model, risk_rules_of, text_of
 from nextopen.agents.config.loading import BUILT_IN, installed_agents, named_class
 from nextopen.agents.config.specs import class_of
 from nextopen.support.errors import AgentError
@@ -48,9 +48,8 @@ def trading_rules() -> AgentDescription:
 
 def _describe(name: str, cls: type[Agent]) -> AgentDescription:
     summary = " ".join((cls.__doc__ or "").strip().partition("\n\n")[0].split())
-    own = [
-        key for key in parameter_model(cls).model_fields if key not in RULES or getattr(cls, key) != getattr(Agent, key)
-    ]
+    usual = [rule for rule in RESERVED_RULES if getattr(cls, rule) == getattr(Agent, rule)]
+    own = [key for key in parameter_model(cls).model_fields if key not in (*usual, *risk_rules_of(cls))]
     return AgentDescription(name, summary, _parameters(cls, own))
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from types import ModuleType
 from typing import TypeGuard
 
 from nextopen.agents.base import Agent
+from nextopen.agents.functions import class_of_function
 from nextopen.support.errors import AgentError, did_you_mean
 from nextopen.support.usercode import load_module, member
 
@@ -55,17 +57,34 @@ def named_class(name: str) -> type[Agent]:
 
 
 def agent_class(module: ModuleType, name: str) -> type[Agent]:
-    """The class of that name or, without a name, the module's only agent."""
+    """The class or function of that name or, without a name, the module's only agent."""
     if not name:
         own = [key for key, value in vars(module).items() if is_agent(value) and value.__module__ == module.__name__]
+        own = own or [key for key, value in vars(module).items() if _takes_day(value, module)]
         if len(own) != 1:
             choice = " or ".join(f":{key}" for key in own)
-            cause = f"has several agents: add {choice}" if own else "has no subclass of nextopen.Agent"
+            cause = (
+                f"has several agents: add {choice}"
+                if own
+                else "has no subclass of nextopen.Agent, nor function of `day`"
+            )
             raise AgentError(f"{module.__file__} {cause}")
         name = own[0]
-    if not is_agent(found := member(module, name)):
-        raise AgentError(f"{module.__file__}: {name} is not a subclass of nextopen.Agent")
+    if not (found := as_class(member(module, name))):
+        raise AgentError(f"{module.__file__}: {name} is not a subclass of nextopen.Agent, nor a function")
     return found
+
+
+def _takes_day(value: object, module: ModuleType) -> bool:
+    is_own = inspect.isfunction(value) and value.__module__ == module.__name__ and not value.__name__.startswith("_")
+    return is_own and callable(value) and list(inspect.signature(value).parameters)[:1] == ["day"]
+
+
+def as_class(value: object) -> type[Agent] | None:
+    """An agent's class as it is, and the class that stands for a plain function. None for anything else."""
+    if is_agent(value):
+        return value
+    return class_of_function(value) if callable(value) and not isinstance(value, type) else None
 
 
 def is_agent(value: object) -> TypeGuard[type[Agent]]:

@@ -15,7 +15,7 @@ import numpy as np
 import pydantic
 
 from nextopen.agents.base import Agent, parameter_model, parameters_of, text_of
-from nextopen.agents.config.loading import BUILT_IN, installed_agents, is_agent, named_class
+from nextopen.agents.config.loading import BUILT_IN, as_class, installed_agents, is_agent, named_class
 from nextopen.agents.config.specs import construct
 from nextopen.support import codec
 from nextopen.support.errors import AgentError
@@ -40,7 +40,7 @@ def from_recipe(recipe: bytes, locate: Locate = Path) -> Agent:
     """`locate` gives the present place of each path in the recipe."""
 
     def agent(reference: Reference, parameters: dict[str, Any], spelled: dict[str, str]) -> Agent:
-        if not is_agent(cls := named_class(reference["name"]) if "name" in reference else resolve(reference, locate)):
+        if not (cls := named_class(reference["name"]) if "name" in reference else as_class(resolve(reference, locate))):
             raise AgentError(f"{reference.get('file') or reference['module']}: {reference['member']} is not an agent")
         built = construct(cls, parameters)
         if spelled:
@@ -76,7 +76,11 @@ class _Writer:
 
     def _split(self, value: Any) -> list[Any] | None:
         if isinstance(value, Agent):
-            return ["agent", self._reference(type(value)), *_given_parameters(value)]
+            return [
+                "agent",
+                self._reference(vars(type(value)).get("_function", type(value))),
+                *_given_parameters(value),
+            ]
         if isinstance(value, PurePath):
             self.paths.append(Path(value).expanduser().absolute())
             return ["file", str(self.paths[-1])]
@@ -107,7 +111,7 @@ def _given_parameters(agent: Agent) -> tuple[dict[str, Any], dict[str, str]]:
     given = {
         name: value
         for name, value in parameters_of(agent).items()
-        if isinstance(value, PurePath) or not _same(value, fields[name].get_default(call_default_factory=True))
+        if isinstance(value, PurePath) or not same(value, fields[name].get_default(call_default_factory=True))
     }
     _check_nothing_is_lost(agent, given)
     # The spec seeds the generator, so paths must go on reading as they were typed.
@@ -124,25 +128,26 @@ def _names_files(value: Any) -> bool:
 def _check_nothing_is_lost(agent: Agent, given: dict[str, Any]) -> None:
     rebuilt = construct(type(agent), given)
     for name in sorted(vars(agent).keys() - parameters_of(agent).keys() - {"_spelled"}):
-        if not hasattr(rebuilt, name) or not _same(vars(agent)[name], getattr(rebuilt, name)):
+        if not hasattr(rebuilt, name) or not same(vars(agent)[name], getattr(rebuilt, name)):
             raise AgentError(f"its {name} is not a parameter. Declare it on the class, as in `{name}: int = 1`")
 
 
-def _same(one: Any, other: Any) -> bool:
+def same(one: Any, other: Any) -> bool:
+    """Whether two values of a parameter are equal, be they numbers, arrays, frames or functions."""
     if one is other:
         return True
     if type(one) is not type(other):
         return isinstance(one, int | float) and isinstance(other, int | float) and one == other
     if isinstance(one, Mapping):
-        return list(one) == list(other) and all(_same(one[key], other[key]) for key in one)
+        return list(one) == list(other) and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list | tuple):
-        return len(one) == len(other) and all(map(_same, one, other))
+        return len(one) == len(other) and all(map(same, one, other))
     if isinstance(one, np.ndarray | float):
         return np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f")
     if hasattr(one, "equals"):  # a frame
         return one.equals(other)
     if type(one).__eq__ is object.__eq__:  # an agent, a model or a function: all that can be told is what it holds
-        return getattr(one, "__code__", None) is getattr(other, "__code__", None) and _same(
+        return getattr(one, "__code__", None) is getattr(other, "__code__", None) and same(
             getattr(one, "__dict__", None), getattr(other, "__dict__", None)
         )
     equal = one == other

@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
-from nextopen.agents.base import RULES, Agent, fresh_copy, parameter_model, parameters_of
-from nextopen.agents.config.loading import agent_class, is_agent, named_class
+from nextopen.agents.base import RESERVED_RULES, Agent, fresh_copy, parameter_model, parameters_of, risk_rules_of
+from nextopen.agents.config.loading import agent_class, as_class, named_class
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import AgentError
 from nextopen.support.usercode import load_file, load_module, member
@@ -27,7 +27,7 @@ _COMMA = re.compile(r",(?=\s*[A-Za-z_][\w-]*\s*=)")
 _PLUS = re.compile(r"(?<![\d.][eE])\+|\+(?!\d)")
 
 
-def build_agent(spec: str | Path | Agent | type[Agent]) -> Agent:
+def build_agent(spec: str | Path | Agent | type[Agent] | Callable[..., object]) -> Agent:
     """The agent that a spec describes: `name`, `name:key=value,...`, `file.py:Class[:key=value,...]` or `file.toml`."""
     return _Reader().agent(spec)
 
@@ -42,9 +42,9 @@ def with_parameters(agent: Agent, /, **changes: Any) -> Agent:
     """A new agent like this one but for some parameters, given as values or as they are written in a spec."""
     changed, changes = fresh_copy(agent), _Reader().parameters(type(agent), changes)
     values = parameters_of(changed) | changes
-    if changes.keys() <= set(RULES):
+    if changes.keys() <= {*RESERVED_RULES, *risk_rules_of(type(agent))}:
         Agent.__init__(changed, **values)
-    else:  # an __init__ of its own may work something out from them
+    else:  # An `__init__` of its own may work something out from them.
         own = {name: vars(changed)[name] for name in inspect.signature(type(agent)).parameters if name in vars(changed)}
         vars(changed).update(vars(construct(type(agent), own | values)))
     if spelled := vars(changed).pop("_spelled", None):
@@ -78,14 +78,14 @@ class _Reader:
     def agent(self, spec: Any, changes: Mapping[str, Any] | None = None) -> Agent:
         if isinstance(spec, Agent):
             return spec
-        if is_agent(spec):
-            return construct(spec, {})
+        if cls := as_class(spec):
+            return construct(cls, {})
         if isinstance(spec, Mapping):
             if not isinstance(spec.get("agent"), str):
                 raise AgentError('each table must name its agent, as in agent = "ucb1"')
             return self.agent(spec["agent"], {name: value for name, value in spec.items() if name != "agent"})
         if not isinstance(spec, str | PurePath):
-            raise AgentError(f"an agent is a spec such as 'equal', an Agent or its class, not {spec!r:.60}")
+            raise AgentError(f"an agent is a spec such as 'equal', an Agent, its class or a function, not {spec!r:.60}")
         if len(text := _unwrap(str(spec).strip(), "()")) > MAX_SPEC_LENGTH:
             raise AgentError(f"a spec may have {MAX_SPEC_LENGTH:,} characters at most")
 

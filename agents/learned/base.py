@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from nextopen.agents.base import RULES, Agent, parameter_model, parameters_of, spec_of, text_of
+from nextopen.agents.base import RULES, Skippable, parameter_model, parameters_of, rules_of, spec_of, text_of
 from nextopen.agents.learned.features import Features, is_complete
 from nextopen.agents.learned.fits import Fit
 from nextopen.agents.learned.policy import Policy
@@ -34,7 +34,7 @@ def period_of(date: datetime.date, every: str | int) -> int:
     return (12 * date.year + date.month - 1) // months if months else 0
 
 
-class Learned(Agent):
+class Learned(Skippable):
     """An agent that learns its map from the history up to its decision day, or loads one."""
 
     years: Annotated[float, Field(gt=0, le=1000, description="how much history to train on, at most")] = 10.0
@@ -84,6 +84,7 @@ class Learned(Agent):
         from nextopen.agents.learned.scoring.backtest import Trading
         from nextopen.agents.learned.training import TrainingPlan
 
+        speed = 1.0 if self.speed == "auto" else self.speed
         return TrainingPlan(
             agent=spec_of(self),
             features=self.features_to_learn(),
@@ -94,11 +95,9 @@ class Learned(Agent):
             benchmark=self.benchmark,
             half_life=None,
             trading=Trading(
-                cost=cost, borrow_fee=borrow_fee, max_weight=self.max_weight, rebalance=self.rebalance, speed=self.speed
+                cost=cost, borrow_fee=borrow_fee, max_weight=self.max_weight, rebalance=self.rebalance, speed=speed
             ),
-            left_out=[
-                rule for rule in RULES if rule not in MODELLED_RULES and getattr(self, rule) != getattr(Agent, rule)
-            ],
+            left_out=[rule for rule, value in rules_of(self).items() if rule not in MODELLED_RULES or value == "auto"],
         )
 
     def save_state(self) -> dict[str, Any]:
@@ -115,6 +114,9 @@ class Learned(Agent):
     def on_close(self, day: Day) -> Floats | None:
         self._train_if_due(day)
         return None if self._policy is None else self._weights(self._policy, day)
+
+    def _on_skipped_day(self, day: Day) -> None:
+        self._train_if_due(day)
 
     def _train_if_due(self, day: Day) -> None:
         self._days_to_wait -= 1

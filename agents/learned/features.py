@@ -10,6 +10,7 @@ import numpy as np
 
 from nextopen.market.dataset import Bools, Floats, Ints
 from nextopen.market.view import MarketView
+from nextopen.support.errors import AgentError
 
 BUILT_IN = ("momentum", "volatility")
 
@@ -53,6 +54,8 @@ class Features:
             values = view.characteristic_array(name)[None]  # This spares a day's trading from loading a kernel.
         else:
             values = view.characteristic_history(name, days, assets)
+        if values.dtype == object:
+            raise AgentError(f"{name} is a label, and a feature must be a number")
         return _log_market_weight(values, members) if name == "cap" else values
 
 

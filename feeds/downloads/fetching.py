@@ -179,7 +179,7 @@ class _Fetch:
         for name, count in changes.added.items():
             result.added[name] += count
         for change in changes.past:
-            if change.subject in ("bars", "actions", "members", "characteristics"):
+            if change.subject in ("bars", "actions", "members", "characteristics", "series"):
                 (result.late if change.is_addition else result.revisions).append(Revision(*change[:3]))
 
     def _request(self, source: Source) -> Request:

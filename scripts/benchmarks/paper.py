@@ -24,7 +24,7 @@ REPEATS = 7
 
 def publish(dataset: Dataset, last: np.datetime64, folder: Path) -> None:
     """Write the dataset as it stood on one evening."""
-    dated = {name: getattr(dataset, name) for name in ("bars", "actions", "characteristics")}
+    dated = {name: getattr(dataset, name) for name in ("bars", "actions", "characteristics", "series")}
     tables = {name: take(table, table.date <= last, with_origin=False) for name, table in dated.items()}
     nextopen.write_dataset(replace(dataset, **tables), folder)
 

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nextopen import Agent, Day, SimulatedBroker
+from nextopen import Agent, Day, Only, SimulatedBroker
 from nextopen.market.dataset import Floats
-from nextopen.market.events import Roster
-
-LEAVE_ALONE = 1e-300  # An agent cannot answer NaN, so `RepeatingBroker` reads this as NaN.
 
 
 class Whimsical(Agent):
@@ -25,24 +22,24 @@ class Whimsical(Agent):
 
 
 class Repeating(Agent):
-    """Answers from a record: for each date, rows of the symbols to try and a weight, and the weight of the rest."""
+    """Answers from a record: for each date, rows of the symbols to try and a weight, and if there are no others."""
 
-    record: dict[str, tuple[list[tuple[list[str], float]], float]]
+    record: dict[str, tuple[list[tuple[list[str], float]], bool]]
 
-    def on_close(self, day: Day) -> dict[str, float] | None:
+    def on_close(self, day: Day) -> dict[str, float] | Only | None:
         if str(day.date) not in self.record:
             return None
-        rows, rest = self.record[str(day.date)]
+        rows, is_whole = self.record[str(day.date)]
         weights: dict[str, float] = {}
         for symbols, weight in rows:
             for symbol in [symbol for symbol in symbols if symbol in day.symbols][:1]:
                 weights[symbol] = weights.get(symbol, 0.0) + weight
-        return dict.fromkeys(day.symbols, rest) | weights
+        return weights if is_whole else Only(weights)
 
 
 class RepeatingBroker(SimulatedBroker):
     """The simulated broker, for `Repeating`."""
 
-    def submit(self, weights: Floats | None, universe: Roster) -> None:
-        is_left = weights is not None and (weights != 0) & (abs(weights) < 1e-200)
-        super().submit(None if weights is None else np.where(is_left, np.nan, weights), universe)
+    def open_orders(self) -> dict[int, float]:
+        """The record has the waiting orders that were kept, so `Only` must not keep any more."""
+        return {}

@@ -81,6 +81,8 @@ def main() -> None:
             print("Interrupted. What was committed is safe.", file=sys.stderr)
         raise
     except NextopenError as error:
+        if "--debug" in sys.argv:
+            raise
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}")

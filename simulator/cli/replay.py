@@ -26,6 +26,7 @@ def replay(
     db: common.Db = common.DEFAULT_DB,
     set_: common.Set = None,
     read: common.Read = None,
+    debug: Annotated[bool, typer.Option("--debug", help="Stop at an agent's error, with its full traceback.")] = False,
 ) -> None:
     """Run agents over history, each with its own account, and store every fill."""
     from nextopen.cli.summaries import exit_if_failed, print_summary
@@ -34,7 +35,7 @@ def replay(
     settings = common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
     with progress_bar("Replaying") as progress:
         options = common.pairs(read, "--read")
-        replaying = Replay(data, agent, start=start, end=end, name=name, db=db, read=options, **settings)
+        replaying = Replay(data, agent, start=start, end=end, name=name, db=db, read=options, debug=debug, **settings)
         replaying.market.drop_bar_table()  # This saves memory, and nothing else will use the market.
         results = replaying.run(progress)
     print_summary(results)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -13,18 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from nextopen.agents.base import Agent, copy_for_run, spec_of, warmup_of
+from nextopen.agents.account import Account
+from nextopen.agents.base import Agent, Only, copy_for_run, fresh_copy, rules_of, spec_of, warmup_of
 from nextopen.agents.context import Day
-from nextopen.agents.rules import Rules
+from nextopen.agents.rules import AUTO_SPEEDS, Rules
+from nextopen.agents.signals import SignalCache, has_signals
+from nextopen.agents.skipping import Skipping, can_skip
 from nextopen.agents.targets import as_weights
 from nextopen.brokers.base import FREE_OF_COSTS, Broker
 from nextopen.brokers.execution import exposure
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.journal import Journal, ShadowJournal
-from nextopen.engine.run import Run
+from nextopen.engine.run import LiveAccount, Run, with_open_orders
 from nextopen.engine.state import Books, NamedAssets, RunState
 from nextopen.market.dataset import Floats
 from nextopen.market.events import ConstituentChange, Roster
+from nextopen.market.history import Signals
 from nextopen.market.market import Market
 from nextopen.settings import Settings
 from nextopen.support import codec
@@ -48,6 +51,7 @@ class AgentRun(Run):
         journal: Journal,
         broker_class: type[Broker] = SimulatedBroker,
         pays_costs: bool = True,
+        signal_cache: SignalCache | None = None,
     ) -> None:
         super().__init__(shadow_settings(settings, pays_costs), journal, broker_class)
         self.spec, self.agent, self.pays_costs = spec_of(agent), copy_for_run(agent), pays_costs
@@ -62,26 +66,41 @@ class AgentRun(Run):
         self.ready = self.said_warming_up = self.has_ordered = False
         self.announced = Roster(np.empty(0, np.int64), (), np.empty(0, np.int64))  # The universe as the agent knows it.
         self.order: Floats | None = None  # Today's, as it went to the broker.
+        self.reasons: Mapping[int, str] = {}  # Why, by place in the universe, where it is not a rebalancing.
+        self.answer: Floats | None = None  # Today's, before the rules.
+        self.rebalancing = True
+        self.skipping = Skipping(is_on=can_skip(self.agent) and self.rules is not None and self.rules.speed != "auto")
+        self.signals = Signals()
+        self._signals_from: Market | None = None
+        self._signal_cache = signal_cache or SignalCache()
+        self._as_given = fresh_copy(agent) if has_signals(agent) else None
         self._universe = self.announced
         self._limits = settings.net_limit * (1 + 1e-9), settings.gross_limit * (1 - 1e-9)
 
-        self.children: dict[str, AgentRun] = {}
+        self.shadows: dict[str, AgentRun] = {}
         with blamed_on(self.spec):
             shadows = self.agent.shadows()
         for name, child in shadows.agents.items() if shadows else ():
             # Shadows are always simulated: a user's broker may place real orders, or keep records of its own.
             pays = pays_costs and bool(shadows and shadows.pay_costs)
-            self.children[name] = AgentRun(child, settings, ShadowJournal(journal), SimulatedBroker, pays)
-        # Children come first, as a meta-agent decides once they have.
-        self.family = [member for child in self.children.values() for member in child.family] + [self]
+            self.shadows[name] = AgentRun(child, settings, ShadowJournal(journal), SimulatedBroker, pays, signal_cache)
+        speeds = AUTO_SPEEDS if self.rules and self.rules.speed == "auto" else ()
+        self.followers = {f"speed={speed:g}": Follower(self, speed, settings) for speed in speeds}
+        self.children: dict[str, AgentRun] = {**self.shadows, **self.followers}
+        # A meta-agent decides once its children have, and a follower once its leader has.
+        self.family = [
+            *(one for child in self.shadows.values() for one in child.family),
+            self,
+            *self.followers.values(),
+        ]
 
     @cached_property
     def rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, int.from_bytes(hashlib.sha256(self.spec.encode()).digest()[:16])])
 
     @property
-    def equity(self) -> float:
-        return self.broker.equity
+    def account(self) -> Account:
+        return LiveAccount(self)
 
     @property
     def solvent(self) -> bool:
@@ -117,30 +136,44 @@ class AgentRun(Run):
     def decide(self, market: Market, today: int, universe: Roster, shared: dict[Hashable, Any]) -> None:
         day = Day(market, today, universe, shared, self)
         self._universe, self.order = universe, None
+        if self._as_given is not None and market is not self._signals_from:
+            self.signals, self._signals_from = self._signal_cache.signals_of(self._as_given, market), market
+            self.characteristics_used |= self.signals.characteristics_used
         if self.ready or self._start(day):
-            self.order = self._ask(day, universe)
-            self.broker.submit(self.order, universe)
+            self._order(day, universe)
         watched = weakref.ref(day)
         del day
         if kept := watched():  # The agent holds on to it, so it must go on showing today's account.
             kept.freeze()
 
-    def _ask(self, day: Day, universe: Roster) -> Floats | None:
-        """Tell the agent of tomorrow's constituents and today's bars. It answers with weights, or holds."""
-        if universe is not self.announced:
-            self._announce(day, universe)
-        answer = self.agent.on_close(day)
-        weights = None if answer is None else as_weights(answer, day)
-        if weights is not None and self.rules is not None:
-            self._refuse_undefined(weights)
-        if self.rules is not None:
-            weights = self.rules.apply(weights, day)
+    def _order(self, day: Day, universe: Roster) -> None:
+        """Put the agent's answer through the rules and the checks, and hand it to the broker."""
+        if self.rules is None:
+            weights, is_partial = self._ask(day, universe)
+        else:
+            self.rebalancing = self.rules.is_due(day.date)
+            self.answer, _ = self._ask(day, universe)
+            if self.followers:
+                self.rules.choose_speed([follower.broker.equity for follower in self.followers.values()], day)
+            weights, is_partial, self.reasons = self.rules.apply(self.answer, day, self.account)
         if weights is not None:
+            if is_partial:
+                weights = with_open_orders(weights, self.broker, universe)
             self.order, self.has_ordered = weights, True
             self.trading_from = self.trading_from or day.date.isoformat()
-            self._check(weights if self.rules is None else self.target())
+            self._check(weights if self.rules is None and not is_partial else self.target())
             self.journal.target(weights, self.broker, universe)
-        return weights
+        self.submit(weights, universe, self.reasons)
+
+    def _ask(self, day: Day, universe: Roster) -> tuple[Floats | None, bool]:
+        """Tell the agent of tomorrow's constituents and today's bars. Returns its weights, and if they are partial."""
+        if universe is not self.announced:
+            self._announce(day, universe)
+        if self.skipping.is_on and self.rules:
+            answer = self.skipping.ask(self.agent, day, self, self.rules)
+        else:
+            answer = self.agent.on_close(day)
+        return None if answer is None else as_weights(answer, day), isinstance(answer, Only)
 
     def fail(self, error: BaseException, culprit: Run, date: str) -> None:
         who = (
@@ -164,6 +197,7 @@ class AgentRun(Run):
             books=books,
             pays_costs=self.pays_costs,
             rules=replace(self.rules.state) if self.rules else None,
+            skipping=self.skipping,
             generator=vars(self).get("rng"),
             announced=announced,
             labels=self.labels,
@@ -188,6 +222,8 @@ class AgentRun(Run):
             pairs = zip(state.announced.ids, assets.tolist(), strict=True)
             current = {key: market.assets.keys[asset] for key, asset in pairs if asset >= 0}
             self.rules.state = replace(state.rules, ids=[current.get(key, key) for key in state.rules.ids])
+            self.rules.state.stopped = {current.get(key, key): stop for key, stop in state.rules.stopped.items()}
+            self.skipping = replace(state.skipping, is_on=state.skipping.is_on and self.skipping.is_on)
         if state.generator:
             self.rng = state.generator
         self.spec, self.labels, self.characteristics_used = state.spec, state.labels, state.characteristics_used
@@ -197,7 +233,7 @@ class AgentRun(Run):
             child.load_state(state.children[name], market)
 
     def _start(self, day: Day) -> bool:
-        if day.history < (warmup := warmup_of(self.agent)):
+        if day.history < (warmup := max(warmup_of(self.agent), self.rules.warmup if self.rules else 0)):
             self.idle_because = f"holds cash until there are {warmup} daily returns; there are {day.history}"
             if not self.said_warming_up:
                 self.journal.notice(-1, "warm-up", self.idle_because, "run")
@@ -220,7 +256,6 @@ class AgentRun(Run):
         net, gross = exposure(weights)
         if abs(net) <= self._limits[0] and gross < self._limits[1]:
             return
-        self._refuse_undefined(weights)
         if abs(net) > self._limits[0]:
             cause = f"net exposure is {net:.4g}, beyond the limit of {self.settings.net_limit:g} (setting net_limit)"
         else:
@@ -230,8 +265,21 @@ class AgentRun(Run):
             "trading rules such as long_only=true, max_gross, max_weight and speed rein an agent in"
         )
 
-    def _refuse_undefined(self, weights: Floats) -> None:
-        if not math.isfinite(exposure(weights)[1]):
-            position = int(np.argmin(np.isfinite(weights)))
-            shown = "NaN" if np.isnan(weights[position]) else "infinite"
-            raise AgentError(f"the weight of {self._universe.symbols[position]} is {shown}")
+
+class Follower(AgentRun):
+    """A shadow account that trades its leader's answers at one speed, after costs, for `speed=auto` to choose from."""
+
+    def __init__(self, leader: AgentRun, speed: float, settings: Settings) -> None:
+        super().__init__(Agent(**rules_of(leader.agent) | {"speed": speed}), settings, ShadowJournal(leader.journal))
+        self._leader = leader
+
+    def _start(self, day: Day) -> bool:
+        self.ready = self._leader.ready
+        return self.ready
+
+    def _ask(self, day: Day, universe: Roster) -> tuple[Floats | None, bool]:
+        self.announced = universe
+        return self._leader.answer, False
+
+    def _check(self, weights: Floats) -> None:
+        """Too much exposure at a speed that the leader does not use must not stop the leader."""

@@ -26,6 +26,7 @@ class Journal(Ledger):
 
     def __init__(self) -> None:
         self.day = -1  # The last day that was begun.
+        self.todays_fills: list[Floats] = []
         self.clear()
 
     def clear(self) -> None:
@@ -44,7 +45,7 @@ class Journal(Ledger):
         self.rows["fits"].append((self.day, kind, text))
 
     def fills(self, rows: Floats) -> None:
-        pass
+        self.todays_fills.append(rows.copy())
 
     def cash_flow(self, asset: int, kind: str, amount: float) -> None:
         pass
@@ -105,6 +106,7 @@ class FullJournal(Journal):
         self._used += count
         self.bulk_rows += count
         self.blocks["fills"].append((self.day, copy))
+        self.todays_fills.append(copy)
 
     def cash_flow(self, asset: int, kind: str, amount: float) -> None:
         self.rows["cash_flows"].append((self.day, asset, kind, amount))

@@ -26,6 +26,7 @@ def trade_day(market: Market, today: int, runs: Sequence[Run]) -> None:
         accounts = [account for account in run.family if account.broker.solvent]
         for account in accounts:
             broker, yesterday = account.broker, account.broker.equity
+            account.journal.todays_fills.clear()
             broker.before_open(morning)  # Corporate actions apply, and due dividends are paid.
             broker.at_open(opening)  # It trades to the weights decided at the previous close.
             account.statement = broker.at_close(bars)  # Holdings are marked, and interest accrues.

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import datetime
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nextopen.agents.account import FrozenAccount, fills_frame, positions_frame
 from nextopen.agents.base import Agent
 from nextopen.engine.agent_run import AgentRun
-from nextopen.engine.journal import FILL_WIDTH
 from nextopen.market.dataset import Floats
-from nextopen.market.events import FILL_REASONS, Action
+from nextopen.market.events import Action
 from nextopen.market.market import Market
 from nextopen.market.view import MarketView
 
@@ -30,28 +30,25 @@ class AccountSnapshot:
     agent: Agent
     _market: Market = field(repr=False)
     _day: int = field(repr=False)
-    _positions: Floats = field(repr=False)
-    _fills: Floats = field(repr=False)
+    _account: FrozenAccount = field(repr=False)
     _target: Floats | None = field(repr=False)
 
     @classmethod
     def of(cls, market: Market, day: int, run: AgentRun) -> AccountSnapshot:
-        last, statement = run.journal.blocks["fills"][-1:], run.statement
-        fills = last[0][1] if last and last[0][0] == day else np.empty((0, FILL_WIDTH))
         target = None if run.holds or run.status in ("failed", "insolvent") else run.target()
-        positions = run.broker.positions()
-        return cls(run.status, statement.equity, statement.cash, run.agent, market, day, positions, fills, target)
+        with np.errstate(divide="ignore", invalid="ignore"):  # An insolvent account may have no equity to divide by.
+            account = FrozenAccount.of(run.account, market, day)
+        return cls(run.status, account.equity, account.cash, run.agent, market, day, account, target)
 
     @property
     def positions(self) -> pd.DataFrame:
-        frame = self._frame(self._positions, ["quantity", "price"])
-        return frame.assign(value=frame["quantity"] * frame["price"])
+        """As `day.positions`."""
+        return positions_frame(self._account, self._market, self._day)
 
     @property
     def fills(self) -> pd.DataFrame:
-        """This morning's."""
-        frame = self._frame(self._fills, ["quantity", "price", "fee", "reason", "weight"])
-        return frame.assign(reason=[FILL_REASONS[int(code)] for code in frame["reason"]])
+        """As `day.fills`."""
+        return fills_frame(self._account, self._market, self._day)
 
     @property
     def target(self) -> pd.Series | None:
@@ -60,13 +57,6 @@ class AccountSnapshot:
 
         return None if self._target is None else pd.Series(self._target, self._market.universe(self._day).index)
 
-    def _frame(self, rows: Floats, columns: list[str]) -> pd.DataFrame:
-        import pandas as pd
-
-        assets = self._market.assets
-        symbols: Any = assets.listing_symbols[assets.listing_on(rows[:, 0].astype(np.int64), self._day)]
-        return pd.DataFrame(rows[:, 1:], pd.Index(symbols, name="symbol"), columns, copy=True)
-
 
 @dataclass(frozen=True)
 class Close:
@@ -74,8 +64,8 @@ class Close:
 
     date: datetime.date
     accounts: dict[str, AccountSnapshot]  # By the run's name.
-    actions: list[tuple[str, Action]]  # this morning's, each with its symbol
-    market: MarketView  # what the agents saw
+    actions: list[tuple[str, Action]]  # This morning's, each with its symbol.
+    market: MarketView  # What the agents saw.
 
     @classmethod
     def of(cls, market: Market, day: int, runs: dict[str, AgentRun]) -> Close:

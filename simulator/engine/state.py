@@ -5,12 +5,12 @@ Asset numbers hold only within one `Market`, so each saved number comes with the
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from nextopen.agents.rules import RulesState
+from nextopen.agents.skipping import Skipping
 from nextopen.engine.run import Run
 from nextopen.market.dataset import Ints
 from nextopen.market.market import Market
@@ -65,6 +65,7 @@ class RunState(StoredModel):
     books: Books
     pays_costs: bool
     rules: RulesState | None
+    skipping: Skipping = Skipping()
     generator: np.random.Generator | None  # None until the agent has used it.
     announced: NamedAssets  # The universe as the agent last heard of it.
     labels: set[str]
@@ -74,9 +75,3 @@ class RunState(StoredModel):
     said_warming_up: bool
     has_ordered: bool
     children: dict[str, RunState]
-
-    def family(self) -> Iterator[RunState]:
-        """The states of its shadow accounts and then its own, in the order of `AgentRun.family`."""
-        for child in self.children.values():
-            yield from child.family()
-        yield self

@@ -160,7 +160,9 @@ class LiveAgent:
         kind: Literal["hold", "partial", "target"]
         kind = "hold" if run.order is None else "partial" if np.isnan(run.order).any() else "target"
         late = is_late(market.about, market.calendar_dates[day], now)
-        decision = Decision(epoch_day, stamp(now), late, kind, Orders(ids, list(universe.symbols), weights).encode())
+        reasons = {name: dict(members[name].reasons) for name in weights if members[name].reasons}
+        orders = Orders(ids, list(universe.symbols), weights, reasons)
+        decision = Decision(epoch_day, stamp(now), late, kind, orders.encode())
 
         now_standing = replace(standing(run, market, self.first), caveats=caveats)
         now_standing = replace(now_standing, trading_from=self.trading_from or now_standing.trading_from)

@@ -51,15 +51,18 @@ class RecordedRun(Run):
         return Books.of(self, market, self.journal.day) if self.journal.day >= 0 else None
 
     def decide(self, market: Market, today: int, universe: Roster, shared: dict[Hashable, Any]) -> None:
-        orders = self._by_day.get(today)
-        self.broker.submit(None if orders is None else self._weights(orders, market, today, universe), universe)
-
-    def _weights(self, orders: Orders, market: Market, today: int, universe: Roster) -> Floats:
-        """The weights in today's universe. What is no longer in it stays in cash, and two that are now one add up."""
+        if (orders := self._by_day.get(today)) is None:
+            self.submit(None, universe, {})
+            return
         match = self._last_match
         if match is None or match[0] is not universe or match[1:3] != orders[:2]:
             match = self._last_match = universe, orders.ids, orders.symbols, _places(orders, market, today, universe)
-        given, places = orders.weights[self.member], match[3]
+        places, reasons = match[3], orders.reasons.get(self.member, {})
+        reasons = {int(places[place]): reason for place, reason in reasons.items() if places[place] >= 0}
+        self.submit(self._weights(orders.weights[self.member], places, universe), universe, reasons)
+
+    def _weights(self, given: Floats, places: Ints, universe: Roster) -> Floats:
+        """The weights in today's universe. What is no longer in it stays in cash, and two that are now one add up."""
         is_named = ~np.isnan(given) & (places >= 0)
         weights = np.bincount(places[is_named], given[is_named], len(universe)).astype(np.float64)
         if np.isnan(given).any():

@@ -77,9 +77,10 @@ class Orders(NamedTuple):
     ids: list[str]
     symbols: list[str]
     weights: dict[str, Floats]  # NaN leaves a holding alone.
+    reasons: Mapping[str, dict[int, str]] = {}  # Why, by place, where an order was no rebalancing.
 
     def encode(self) -> bytes:
-        return zlib.compress(codec.encode(tuple(self) if self.weights else ([], [], {})), 1)
+        return zlib.compress(codec.encode((*self[:3], dict(self.reasons)) if self.weights else ([], [], {})), 1)
 
     @classmethod
     def decode(cls, data: bytes) -> Orders:

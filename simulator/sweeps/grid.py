@@ -8,11 +8,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import accumulate, islice, product
 from pathlib import PurePath
+from types import FunctionType
 from typing import Any
 
 from nextopen.agents.base import Agent, parameters_of, spec_of, text_of
+from nextopen.agents.config.loading import as_class
 from nextopen.agents.config.specs import build_agent, construct, with_parameters
 from nextopen.market.market import MarketRules
 from nextopen.settings import Settings
@@ -20,7 +23,7 @@ from nextopen.support.errors import AgentError, NextopenError, did_you_mean
 from nextopen.sweeps.axes import MAX_POINTS, Axis
 
 _MARKET_RULES = [field.name for field in fields(MarketRules)]
-_ONE_AGENT = (str, PurePath, Agent, type)
+_ONE_AGENT = (str, PurePath, Agent, type, FunctionType, partial)
 
 
 @dataclass(frozen=True)
@@ -148,8 +151,8 @@ def _template(spec: Any, axes: Sequence[Axis]) -> Agent:
         for values in islice(product(*(axis.values for axis in axes)), 1000):
             changes = {axis.key: value for axis, value in zip(axes, values, strict=True)}
             with suppress(AgentError):
-                if isinstance(spec, type):
-                    return construct(spec, changes)
+                if cls := as_class(spec):
+                    return construct(cls, changes)
                 return build_agent({"agent": str(spec)} | changes)  # type: ignore[arg-type]
         raise
 

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any, Self
 
 from nextopen.agents.base import Agent
+from nextopen.agents.signals import SignalCache
 from nextopen.inputs import market_for
 from nextopen.market.market import Market
 from nextopen.replay import Replay
@@ -48,10 +49,11 @@ class TaskResult:
 
 
 class MarketCache:
-    """The sweep's market, and the one most recently built from the same data under other settings."""
+    """The sweep's market, and the one most recently built from the same data under other settings, with signals."""
 
     def __init__(self, market: Market) -> None:
         self.base = self._latest = market
+        self.signals = SignalCache()
 
     def under(self, settings: Settings) -> Market:
         if settings.market_rules == self.base.rules:
@@ -64,7 +66,9 @@ def run_task(task: Task, markets: MarketCache, build: Callable[[Any], Agent]) ->
     market, started = markets.under(task.settings), time.perf_counter()
     agents = {str(position): build(agent) for position, agent in enumerate(task.agents)}
     start, end = market.dates[task.days[0]], market.dates[task.days[-1]]
-    replay = Replay(market, agents, start=start, end=end, mode="sweep", **task.settings.model_dump())
+    replay = Replay(
+        market, agents, start=start, end=end, mode="sweep", signal_cache=markets.signals, **task.settings.model_dump()
+    )
     replay.run()
     runs = [
         [{name: part for name, part in vars(batch).items() if name != "market"} for batch in batches]

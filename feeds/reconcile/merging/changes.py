@@ -13,7 +13,7 @@ from nextopen.market.dataset import Dates
 
 # `history` is bars before an asset's first stored one, and `days` are trading days that came or went. `basis` is an
 # action that is written another way, to the same effect.
-Subject = Literal["bars", "volume", "history", "days", "actions", "basis", "members", "characteristics"]
+Subject = Literal["bars", "volume", "history", "days", "actions", "basis", "members", "characteristics", "series"]
 
 
 class Change(NamedTuple):

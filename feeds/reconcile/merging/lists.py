@@ -1,17 +1,15 @@
-"""Merging index spells and characteristics."""
+"""Merging index spells."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nextopen.feeds.reconcile.merging.changes import Change, Changes
-from nextopen.feeds.reconcile.merging.pairs import NO_END, Pairs
-from nextopen.market.dataset import DAY, CharacteristicTable, MemberTable, Text, date_of, epoch_day_of
-from nextopen.market.tables import concatenate, take
+from nextopen.feeds.reconcile.merging.pairs import NO_END
+from nextopen.market.dataset import DAY, MemberTable, Text, date_of, epoch_day_of
 
 
 class Spell(NamedTuple):
@@ -97,38 +95,3 @@ def members_as_known(stored: list[Spell], new: MemberTable, until: np.datetime64
             known.remove(current[spell[:2]])
             later[place] = spell._replace(start=current.pop(spell[:2]).start)
     return table_of([*sorted(known), *later])
-
-
-def merge_characteristics(
-    stored: CharacteristicTable | None, new: CharacteristicTable | None, complete: bool, changes: Changes
-) -> CharacteristicTable | None:
-    if stored is None or new is None:
-        changes.added["characteristics"] += len(new.date) if new else 0
-        return new or stored
-    kept, taken = dict(stored.values), dict(new.values)
-    for name in stored.values.keys() & new.values.keys():
-        ours, theirs = (np.flatnonzero(~np.isnan(table.values[name])) for table in (stored, new))
-        if not len(ours) or not len(theirs):
-            continue
-        pairs = Pairs(take(stored, ours, with_origin=False), take(new, theirs, with_origin=False))
-        old_rows, new_rows = ours[pairs.new_row >= 0], theirs[pairs.new_row[pairs.new_row >= 0]]
-        old, values = stored.values[name][old_rows], new.values[name][new_rows]
-        is_revised = old != values
-        for row, was, now in zip(old_rows[is_revised], old[is_revised], values[is_revised], strict=True):
-            detail = f"{name} of {was:.6g} is now {now:.6g}"
-            changes.past.append(Change(stored.date[row].item(), stored.symbol[row], detail, "characteristics"))
-        kept[name], taken[name] = kept[name].copy(), taken[name].copy()
-        kept[name][old_rows[is_revised]] = np.nan
-        kept[name][ours[pairs.withdrawn()] if complete else []] = np.nan
-        is_known = pairs.stored.rows(pairs.new.owners, pairs.new.days) >= 0
-        taken[name][np.setdiff1d(theirs[is_known], new_rows[is_revised])] = np.nan
-    parts = [_with_values(replace(stored, values=kept)), _with_values(replace(new, values=taken))]
-    changes.added["characteristics"] += len(parts[1].date)
-    return concatenate(parts)
-
-
-def _with_values(table: CharacteristicTable) -> CharacteristicTable:
-    empty = np.ones(len(table.date), bool)
-    for values in table.values.values():
-        empty &= np.isnan(values)
-    return take(table, ~empty)

@@ -10,14 +10,15 @@ from nextopen.feeds.reconcile.merging.actions import merge_actions
 from nextopen.feeds.reconcile.merging.bars import merge_bars
 from nextopen.feeds.reconcile.merging.basis import Basis, find_basis
 from nextopen.feeds.reconcile.merging.changes import Changes
-from nextopen.feeds.reconcile.merging.lists import merge_characteristics, merge_members
+from nextopen.feeds.reconcile.merging.figures import merge_characteristics, merge_series
+from nextopen.feeds.reconcile.merging.lists import merge_members
 from nextopen.feeds.reconcile.merging.pairs import Pairs
 from nextopen.feeds.reconcile.merging.symbols import ENDINGS, drop_other_companies, follow_moved_histories
 from nextopen.market.checks import check_dataset, where_text
 from nextopen.market.dataset import Dataset, Text
 from nextopen.market.identity import identify
 from nextopen.market.market import MarketRules
-from nextopen.market.tables import KINDS, take
+from nextopen.market.tables import KINDS, row_count, take
 
 
 def merge(
@@ -39,7 +40,7 @@ def merge(
         check_dataset(new)
         new = _without_empty_bars(new)
     if stored is None:
-        changes.added.update({name: len(table.symbol) for name in KINDS if (table := getattr(new, name))})
+        changes.added.update({name: row_count(table) for name in KINDS if (table := getattr(new, name))})
         changes.bar_dates = np.unique(new.bars.date)
         return _without_dead_actions(new), changes
 
@@ -60,7 +61,8 @@ def merge(
         merged = replace(merged, bars=merge_bars(stored.bars, new.bars, pairs, basis, complete, changes))
     merged = replace(merged, actions=merge_actions(stored, new, pairs, basis, complete, changes))
     characteristics = merge_characteristics(stored.characteristics, new.characteristics, complete, changes)
-    return _without_dead_actions(replace(merged, characteristics=characteristics)), changes
+    series = merge_series(stored.series, new.series, changes)
+    return _without_dead_actions(replace(merged, characteristics=characteristics, series=series)), changes
 
 
 def _without_empty_bars(dataset: Dataset) -> Dataset:
