@@ -74,7 +74,7 @@ def _write_files(dataset: Dataset, folder: Path) -> None:
     for name in TABLES:
         if (table := getattr(dataset, name)) is not None:
             columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
-            columns |= columns.pop("values", {})
+            columns |= columns.pop("values", {}) | columns.pop("labels", {})
             arrays = {key: to_arrow(column) for key, column in columns.items() if column is not None}
             schema = pa.schema(pa.field(key, array.type, array.null_count > 0) for key, array in arrays.items())
             # Prices hardly compress, and plain ones load several times faster.

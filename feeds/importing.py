@@ -26,7 +26,7 @@ def import_data(*sources: Sources, out: str | os.PathLike[str], **options: objec
     if not sources:
         raise DataError("name at least one file, folder or frame to import")
     earlier = check_replaceable(Path(out).expanduser())
-    dataset = read_dataset(sources[0] if len(sources) == 1 else sources, lean=False, hindsight=True, **options)
+    dataset = read_dataset(sources[0] if len(sources) == 1 else sources, hindsight=True, **options)
     if earlier and not earlier.synthetic:
         dataset = replace(dataset, about=_with_calendar_of(earlier, dataset.about, bool(options.get("calendar"))))
     with ThreadPoolExecutor(1) as pool:
@@ -72,5 +72,8 @@ def describe(dataset: Dataset) -> list[str]:
     if dataset.members:
         lines.append(f"Index spells: {len(dataset.members.start):,}")
     if dataset.characteristics:
-        lines.append(f"Characteristics: {', '.join(dataset.characteristics.values)}")
+        named = {"Characteristics": [*dataset.characteristics.values], "Labels": [*dataset.characteristics.labels]}
+        lines += [f"{title}: {', '.join(names)}" for title, names in named.items() if names]
+    if dataset.series:
+        lines.append(f"Series, which are not traded: {', '.join(dataset.series.values)}")
     return lines

@@ -69,7 +69,7 @@ NAMES = {
     "delisting_flag": "dlydelflg mthdelflg",
     "delisting_kind": "delactiontype",
 }
-TABLES = ("bars", "actions", "members", "characteristics")
+TABLES = ("bars", "actions", "members", "characteristics", "series")
 DATE_ROLES = {"date", "pay_date", "start", "end", "filed", "period"}
 TEXT_ROLES = {
     "symbol",
@@ -93,6 +93,9 @@ SUSPECT = {
     "dividend": r"(?!.*(yield|yld|rate|ratio|date|expected|annual|ttm|growth|freq|type)).*divid|(distributions?|dps)$",
     "split": r"(?!.*(adj|date)).*split",
 }
+
+# Headers of labels, which are kept from any table that has them, and the names of files that hold labels alone.
+LABEL_WORDS = re.compile(r"(?i)sector|industry|gics|country|labels?$")
 
 # Words of a file's name that tell its kind.
 INDEX_WORDS = re.compile(r"(?i)member|constituent|component|universe")

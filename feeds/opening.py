@@ -72,7 +72,6 @@ class SourceReader:
     """Opens a user's sources as sheets, and keeps the notes and the manifest that it meets on the way."""
 
     options: Options
-    lean: bool = False
     notes: list[str] = field(default_factory=list)
     broken: list[BrokenFile] = field(default_factory=list)
     about: About | None = None  # from a dataset.toml
@@ -167,7 +166,6 @@ class SourceReader:
 
     def _file(self, name: str, label: str, opener: Opener) -> Iterator[Sheet]:
         _, form, packing = _parts(name)
-        skip = {"high", "low"} if self.lean and label == "bars" else set()
         try:
             with opener() as file:
                 if form == "csv" and not packing and _is_workbook(file):
@@ -175,7 +173,7 @@ class SourceReader:
                 if form == "zip":
                     yield from self._archive(file, name)
                 elif form in ("parquet", "pq"):
-                    yield read_parquet(name if os.path.isfile(name) else file, name, label, skip)
+                    yield read_parquet(name if os.path.isfile(name) else file, name, label)
                 elif form == "feather":
                     table = pa.ipc.open_file(file).read_all()
                     yield replace(read_frame(table, label, self.options), origin=Origin(name))
@@ -186,9 +184,7 @@ class SourceReader:
                 elif form == "json":
                     yield from self._json(bytes(_content(file, name, packing)), name, label)
                 else:
-                    yield from read_delimited(
-                        _content(file, name, packing), name, label, self.options, skip, self.notes
-                    )
+                    yield from read_delimited(_content(file, name, packing), name, label, self.options, self.notes)
         except _DAMAGE as error:
             raise DataError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,9 +15,11 @@ import pyarrow as pa
 from nextopen.feeds.faults import FEW, Faults, refusal
 from nextopen.feeds.formats.dates import to_dates, to_text
 from nextopen.feeds.formats.header import EmptyFile
+from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts import tables
 from nextopen.feeds.layouts.bars import BarBuilder
 from nextopen.feeds.layouts.returns import FRENCH
+from nextopen.feeds.layouts.series import looks_like_series, read_series
 from nextopen.feeds.layouts.shapes import CHARACTERISTICS, understand
 from nextopen.feeds.names import ACTION_WORDS, DATE_ROLES, INDEX_WORDS, TABLES, TEXT_ROLES
 from nextopen.feeds.opening import BrokenFile, SourceReader
@@ -36,6 +38,7 @@ from nextopen.market.dataset import (
     Origin,
     Text,
 )
+from nextopen.market.tables import concatenate
 from nextopen.support.errors import DataError
 
 
@@ -49,12 +52,11 @@ class WeightTable:
     origin: Origin
 
 
-def read_dataset(source: Sources | Dataset, *, lean: bool = False, hindsight: bool = False, **given: object) -> Dataset:
+def read_dataset(source: Sources | Dataset, *, hindsight: bool = False, **given: object) -> Dataset:
     """Read paths, pandas frames, or a dict of them by table or by symbol. docs/data.md lists the options.
 
-    `lean` skips the highs and lows of a dataset folder. With `hindsight`, the prices in a dataset's own tables are
-    compared with their splits, as those of a vendor's file always are. Faults that involve several tables, such as an
-    action for an unknown symbol, are left for `Market` to refuse.
+    With `hindsight`, the prices in a dataset's own tables are compared with their splits, as those of a vendor's file
+    always are. Faults that involve several tables, such as an action for an unknown symbol, are left for `Market`.
 
     `bars.origin.files` names each bar's file or, where it is None, `bars.origin.file` names the only one.
     `file_on_disk` turns such a name into a path.
@@ -62,25 +64,28 @@ def read_dataset(source: Sources | Dataset, *, lean: bool = False, hindsight: bo
     options = Options.of(given)
     if isinstance(source, Dataset):
         return source
-    reader, name, faults = SourceReader(options, lean), _name(source), Faults()
+    reader, name, faults = SourceReader(options), _name(source), Faults()
     notes = reader.notes
     with np.errstate(all="ignore"):  # Prices that are empty, zero or absurd are dealt with by name.
-        found, own_files = _gather(reader, source, None)
+        series: list[Sheet] = []
+        found, own_files = _gather(reader, _without_series(reader.sheets(source), options, series), None)
         empty = _blame_symbols(reader, own_files, bool(found["bars"]), faults)
         if not found["bars"]:
             kinds = " and ".join(kind for kind, parts in found.items() if parts) or "no table"
             advice = "add a file of prices, or name the closing price with --read columns=HEADER:close"
             raise DataError(f"{name} holds {kinds} but no bars: {advice}")
         _unify_case(found, notes)
+        labels = [part for rows in found["bars"] + found["members"] for part in tables.labels_taken_from(rows)]
         builder = BarBuilder(found, options, notes, faults, hindsight)
         bars = builder.build(reader.checked, reader.bases)
         left_out = _left_out(
             bars, builder.actions, faults, empty, options, several_files=len(own_files) + len(reader.broken) > 1
         )
         actions = faults.sound(builder.actions)
-        characteristics = [faults.sound(rows) for rows in builder.characteristics]
+        characteristics = [faults.sound(rows) for rows in builder.characteristics + labels]
         characteristics += [tables.dated_characteristics(rows, options, notes) for rows in found["characteristics"]]
         members = [tables.spells(rows, options, bars["date"].max(), notes) for rows in found["members"]]
+        series_tables = [read_series(sheet, options, notes) for sheet in series]
     pa.default_memory_pool().release_unused()
     about = reader.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
     mended = bars["symbol"].used_names() if about.left_out else set()
@@ -98,7 +103,23 @@ def read_dataset(source: Sources | Dataset, *, lean: bool = False, hindsight: bo
         _members(stack(members)) if members else None,
         _characteristics(stack(characteristics)) if characteristics else None,
         about,
+        concatenate(series_tables) if series_tables else None,
     )
+
+
+def _without_series(sheets: Iterable[Sheet], options: Options, series: list[Sheet]) -> Iterator[Sheet]:
+    """Set aside the tables called `series`, and those that look like series if there is anything else to read."""
+    likely, has_others = [], False
+    for sheet in sheets:
+        if sheet.label.rpartition("/")[2].lower() == "series":
+            series.append(sheet)
+        elif sheet.label not in TABLES and not options.values and looks_like_series(sheet):
+            likely.append(sheet)
+        else:
+            has_others = True
+            yield sheet
+    series += likely if has_others else []
+    yield from () if has_others else likely
 
 
 def read_history(frame: Sources, symbol: str) -> Dataset:
@@ -188,20 +209,23 @@ def _name(source: Any) -> str:
 
 def _only(source: Sources, kind: str, options: Options) -> list[Rows]:
     """The tables of a source that is known to be of one kind."""
-    found, _ = _gather(reader := SourceReader(options), source, kind)
+    reader = SourceReader(options)
+    found, _ = _gather(reader, reader.sheets(source), kind)
     if errors := [str(file.error) for file in reader.broken if not (found[kind] and isinstance(file.error, EmptyFile))]:
         raise refusal(errors)
     return found[kind]
 
 
-def _gather(reader: SourceReader, source: Sources, kind: str | None) -> tuple[dict[str, list[Rows]], dict[str, str]]:
+def _gather(
+    reader: SourceReader, sheets: Iterable[Sheet], kind: str | None
+) -> tuple[dict[str, list[Rows]], dict[str, str]]:
     """Tables by kind, and the file of each symbol that has one to itself.
 
     Files of one layout are joined first, so that one can settle, say, the order of dates for all.
     """
     alike: dict[tuple, list[tuple[str, Rows]]] = defaultdict(list)
     options, own_files = reader.options, {}
-    for sheet in reader.sheets(source):
+    for sheet in sheets:
         try:
             found, rows = understand(sheet, options, kind, reader.notes)
             if found == "bars" and not len(rows):
@@ -255,7 +279,7 @@ def _cleaned(rows: Rows, kind: str, options: Options) -> Rows:
         for role in rows.headers:
             blank &= is_empty(rows[role]) if role != "split" else ~(rows[role] > 1)
         rows = rows.take(~blank)
-        if dated == ["date"]:
+        if dated == ["date"] and not any(role[0] == "#" for role in rows.columns if kind == "characteristics"):
             rows.refuse(np.isnat(rows["date"]), "the date is empty")
     return rows
 
@@ -323,4 +347,5 @@ def _characteristics(rows: Rows) -> CharacteristicTable:
     values = {
         role.lstrip("="): column for role, column in rows.columns.items() if role in CHARACTERISTICS or role[0] == "="
     }
-    return CharacteristicTable(rows["date"], rows.get("symbol", TEXT), values, _ids(rows), rows.origin)
+    labels = {role[1:]: column for role, column in rows.columns.items() if role[0] == "#"}
+    return CharacteristicTable(rows["date"], rows.get("symbol", TEXT), values, _ids(rows), rows.origin, labels)

@@ -75,8 +75,8 @@ def dataset_for(data: DataLike | None, read: ReadOptions | None = None) -> Datas
     from nextopen.feeds.options import Options
 
     options: dict[str, Any] = dict(read or {})
-    Options.of(options)  # This refuses `lean`, which is ours to set, like any other unknown option.
-    return read_dataset(data, lean=True, **options)
+    Options.of(options)  # This refuses `hindsight`, which is ours to set, like any other unknown option.
+    return read_dataset(data, **options)
 
 
 def parse_date(value: str | datetime.date | np.datetime64, what: str) -> np.datetime64:

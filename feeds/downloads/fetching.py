@@ -271,7 +271,7 @@ def _tables_in(download: Download, request: Request) -> tuple[Tables, Basis]:
 
     prices = read_dataset(download.prices) if download.prices is not None and has_rows(download.prices) else None
     tables = tables_of(prices)
-    for name in TABLES[1:]:
+    for name in ("actions", "members", "characteristics"):
         if has_rows(given := getattr(download, name)):
             typed = given if isinstance(given, KINDS[name]) else read_table(given, name)
             tables[name] = joined([tables[name], frame_of(typed)])

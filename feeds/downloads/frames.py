@@ -26,7 +26,7 @@ _EMPTY: dict[str, Any] = {
 
 def frame_of(table: Any) -> pd.DataFrame:
     columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
-    columns |= columns.pop("values", {})
+    columns |= columns.pop("values", {}) | columns.pop("labels", {})
     return pd.DataFrame(
         {
             name: pd.Index(list(column.names), dtype=str).take(column.codes) if isinstance(column, Text) else column
@@ -49,14 +49,15 @@ def joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
 def typed_table(name: str, frame: pd.DataFrame) -> Any:
     columns: dict[str, Any] = {}
     for key in frame.columns:
-        if key in TEXT:
+        if key in TEXT or (key not in DATES and frame[key].dtype.kind == "O" and frame[key].notna().any()):
             codes, names = pd.factorize(frame[key].fillna(""))
             columns[key] = Text(codes.astype(np.int32), names.tolist())
         else:
             columns[key] = frame[key].to_numpy().astype("datetime64[D]" if key in DATES else np.float64)
     if name == "characteristics":
         keys = {key: columns.pop(key) for key in ("date", "symbol", "id") if key in columns}
-        return CharacteristicTable(values=columns, **keys)
+        labels = {key: columns.pop(key) for key in list(columns) if isinstance(columns[key], Text)}
+        return CharacteristicTable(values=columns, labels=labels, **keys)
     return type(_EMPTY[name])(**({"open": None} if name == "bars" else {}) | columns)
 
 

@@ -21,14 +21,14 @@ from nextopen.support.errors import DataError
 MANY_ROWS = 100_000  # enough to repay starting threads
 
 
-def read_parquet(source: Any, name: str, label: str, skip: set[str]) -> Sheet:
+def read_parquet(source: Any, name: str, label: str) -> Sheet:
     with pq.ParquetFile(source, pre_buffer=False) as file:
         schema, size = file.schema_arrow, file.metadata.num_rows
         if size > MAX_BARS:
             raise DataError(f"{name} has more than {MAX_BARS:,} rows")
         if len((schema.pandas_metadata or {}).get("column_indexes", [])) > 1:
             return replace(read_frame(file.read().to_pandas(), label, Options.of({})), origin=Origin(name))
-        fields = [field for field in schema if field.name not in skip and not pa.types.is_nested(field.type)]
+        fields = [field for field in schema if not pa.types.is_nested(field.type)]
 
         def column(field: pa.Field) -> Column:
             # Each thread needs a reader of its own, so only a file with a path is read in threads.

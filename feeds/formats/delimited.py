@@ -31,18 +31,16 @@ _EMPTY = ["", "null", "NULL", "NA", "N/A", "#N/A"]  # a shorter list than pyarro
 PIECE = 2**21  # bytes that one thread parses at a time
 
 
-def read_delimited(
-    data: Content, file: str, label: str, options: Options, skip: set[str], notes: list[str]
-) -> list[Sheet]:
-    """The table in `data`, in several parts if its header recurs. Columns whose role is in `skip` are left out."""
+def read_delimited(data: Content, file: str, label: str, options: Options, notes: list[str]) -> list[Sheet]:
+    """The table in `data`, in several parts if its header recurs."""
     try:
         data = bytes(data).decode(options.encoding).encode() if options.encoding else data
         head = find_header(data, file, options)
         # Searching a large file for more headers is slow, so first try to parse it as one clean table.
         if isinstance(data, mmap.mmap) and not head.above:
             with suppress(pa.ArrowInvalid):
-                return _sheets(data, head, file, label, options, skip, notes, clean=True)
-        return _sheets(data, head, file, label, options, skip, notes, clean=False)
+                return _sheets(data, head, file, label, options, notes, clean=True)
+        return _sheets(data, head, file, label, options, notes, clean=False)
     except UnicodeError as error:
         cause = f"is not {options.encoding or 'UTF-8'} text ({getattr(error, 'reason', error)})"
         raise DataError(f"{file} {cause}: name its encoding, as in --read encoding=cp1252 or encoding=utf-16") from None
@@ -51,7 +49,7 @@ def read_delimited(
 
 
 def _sheets(
-    data: Content, head: Header, file: str, label: str, options: Options, skip: set[str], notes: list[str], clean: bool
+    data: Content, head: Header, file: str, label: str, options: Options, notes: list[str], clean: bool
 ) -> list[Sheet]:
     blocks = list(_blocks(data, head, file, notes, clean))
     if len(blocks) > 1 and any(title for title, _, _ in blocks[1:]):
@@ -60,7 +58,7 @@ def _sheets(
     for title, first_row, body in blocks:
         title = "\n".join([*head.above[:-1], title])
         sheet = Sheet(head.names, [], Origin(file, first_row), label, head.tickers, title, head.separator == ";")
-        sheets.append(_parse(data, body, head, sheet, options, skip, clean))
+        sheets.append(_parse(data, body, head, sheet, options, clean))
     return sheets
 
 
@@ -100,7 +98,9 @@ def _is_footnote(cells: list[str], head: Header) -> bool:
         return False
     if re.fullmatch(r"(?i)(grand )?totals?:?|sum|average|mean", filled[0]):
         return True
-    return not any(map(is_number, cells)) and (len(cells) < len(head.names) or " " in filled[0])
+    holds_figures = any(is_number(cell) or is_date(cell) for cell in head.sample)
+    is_sentence = " " in filled[0] and (holds_figures or len(filled) == 1)
+    return not any(map(is_number, cells)) and (len(cells) < len(head.names) or is_sentence)
 
 
 def _choose(
@@ -117,18 +117,15 @@ def _choose(
     return matching[0]
 
 
-def _parse(
-    data: Content, body: slice, head: Header, sheet: Sheet, options: Options, skip: set[str], clean: bool
-) -> Sheet:
+def _parse(data: Content, body: slice, head: Header, sheet: Sheet, options: Options, clean: bool) -> Sheet:
     roles = [options.role(header) for header in head.names]
     sample = [*head.sample, *[""] * len(roles)][: len(roles)]
     marks = [options.decimal] if options.decimal else ["point"]
     if not options.decimal and (sheet.semicolons or "," in "".join(sample)):
         marks = decimal_marks(cell for cell in sample if is_number(cell) and not is_date(cell))
-    is_bars = {"date", "symbol", "close"} <= set(roles)
-    kept = [place for place, role in enumerate(roles) if not (is_bars and role in skip)]
+    places = range(len(roles))
     # Numbers and ISO dates are converted as they are read. If any cell resists, all are read as text.
-    typed, text = {place: _type(roles[place], sample[place], place) for place in kept}, dict.fromkeys(kept, WORDS)
+    typed, text = {place: _type(roles[place], sample[place], place) for place in places}, dict.fromkeys(places, WORDS)
     typed = text if sheet.semicolons and len(marks) != 1 else typed
     columns = None
     if clean and all(kind == WORDS for kind in typed.values()):
@@ -140,8 +137,9 @@ def _parse(
     if columns is None:
         regular = _regular(data[body], head, sheet.origin, roles)
         columns = _columns(regular, slice(0, len(regular)), len(roles), text, "\t", ".")
-    tickers = head.tickers and [head.tickers[place] for place in kept]
-    return replace(sheet, headers=[head.names[place] for place in kept], columns=columns, tickers=tickers)
+    return replace(
+        sheet, headers=list(head.names), columns=columns, tickers=head.tickers and head.tickers[: len(roles)]
+    )
 
 
 def _columns(

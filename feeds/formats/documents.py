@@ -86,7 +86,7 @@ def _read_grid(rows: Sequence[Sequence[Any]], name: str, label: str, options: Op
     _check_cells(width * len(rows), name)
     csv.writer(text).writerows([*row, *[""] * (width - len(row))] for row in rows)
     options = options.model_copy(update={"separator": ",", "encoding": None, "table": None})
-    return read_delimited(text.getvalue().encode(), name, label, options, set(), notes)
+    return read_delimited(text.getvalue().encode(), name, label, options, notes)
 
 
 def _is_records(value: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nextopen.feeds.formats.dates import is_date
 from nextopen.feeds.formats.numbers import is_number
-from nextopen.feeds.names import PRICE_ROLES
+from nextopen.feeds.names import LABEL_WORDS, PRICE_ROLES
 from nextopen.feeds.options import Options
 from nextopen.support.errors import DataError
 
@@ -78,7 +78,9 @@ def find_header(data: Content, file: str, options: Options) -> Header:
             (_fit(cells, rows[-1][0], options), place, separator, rows) for place, (cells, _) in enumerate(rows)
         ]
     # Of two rows that fit equally, the one nearer the data is the header, unless it only repeats the other.
-    score, place, separator, rows = max(candidates, key=lambda c: (c[0], -c[1] if c[0].meanings else c[1]))
+    # In a table of text alone, such as one of sectors, no row stands out as data, and so the first is the header.
+    is_text = not any(_is_data(cells) for cells, _ in rows)
+    score, place, separator, rows = max(candidates, key=lambda c: (c[0], -c[1] if c[0].meanings or is_text else c[1]))
     grid = [cells for cells, _ in rows]
     if options.header:
         headers = [name.strip() for name in options.header.split(",")]
@@ -125,6 +127,7 @@ class HeaderFit(NamedTuple):
 
 def _fit(cells: list[str], last: list[str], options: Options) -> HeaderFit:
     roles = [role for cell in cells if (role := options.role(cell))]
+    roles += ["label"] * ("symbol" in roles and any(map(LABEL_WORDS.search, cells)))
     across = len(cells) > 2 and all(map(is_date, cells[1:])) and (not cells[0] or bool(roles))
     filled = sum(map(bool, cells[1:]))
     possible = across or (filled > 0 and not any(map(is_date, cells[:8])))

@@ -102,7 +102,7 @@ def _table(path: Path, header: str) -> Rows | None:
     roles = header.split(",")
     spare = [f"spare{place}" for place in range(len(roles), text.splitlines()[0].count(b",") + 1)]
     options = Options.of({}).model_copy(update={"header": ",".join(roles + spare), "separator": ","})
-    (sheet,) = read_delimited(text, str(path), "", options, set(), [])
+    (sheet,) = read_delimited(text, str(path), "", options, [])
     numeric = [place for place, role in enumerate(roles) if role not in ("date", "symbol")]
     numbers = dict(zip(numeric, to_numbers(sheet, numeric, [("", "")] * len(numeric), options), strict=True))
     columns = {role: numbers.get(place, sheet.columns[place]) for place, role in enumerate(roles)}

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from nextopen.feeds.formats.dates import is_date, to_text
-from nextopen.feeds.formats.numbers import is_number, to_numbers
+from nextopen.feeds.formats.numbers import MISSING, is_number, to_numbers
 from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts import evidence
 from nextopen.feeds.layouts.columns import (
@@ -27,13 +27,15 @@ from nextopen.feeds.names import (
     ACTION_WORDS,
     DATE_ROLES,
     INDEX_WORDS,
+    LABEL_WORDS,
     PRICE_ROLES,
     TABLES,
     plain,
     role_of,
 )
 from nextopen.feeds.options import Options
-from nextopen.feeds.rows import Column, Rows, changes, constant, is_empty, stack
+from nextopen.feeds.rows import DATES, Column, Rows, changes, constant, is_empty, respell, stack
+from nextopen.market.dataset import Text
 
 KEYS = ("date", "symbol", "id")
 CHARACTERISTICS = ("shares", "cap", "roa")
@@ -86,14 +88,22 @@ def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str
     used = {role: place for role, place in places.items() if role in USES[kind]}
     if kind == "bars":
         check_unused(sheet, used, options)
-    if kind == "characteristics":
-        used |= _other_numbers(sheet, set(used.values()), options, notes)
+    labels = _labels(sheet, kind, used, options) if kind in ("bars", "members", "characteristics") else {}
+    is_undated = kind == "characteristics" and bool(labels) and not DATE_ROLES & set(used)
+    if is_undated:
+        used = {role: place for role, place in used.items() if role in KEYS}
+        notes.append(f"{sheet.origin.file}: it has no dates, so its labels hold for all time, and no number is read.")
+    elif kind == "characteristics":
+        used |= _other_numbers(sheet, {*used.values(), *labels.values()}, options, notes)
     names = [plain(header) for header in sheet.headers]
     if twice := [
         place for role, place in used.items() if sheet.headers.count(sheet.headers[place]) > 1 and names[place]
     ]:
         raise sheet.error(f"two columns are called {sheet.headers[twice[0]]!r}")
     rows = Rows(typed(sheet, used, options), sheet.origin, {role: names[place] for role, place in used.items()})
+    rows.columns |= {role: _label_text(sheet.columns[place], role) for role, place in labels.items()}
+    if is_undated:
+        rows["date"] = rows.get("date", DATES)
     _require(sheet, rows, kind, options)
     if kind == "characteristics" and is_guess and not set(used) & {*CHARACTERISTICS, "filed", "period"}:
         values = {role: column for role, column in rows.columns.items() if role[0] == "="}
@@ -205,6 +215,8 @@ def _kind(sheet: Sheet, places: dict[str, int]) -> str:
     is_log = "value" in found and bool(re.search(ACTION_KIND_WORDS, " ".join(sheet.columns[places["kind"]].names)))
     if (terms or is_log or ACTION_WORDS.search(sheet.label)) and not found & {*CHARACTERISTICS, "filed", "period"}:
         return "actions"
+    if LABEL_WORDS.search(sheet.label.rpartition("/")[2]) and not found & {"member", "end"}:
+        return "characteristics"
     named = bool(INDEX_WORDS.search(sheet.label.rpartition("/")[2]))
     if named or "member" in found or ("start" in found and not found & {*CHARACTERISTICS, "filed"}):
         return "members"
@@ -232,6 +244,30 @@ def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
             raise sheet.error(
                 f"no column {choices[0]!r} among {found}; name it with --read columns=HEADER:{choices[0]}"
             )
+
+
+def _labels(sheet: Sheet, kind: str, used: dict[str, int], options: Options) -> dict[str, int]:
+    """The columns of labels, each under `#` and its name: those called so and, among characteristics, any text."""
+    takes_any_text, is_dated = kind == "characteristics", bool(DATE_ROLES & set(used))
+    if takes_any_text and not is_dated and not {"symbol", "id"} & set(used):
+        return {}
+    return {
+        f"#{header.lower()}": place
+        for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True))
+        if place not in used.values() and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore"
+        if (is_named := bool(LABEL_WORDS.search(header))) or (takes_any_text and options.role(header) not in DATE_ROLES)
+        if (holds_words(column) and not is_date(first_cells(column)[0])) or (is_named and not is_dated)
+    }
+
+
+def _label_text(column: Column, role: str) -> Text:
+    """A code such as 45 becomes `sector 45`, so that it is text in any file. NA may be North America."""
+
+    def spelled(cell: str) -> str:
+        cell = " ".join(cell.split())
+        return "" if cell.lower() in MISSING and cell != "NA" else f"{role[1:]} {cell}" if is_number(cell) else cell
+
+    return respell(to_text(column), spelled)
 
 
 def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[str]) -> dict[str, int]:

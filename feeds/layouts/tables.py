@@ -162,6 +162,19 @@ def characteristics_in_bars(bars: Rows) -> list[Rows]:
     return [rows.take(news)]
 
 
+def labels_taken_from(rows: Rows) -> list[Rows]:
+    """Take the labels out of a table of bars or members. Those that repeat on every date are kept where they change."""
+    if not (roles := [role for role in rows.columns if role[0] == "#"]) or not {"symbol", "id"} & set(rows.columns):
+        return []
+    labels = rows.only("date", "symbol", "id", *roles)
+    rows.columns = {role: column for role, column in rows.columns.items() if role not in roles}
+    if "date" not in labels:
+        labels["date"] = labels.get("date", DATES)
+        return [labels]
+    labels = sort(labels)
+    return [labels.take(np.any([changes(labels.holder.codes), *(changes(labels[role].codes) for role in roles)], 0))]
+
+
 def without_repeats(parts: list[Rows]) -> Rows:
     """Join tables of actions. Where several list an action of one kind, symbol and date, the first table's is kept."""
     actions = stack(parts)

@@ -15,6 +15,7 @@ from nextopen.feeds.formats.numbers import MISSING, to_numbers
 from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts.columns import holds_words
 from nextopen.feeds.layouts.returns import as_fractions, without_codes
+from nextopen.feeds.layouts.series import FRENCH_FACTORS
 from nextopen.feeds.names import RANK, plain
 from nextopen.feeds.opening import SourceReader
 from nextopen.feeds.options import Options
@@ -22,7 +23,6 @@ from nextopen.feeds.sources import Sources
 from nextopen.support.errors import DataError
 
 MAX_FACTORS = 200
-FRENCH_FACTORS = {"mktrf", "smb", "hml", "rmw", "cma", "mom", "strev", "ltrev", "wml", "rf"}
 
 
 def read_factors(source: Sources, read: ReadOptions | None = None) -> list[Factor]:

@@ -16,12 +16,15 @@ app = typer.Typer()
 def import_files(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Files, folders, zips or workbooks.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The dataset folder to write.")],
+    series: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Values that are not assets, such as VIX; may repeat.")
+    ] = None,
     read: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Overrides a guess; may repeat.")] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Refuse, rather than leave out a few faulty symbols.")
     ] = False,
 ) -> None:
-    """Turn your own prices, actions, index members and characteristics into a dataset, with prices as traded.
+    """Turn your own prices, actions, index members, characteristics and series into a dataset.
 
     \b
     What --read takes, here and in `nextopen replay`:
@@ -47,6 +50,6 @@ def import_files(
     from nextopen.feeds.options import Options
 
     options = pairs(read, "--read") | ({"strict": "true"} if strict else {})
-    Options.of(options)  # so that `out` or `lean` is refused like any other unknown option
-    dataset = import_data(*sources, out=out, **options)
+    Options.of(options)  # This refuses `out` like any other unknown option.
+    dataset = import_data(*sources, *[{"series": series}] * bool(series), out=out, **options)
     typer.echo("\n".join([*dataset.about.notes, *describe(dataset), f"Wrote {out}. `nextopen data check` audits it."]))

@@ -59,7 +59,7 @@ def test_a_lean_read_skips_highs_and_lows_and_never_imports_pandas(tmp_path):
     code = (
         "import sys; from nextopen import read_dataset, write_dataset;"
         "write_dataset(read_dataset(sys.argv[1]), sys.argv[2]);"
-        "sets = [read_dataset(folder, lean=True) for folder in sys.argv[1:]];"
+        "sets = [read_dataset(folder) for folder in sys.argv[1:]];"
         "print({(*s.bars.symbol.tolist(), s.bars.high, s.actions.kind[0]) for s in sets}, 'pandas' in sys.modules)"
     )
     assert python(code, tmp_path, tmp_path / "copy").stdout == "{('NA', '0050', None, 'split')} False\n"

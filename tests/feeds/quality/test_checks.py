@@ -233,7 +233,7 @@ def test_the_command(tmp_path):
 
 
 def test_real_splits_are_found_and_real_crashes_are_not(real_data):
-    dataset = read_dataset(real_data / "sp500", lean=True)
+    dataset = read_dataset(real_data / "sp500")
     found = {finding.kind: finding for finding in audit(Market(dataset))}
     assert "unrecorded_split" not in found and "stale_prices" not in found
     assert found["survivorship"].severity == "warning"

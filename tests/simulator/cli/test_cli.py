@@ -66,7 +66,7 @@ def test_names_stay_text_in_spreadsheets_and_terminals(run, tmp_path):
         (["replay", "--agent", "eqal"], "did you mean equal"),
         (["replay", "--agent", "equal", "--set", "slippage"], "KEY=VALUE"),
         (["replay", "--agent", "equal", "--db", "no/such/folder/x.db"], "cannot be opened"),
-        (["replay", "nowhere", "--agent", "equal", "--read", "lean=1"], "lean"),
+        (["replay", "nowhere", "--agent", "equal", "--read", "hindsight=1"], "hindsight"),
         (["sql", "select 1"], "no database at"),
         (["runs", "delete", "x"], "no database at"),
     ],
