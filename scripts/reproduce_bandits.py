@@ -23,6 +23,7 @@ from matplotlib.figure import Figure
 import nextopen
 from nextopen.agents import UCB1, build_agent, with_parameters
 from nextopen.agents.bandits.arms import Arms
+from nextopen.agents.rules import AUTO_SPEEDS
 from nextopen.analysis import statistics
 from nextopen.market.dataset import MemberTable, Text
 from nextopen.market.market import Market
@@ -50,13 +51,7 @@ PAPER = pd.DataFrame(
     columns=["Mean %", "Sd %", "Sharpe", "Mean yearly Sharpe", "1 grows to"],
 )
 READINGS = ["ucb1", "ucb1:reward=net", "ucb1:scale=l1", "ucb1:mix=swapped", "ucb1:split=5", "pw-ucb1:probability=gross"]
-JUDGES = ["ucb1", "pw-ucb1", "max-psr"]  # of the rules; thompson would add the luck of its draws
-CANDIDATES = [
-    {"long_only": long_only, "speed": speed, "rebalance": rebalance}
-    for long_only, speed, rebalance in product(
-        [False, True], [1, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005], ["daily", "weekly", "monthly"]
-    )
-]
+BANDITS = ["ucb1", "pw-ucb1", "max-psr"]  # Thompson would add the luck of its draws.
 
 
 class LeastVolatile(UCB1):
@@ -111,21 +106,6 @@ def metrics(results: Results) -> pd.DataFrame:
     return table
 
 
-def rank_rules(period: Period) -> list[dict[str, Any]]:
-    """The candidates by their mean Sharpe ratio after costs, best first. One under which an account stops is last."""
-    agents = {
-        f"{number} {judge}": with_parameters(build_agent(judge), **rules)
-        for (number, rules), judge in product(enumerate(CANDIDATES), JUDGES)
-    }
-    summary = period.replay(agents, COST_BPS).summary
-    sharpe = summary["sharpe"].where(summary["status"] == "finished").to_numpy().reshape(len(CANDIDATES), -1)
-    table = pd.DataFrame(sharpe, [written(rules) for rules in CANDIDATES], JUDGES).assign(Mean=sharpe.mean(axis=1))
-    equal = period.replay(["equal"], COST_BPS).summary["sharpe"].item()
-    title = f"Sharpe ratios at {COST_BPS} bps, {period}: the best of {len(table)} sets of rules (equal: {equal:.2f})"
-    show(title, table.nlargest(8, "Mean"), decimals=3)
-    return [CANDIDATES[number] for number in np.argsort(-table["Mean"].to_numpy(), kind="stable")]
-
-
 def with_rules(rules: Mapping[str, Any]) -> dict[str, Any]:
     """The two equal-weight strategies stay as they are, to compare with."""
     return {
@@ -134,14 +114,23 @@ def with_rules(rules: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def try_out_of_sample(period: Period, rules: Mapping[str, Any]) -> None:
-    results = period.replay(with_rules(rules), COST_BPS)
-    table, returns = metrics(results), results.returns
-    for name in returns.columns.drop("CWR"):
+def compare_speeds(period: Period) -> None:
+    """`speed=auto` beside each fixed speed, of which only hindsight could pick the best."""
+    names = [name for name, spec in STRATEGIES.items() if spec not in ("equal", "hold")]
+    agents = {f"{name} {speed}": with_rules({"speed": speed})[name] for name, speed in product(names, AUTO_SPEEDS)}
+    results = period.replay(with_rules({"speed": "auto"}) | agents, COST_BPS)
+    figures, returns = metrics(results), results.returns
+    sharpe = figures["Sharpe"].where(results.runs.set_index("run")["status"] == "finished")
+    table = figures.loc[["CWR", *names], ["Sharpe", "1 grows to", "Gross"]]
+    for name in names:
+        fixed = sharpe[[f"{name} {speed}" for speed in AUTO_SPEEDS]].dropna()
+        if len(fixed):
+            table.loc[name, "Best fixed speed"] = fixed.idxmax().split()[1]
+            table.loc[name, "Its Sharpe"] = fixed.max()
         ours, equal = returns[[name, "CWR"]].dropna().to_numpy().T
         low, high = statistics.sharpe_difference_interval(ours, equal, YEAR)
         table.loc[name, "Sharpe less CWR's, 95%"] = f"{low:+.2f} to {high:+.2f}"
-    show(f"Out of sample, {period}: {written(rules)} at {COST_BPS} bps", table)
+    show(f"With speed=auto, {period}, at {COST_BPS} bps", table)
 
 
 def examine(period: Period, samples: int) -> None:
@@ -158,7 +147,7 @@ def examine(period: Period, samples: int) -> None:
     symbols = sorted(period.market.dataset.bars.symbol.names)
     smaller = {f"without {symbol}": period.without(symbol) for symbol in symbols[:: math.ceil(len(symbols) / samples)]}
     sharpe = {
-        name: metrics(less.replay(["equal", "min-variance", *JUDGES], 0))["Sharpe"] for name, less in smaller.items()
+        name: metrics(less.replay(["equal", "min-variance", *BANDITS], 0))["Sharpe"] for name, less in smaller.items()
     }
     show(f"Sharpe ratios with one portfolio left out, no costs, {period}", pd.DataFrame(sharpe).T)
 
@@ -191,10 +180,6 @@ def draw(versions: Mapping[str, Results], file: Path) -> None:
     figure.savefig(file, dpi=110)
 
 
-def written(rules: Mapping[str, Any]) -> str:
-    return str(with_parameters(build_agent("equal"), **rules)).partition(":")[2] or "no rules"
-
-
 def show(title: str, table: pd.DataFrame, decimals: int = 2) -> None:
     def line(cells: Iterable[Any]) -> str:
         texts = ("" if pd.isna(cell) else f"{cell:.{decimals}f}" if isinstance(cell, float) else cell for cell in cells)
@@ -220,30 +205,24 @@ def main() -> None:
     )
     add("file", type=Path, help="a daily file of portfolio returns, or its zip")
     add("--tables", **span, default=["1974-02-01", "2019-12-31"], help="the paper's tables (%(default)s)")
-    add("--choose", **span, default=["1991-01-01", "2009-12-31"], help="choose the trading rules (%(default)s)")
-    add("--test", **span, default=["2010-01-01", "2024-12-31"], help="try the chosen rules (%(default)s)")
+    add("--speeds", **span, default=["1991-01-01", "2024-12-31"], help="compare speeds (%(default)s)")
     add("--samples", type=int, default=5, help="thompson's seeds, and portfolios to leave out (%(default)s)")
     add("--plot", type=Path, default=Path("bandits.png"), help="where to draw (%(default)s)")
     add("--paper-years", type=Path, help="the paper's appendix Table .1 as CSV: the year, then its seven columns")
     options = parser.parse_args()
     try:
-        if options.test[0] <= options.choose[1]:
-            raise NextopenError("--test must begin after --choose ends")
         paper_years = read_paper_years(options.paper_years) if options.paper_years else None
         options.plot.parent.mkdir(parents=True, exist_ok=True)
         market = nextopen.load_market(options.file, closes_only_fill=PAPERS_TIMING)
-        whole, choosing, testing = (Period(market, *days) for days in (options.tables, options.choose, options.test))
+        whole, longest = Period(market, *options.tables), Period(market, *options.speeds)
     except (NextopenError, OSError, ValueError) as error:
         sys.exit(f"Error: {error}")
 
-    rules, *others = rank_rules(choosing)
-    try_out_of_sample(testing, rules)
-    if not rules["long_only"]:  # for those who cannot short
-        try_out_of_sample(testing, next(candidate for candidate in others if candidate["long_only"]))
+    compare_speeds(longest)
     versions = {
         "No costs": whole.replay(STRATEGIES, 0),
         f"{COST_BPS} bps": whole.replay(STRATEGIES, COST_BPS),
-        f"{COST_BPS} bps with {written(rules)}": whole.replay(with_rules(rules), COST_BPS),
+        f"{COST_BPS} bps with speed=auto": whole.replay(with_rules({"speed": "auto"}), COST_BPS),
     }
     show("Table 4.1. The paper: 48 industries, 1974 to 2019, no costs", PAPER)
     for title, results in versions.items():

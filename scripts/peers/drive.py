@@ -1,4 +1,4 @@
-"""Run one peer, in its own environment, on equal weights rebalanced at every open. Prints one line of JSON.
+"""Run one peer, in its own environment, on weights that are restored at every open. Prints one line of JSON.
 
 The prices arrive as numpy arrays, which load faster than the Parquet that Nextopen reads.
 """
@@ -12,21 +12,58 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 Simulate = Callable[[], float]  # returns the final equity
 
 
-def vectorbt(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, closes: np.ndarray) -> Simulate:
+def target_weights(job: Namespace, closes: np.ndarray) -> np.ndarray:
+    """For each open after the first: equal weights or, with --momentum, the assets that had grown most by then."""
+    if job.momentum:
+        (lookback, top), weights = job.momentum, np.zeros(closes.shape)
+        growth = closes[lookback:-1] / closes[: -lookback - 1]
+        np.put_along_axis(weights[lookback + 1 :], np.argpartition(-growth, top)[:, :top], job.invested / top, axis=1)
+        return weights
+    if not np.isnan(closes).any():
+        return np.full(closes.shape, job.invested / closes.shape[1])
+    listed = ~np.isnan(closes) & ~np.isnan(np.roll(closes, 1, axis=0))
+    return listed * (job.invested / np.maximum(listed.sum(axis=1), 1)[:, None])
+
+
+def polars_bt(job: Namespace, dates: np.ndarray, opens: np.ndarray, closes: np.ndarray) -> Simulate:
+    """It takes a long table of weights and of returns overnight and by day, and keeps no fills."""
+    import polars as pl
+    from polars_bt import mosaic
+
+    days, assets = closes.shape
+
+    def table() -> pl.DataFrame:
+        day_of_row, previous = np.arange(days, dtype=np.uint32).repeat(assets), np.vstack([opens[:1], closes[:-1]])
+        can_trade = np.ones(closes.size, bool)
+        columns = [target_weights(job, closes), opens / previous - 1, closes / opens - 1, can_trade, can_trade]
+        columns += [previous, opens, day_of_row > 0]
+        return pl.DataFrame([pl.Series(dates).cast(pl.String).gather(day_of_row), *(c.ravel() for c in columns)])
+
+    laid_out = table() if job.laid_out else None
+
+    def simulate() -> float:
+        rows = table() if laid_out is None else laid_out
+        record = rows.select(daily=mosaic(*rows.columns, asset_num=assets, st_fee=job.cost, lg_fee=job.cost))
+        if len(record) < days:
+            raise RuntimeError(f"polars-bt stopped after {len(record)} days")
+        return job.cash * record.unnest("daily")["nav"][-1]
+
+    return simulate
+
+
+def vectorbt(job: Namespace, dates: np.ndarray, opens: np.ndarray, closes: np.ndarray) -> Simulate:
+    import pandas as pd
     import vectorbt as vbt
 
     vbt.settings["engine"] = "rust"
-    frame = pd.DataFrame(closes, dates)
+    frame = pd.DataFrame(closes, dates.astype("datetime64[ns]"))
 
     def simulate() -> float:
-        listed = ~np.isnan(closes) & ~np.isnan(np.roll(closes, 1, axis=0)) if np.isnan(closes).any() else True
-        weights = np.full(closes.shape, job.invested) * listed
-        weights /= np.maximum(np.count_nonzero(weights, axis=1), 1)[:, None]
+        weights = target_weights(job, closes)
         weights[0] = np.nan
         portfolio = vbt.Portfolio.from_orders(
             frame, weights, size_type="targetpercent", price=opens, fees=job.cost, call_seq="auto",
@@ -41,12 +78,13 @@ def vectorbt(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, closes:
     return simulate
 
 
-def cvxportfolio(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, closes: np.ndarray) -> Simulate:
+def cvxportfolio(job: Namespace, dates: np.ndarray, opens: np.ndarray, closes: np.ndarray) -> Simulate:
     import cvxportfolio as cvx
+    import pandas as pd
 
     # It trades at the start of each period, so a period runs from open to open, and the last to the close.
     marks = np.vstack([opens[1:], closes[-1:], closes[-1:]])
-    starts = dates[1:].append(dates[-1:] + pd.Timedelta(days=1))
+    starts = pd.DatetimeIndex(np.append(dates[1:], dates[-1] + np.timedelta64(1, "D"))).as_unit("ns")
     returns = pd.DataFrame(marks[1:] / marks[:-1] - 1, starts).add_prefix("A").assign(cash=0.0)
     target = pd.Series(job.invested / closes.shape[1], returns.columns)
     target["cash"] = 1 - job.invested
@@ -60,8 +98,9 @@ def cvxportfolio(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, clo
     return simulate
 
 
-def zipline(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, closes: np.ndarray) -> Simulate:
+def zipline(job: Namespace, dates: np.ndarray, opens: np.ndarray, closes: np.ndarray) -> Simulate:
     """It sizes whole shares at the close. Its default fill is the next close, so a slippage model gives the open."""
+    import pandas as pd
     from zipline import api, run_algorithm
     from zipline.data import bundles
     from zipline.finance import commission, slippage
@@ -107,7 +146,7 @@ def zipline(job: Namespace, dates: pd.DatetimeIndex, opens: np.ndarray, closes: 
 
 
 def main() -> None:
-    peers = {peer.__name__: peer for peer in (vectorbt, cvxportfolio, zipline)}
+    peers = {peer.__name__.replace("_", "-"): peer for peer in (polars_bt, vectorbt, cvxportfolio, zipline)}
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
     parser.add_argument("prices", help="an .npz file of dates, opens and closes")
@@ -115,11 +154,13 @@ def main() -> None:
     parser.add_argument("--cost", type=float, default=0.001)
     parser.add_argument("--invested", type=float, default=1.0)
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--momentum", type=int, nargs=2, metavar=("LOOKBACK", "TOP"))
+    parser.add_argument("--laid-out", action="store_true", help="build the table before the timing (polars-bt)")
     parser.add_argument("--db", help="store the fills here (vectorbt)")
     job = parser.parse_args()
     with tempfile.TemporaryDirectory() as job.scratch, np.load(job.prices) as arrays:
         simulate = peers[job.peer](
-            job, pd.DatetimeIndex(arrays["dates"]).as_unit("ns"), arrays["opens"], arrays["closes"]
+            job, arrays["dates"], arrays["opens"], arrays["closes"]
         )
         seconds = []
         for _ in range(job.repeats):

@@ -14,7 +14,7 @@ app = typer.Typer()
 START = "2002-01-02"  # The learned agents train on the two years before this.
 AGENTS = (
     "equal", "hold", "market", "dwp:p=-0.5", "entropy", "min-variance",
-    "ucb1", "ucb1:long_only=true,speed=0.02", "pw-ucb1", "max-psr", "thompson",
+    "ucb1", "ucb1:speed=auto", "pw-ucb1", "max-psr", "thompson",
     "eg", "pamr", "olmar", "ons", "universal", "dwp-grid", "dwp-bayes",
 )  # fmt: skip
 SMALL_GP = "gp:features=cap+roa,cells=5,chains=16,tolerance=0.2"

@@ -278,11 +278,11 @@ def test_the_reproduction_runs_on_any_french_daily_file(tmp_path):
     table = pd.DataFrame(returns, dates, list("ABCDEF")).to_csv(float_format="%.2f")
     (tmp_path / "six.csv").write_text(f"Made up.\n\n  Average Value Weighted Returns -- Daily\n{table}")
     command = [sys.executable, ROOT / "scripts" / "reproduce_bandits.py", "six.csv", "--samples", "1"]
-    periods = ["--choose", "2001-01-01", "2002-07-31", "--test", "2002-08-01", "2003-08-31"]
+    periods = ["--speeds", "2002-08-01", "2003-08-31"]
     done = subprocess.run([*command, *periods], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     equal = returns.round(2).mean(axis=1)[120:]
     without_costs = done.stdout.partition("## Table 4.1. No costs")[2].partition("##")[0]
     assert f"| CWR | {252 * equal.mean():.2f} | {252**0.5 * equal.std(ddof=1):.2f} |" in without_costs
-    assert "## Out of sample, 2002-08-01" in done.stdout
+    assert "## With speed=auto, 2002-08-01" in done.stdout
     assert (tmp_path / "bandits.png").read_bytes().startswith(b"\x89PNG")
