@@ -20,7 +20,7 @@ LOOKBACK, TOP, ROUNDS = 126, 20, 3
 class FrameADay(nextopen.Agent):
     def on_close(self, day: nextopen.Day) -> dict[str, float]:
         growth = (1 + day.returns(LOOKBACK)).prod(skipna=False).dropna()
-        return {symbol: 1 / TOP for symbol in growth.nlargest(TOP).index}
+        return dict.fromkeys(growth.nlargest(TOP).index, 1 / TOP)
 
 
 class WithArrays(nextopen.Agent):
@@ -53,7 +53,9 @@ def run(folder: Path) -> Iterator[Figure]:
     if abs(fast / slow - 1) > 1e-2:  # Prices in cents make a few ties, which the two may break differently.
         raise AssertionError(f"a frame a day ends at {slow}, and on_history at {fast}")
     # Taking turns exposes all of them to the same disturbances.
-    rounds = [[best_of(1, lambda a=agent: nextopen.replay(market, a).wealth) for agent in agents] for _ in range(ROUNDS)]
+    rounds = [
+        [best_of(1, lambda a=agent: nextopen.replay(market, a).wealth) for agent in agents] for _ in range(ROUNDS)
+    ]
     frames, arrays, nlargest, sort_values = np.min(rounds, axis=0).tolist()
     yield Figure("on_history and arrays, with the check", arrays, frames, "a frame a day", at_most=1 / 7)
     yield Figure("on_history and a Series a day, nlargest", nlargest, frames, "a frame a day", at_most=1 / 2)

@@ -159,9 +159,7 @@ def main() -> None:
     parser.add_argument("--db", help="store the fills here (vectorbt)")
     job = parser.parse_args()
     with tempfile.TemporaryDirectory() as job.scratch, np.load(job.prices) as arrays:
-        simulate = peers[job.peer](
-            job, arrays["dates"], arrays["opens"], arrays["closes"]
-        )
+        simulate = peers[job.peer](job, arrays["dates"], arrays["opens"], arrays["closes"])
         seconds = []
         for _ in range(job.repeats):
             started = time.perf_counter()
