@@ -258,6 +258,11 @@ def rules_of(agent: Agent) -> dict[str, Any]:
     return reserved | vars(agent).get("_risk_rules", {})
 
 
+def is_built_in(agent: Agent) -> bool:
+    """Whether its class is one of ours, and not a user's subclass of one."""
+    return type(agent).__module__.startswith("nextopen.")
+
+
 def warmup_of(agent: Agent) -> int:
     declared = getattr(agent, "warmup", 0)
     return int(declared() if callable(declared) else declared)

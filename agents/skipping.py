@@ -5,19 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from nextopen.agents.base import Agent, Only, Skippable, Target
+from nextopen.agents.base import Agent, Only, Skippable, Target, is_built_in
 from nextopen.agents.context import Day, RunContext
 from nextopen.agents.functions import FunctionAgent
 from nextopen.agents.rules import Rules
-from nextopen.agents.targets import as_weights
+from nextopen.agents.targets import as_weights, dust_of
 
 # Whoever reads any other part of a run, such as its account, its generator or its log, may need to every day.
 UNCHANGING = ("cost", "borrow_fee", "seed", "signals", "characteristics_used")
 
 
 def can_skip(agent: Agent) -> bool:
-    is_ours = type(agent).__module__.startswith("nextopen.")
-    return isinstance(agent, FunctionAgent) or (isinstance(agent, Skippable) and is_ours)
+    return isinstance(agent, FunctionAgent) or (isinstance(agent, Skippable) and is_built_in(agent))
 
 
 @dataclass
@@ -43,7 +42,7 @@ class Skipping:
         for days_ago in range(0 if is_whole else min(skipped, day.history), 0, -1):
             # What it would have answered on those days is still waiting to be traded.
             if (earlier_answer := agent.on_close(then := day.with_run(run, days_ago))) is not None:
-                rules.remember(as_weights(earlier_answer, then), then)
+                rules.remember(as_weights(earlier_answer, then, dust_of(agent)), then)
         # Until the first trade every day is a rebalancing day, so none has been skipped or would be.
         self.is_on = not watcher.saw_more and (is_whole or not rules.state.invested)
         return answer

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextopen.agents.base import Only
+from nextopen.agents.base import Agent, Only, is_built_in
 from nextopen.market.dataset import Floats
 from nextopen.support.compiled import kernel
 from nextopen.support.errors import AgentError
@@ -22,13 +22,18 @@ DUST = 1e-7  # A smaller weight is an optimiser's rounding. It would be ten cent
 _FLOAT = np.dtype(np.float64)
 
 
-def as_weights(answer: Any, day: Day) -> Floats:
+def dust_of(agent: Agent) -> float:
+    """The size below which its weights count as zero. Ours are exact, but for those that come from a user's file."""
+    return 0.0 if is_built_in(agent) and agent._name != "weights" else DUST
+
+
+def as_weights(answer: Any, day: Day, dust: float) -> Floats:
     """The caller's own array, aligned with `day.symbols`, with NaN for the assets that an `Only` leaves alone."""
     is_partial = isinstance(answer, Only)
     if is_partial and not hasattr(answer := answer.weights, "keys"):
         raise AgentError(f"Only takes a mapping or a Series by symbol, not a {type(answer).__name__}")
     weights = _aligned(answer, day)
-    if (position := _drop_dust(weights)) >= 0:
+    if (position := _drop_dust(weights, dust)) >= 0:
         shown = "NaN" if np.isnan(weights[position]) else "infinite"
         raise AgentError(f"the weight of {day.symbols[position]} is {shown}")
     if is_partial:
@@ -37,12 +42,12 @@ def as_weights(answer: Any, day: Day) -> Floats:
 
 
 @kernel()
-def _drop_dust(weights: Floats) -> int:
+def _drop_dust(weights: Floats, dust: float) -> int:
     """Set dust to zero. Returns the place of the first weight that is not finite, or -1."""
     all_finite = True
     for place in range(len(weights)):
         all_finite &= abs(weights[place]) < np.inf
-        weights[place] = 0.0 if abs(weights[place]) < DUST else weights[place]
+        weights[place] = 0.0 if abs(weights[place]) < dust else weights[place]
     if not all_finite:
         for place in range(len(weights)):
             if not np.isfinite(weights[place]):

@@ -26,6 +26,7 @@ def wealth(data, agent, **options):
 
 
 class Mapped(nextopen.Agent):
+    __module__ = "nextopen.agents"  # As with the learned agents themselves, its tiny weights are no dust.
     features: list
     edges: list
     log_map: np.ndarray

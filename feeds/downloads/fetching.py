@@ -21,7 +21,6 @@ from nextopen.feeds.downloads.results import FINAL_AFTER, FetchError, FetchResul
 from nextopen.feeds.downloads.web import log
 from nextopen.feeds.folder import check_replaceable, recover
 from nextopen.feeds.manifest import MANIFEST
-from nextopen.feeds.names import TABLES
 from nextopen.feeds.reconcile.merging.merge import merge
 from nextopen.feeds.reconcile.merging.symbols import ENDINGS
 from nextopen.market.calendar import LONGEST_CLOSURE, sessions
@@ -39,6 +38,8 @@ OUTAGE_SYMBOLS = 5  # Fewer symbols than this can fall silent together by chance
 
 Progress = Callable[[int, int], None]
 SourceWithOptions = tuple[type[Source], dict[str, object]]
+
+OTHER_TABLES = ("actions", "members", "characteristics")  # What a download may bring beside its bars.
 
 
 def fetch(
@@ -130,7 +131,11 @@ class _Fetch:
         self, stored: Dataset | None, now: datetime.datetime, progress: Progress | None, revise: bool, folder: Path
     ) -> None:
         self.stored = self.dataset = stored
-        self.now, self.revise, self.result = now, revise, FetchResult(folder, added=dict.fromkeys(TABLES, 0))
+        self.now, self.revise, self.result = (
+            now,
+            revise,
+            FetchResult(folder, added=dict.fromkeys(("bars", *OTHER_TABLES), 0)),
+        )
         self.progress: Progress = progress or (lambda done, total: None)
         self.about = stored.about if stored else About()
         earlier = self.about.extra.get("fetch", {})
@@ -176,8 +181,8 @@ class _Fetch:
         result.skipped |= download.skipped
         result.notes += [*download.notes, *changes.notes]
         result.changed |= bool(len(changes.bar_dates) or changes.past or changes.added.total() or changes.upcoming)
-        for name, count in changes.added.items():
-            result.added[name] += count
+        for name, count in (+changes.added).items():
+            result.added[name] = result.added.get(name, 0) + count
         for change in changes.past:
             if change.subject in ("bars", "actions", "members", "characteristics", "series"):
                 (result.late if change.is_addition else result.revisions).append(Revision(*change[:3]))
@@ -271,7 +276,7 @@ def _tables_in(download: Download, request: Request) -> tuple[Tables, Basis]:
 
     prices = read_dataset(download.prices) if download.prices is not None and has_rows(download.prices) else None
     tables = tables_of(prices)
-    for name in ("actions", "members", "characteristics"):
+    for name in OTHER_TABLES:
         if has_rows(given := getattr(download, name)):
             typed = given if isinstance(given, KINDS[name]) else read_table(given, name)
             tables[name] = joined([tables[name], frame_of(typed)])

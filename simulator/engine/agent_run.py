@@ -18,7 +18,7 @@ from nextopen.agents.context import Day
 from nextopen.agents.rules import AUTO_SPEEDS, Rules
 from nextopen.agents.signals import SignalCache, has_signals
 from nextopen.agents.skipping import Skipping, can_skip
-from nextopen.agents.targets import as_weights
+from nextopen.agents.targets import as_weights, dust_of
 from nextopen.brokers.base import FREE_OF_COSTS, Broker
 from nextopen.brokers.execution import exposure
 from nextopen.brokers.simulated import SimulatedBroker
@@ -57,7 +57,7 @@ class AgentRun(Run):
         self.spec, self.agent, self.pays_costs = spec_of(agent), copy_for_run(agent), pays_costs
         self.seed, self.cost = settings.seed, settings.cost  # A shadow learns for the account that may follow it.
         self.borrow_fee = settings.borrow_fee
-        self.rules = Rules.of(self.agent)
+        self.rules, self._dust = Rules.of(self.agent), dust_of(self.agent)
         self.error: BaseException | None = None
         self.labels: set[str] = set()
         self.characteristics_used: set[str] = set()
@@ -173,7 +173,7 @@ class AgentRun(Run):
             answer = self.skipping.ask(self.agent, day, self, self.rules)
         else:
             answer = self.agent.on_close(day)
-        return None if answer is None else as_weights(answer, day), isinstance(answer, Only)
+        return None if answer is None else as_weights(answer, day, self._dust), isinstance(answer, Only)
 
     def fail(self, error: BaseException, culprit: Run, date: str) -> None:
         who = (

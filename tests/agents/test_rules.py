@@ -155,10 +155,10 @@ def test_rules_go_on_from_their_state_alone(monkeypatch):
     expected = run(market, agent).wealth
     apply = Rules.apply
 
-    def restarted(self, weights, day):
+    def restarted(self, *arguments):
         fresh = Rules(agent)
         fresh.state = self.state = copy.deepcopy(self.state)
-        return apply(fresh, weights, day)
+        return apply(fresh, *arguments)
 
     monkeypatch.setattr(Rules, "apply", restarted)
     assert run(market, agent).wealth.equals(expected)

@@ -30,7 +30,7 @@ def market():
 
 def columns(table):
     found = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
-    found |= found.pop("values", {})
+    found |= found.pop("values", {}) | found.pop("labels", {})
     return {name: np.array(c.tolist()) if isinstance(c, Text) else c for name, c in found.items() if c is not None}
 
 
@@ -52,7 +52,7 @@ def test_every_table_comes_back_exactly(tmp_path, market, ending):
         np.testing.assert_equal(columns(getattr(again, name)), columns(getattr(market, name)))
 
 
-def test_a_lean_read_skips_highs_and_lows_and_never_imports_pandas(tmp_path):
+def test_reading_and_writing_never_imports_pandas(tmp_path):
     (tmp_path / "bars.csv").write_text(BARS)
     (tmp_path / "actions.csv").write_text("date,symbol,kind,ratio,amount\n2024-01-03,NA,SPLIT,2\n")
     (tmp_path / "targets.csv").write_text("Not a table of the dataset.")
@@ -60,9 +60,9 @@ def test_a_lean_read_skips_highs_and_lows_and_never_imports_pandas(tmp_path):
         "import sys; from nextopen import read_dataset, write_dataset;"
         "write_dataset(read_dataset(sys.argv[1]), sys.argv[2]);"
         "sets = [read_dataset(folder) for folder in sys.argv[1:]];"
-        "print({(*s.bars.symbol.tolist(), s.bars.high, s.actions.kind[0]) for s in sets}, 'pandas' in sys.modules)"
+        "print({(*s.bars.symbol.tolist(), s.bars.high[1].item(), s.actions.kind[0]) for s in sets}, 'pandas' in sys.modules)"
     )
-    assert python(code, tmp_path, tmp_path / "copy").stdout == "{('NA', '0050', None, 'split')} False\n"
+    assert python(code, tmp_path, tmp_path / "copy").stdout == "{('NA', '0050', 4.0, 'split')} False\n"
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_a_format_1_dataset_is_read_whole_and_left_alone(tmp_path):
     assert (dataset.about.basis, dataset.about.calendar, dataset.about.extra) == ("as-traded", "24/5", {})
     new = write_dataset(dataset, tmp_path / "new")
     assert (new / "dataset.toml").read_text().startswith("format = 2\n")
-    for name in TABLES:
+    for name in ("bars", "actions", "members", "characteristics"):
         pd.testing.assert_frame_equal(
             *(pd.read_parquet(f / f"{name}.parquet") for f in (old, new)), check_categorical=False
         )

@@ -94,7 +94,7 @@ def test_min_variance(assets, shrinkage):
 
 def test_the_baselines_import_neither_pandas_nor_scipy():
     code = (
-        "import sys; from nextopen.agents import build_agent, rules, targets;"
+        "import sys; from nextopen.agents import build_agent, rules;"
         "[build_agent(name) for name in ('equal', 'hold', 'market', 'dwp', 'entropy')];"
         "sys.exit(' '.join({'pandas', 'scipy', 'numba'} & set(sys.modules)) or 0)"
     )
