@@ -60,7 +60,8 @@ def test_reading_and_writing_never_imports_pandas(tmp_path):
         "import sys; from nextopen import read_dataset, write_dataset;"
         "write_dataset(read_dataset(sys.argv[1]), sys.argv[2]);"
         "sets = [read_dataset(folder) for folder in sys.argv[1:]];"
-        "print({(*s.bars.symbol.tolist(), s.bars.high[1].item(), s.actions.kind[0]) for s in sets}, 'pandas' in sys.modules)"
+        "print({(*s.bars.symbol.tolist(), s.bars.high[1].item(), s.actions.kind[0]) for s in sets},"
+        "'pandas' in sys.modules)"
     )
     assert python(code, tmp_path, tmp_path / "copy").stdout == "{('NA', '0050', 4.0, 'split')} False\n"
 
