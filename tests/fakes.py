@@ -46,6 +46,9 @@ class Stock:
     gains: dict = field(default_factory=dict)  # a fund's capital gains
     running: dict = field(default_factory=dict)  # the price shown while that day's session is open
     times_applied: dict = field(default_factory=dict)  # to earlier prices, for a split: 0 and 2 both happen
+    breaks: dict = field(default_factory=dict)  # for such a split, the first date that is right; real ones are days off
+    patches: set = field(default_factory=set)  # dates before a break that are right all the same
+    listed_as: dict = field(default_factory=dict)  # by date, the fields of a dividend's event that Yahoo has otherwise
     unlisted: set = field(default_factory=set)  # dates whose split or dividend is left out of the events
     zone: str = "America/New_York"
     currency: str = "USD"
@@ -56,6 +59,7 @@ class FakeYahoo:
 
     def __init__(self):
         self.stocks = {}
+        self.recorded = {}  # by symbol, a real reply's `chart.result[0]`, which is served whatever is asked for
         self.now = datetime.datetime.now(datetime.UTC)
         self.failures = []  # for the next chart requests: an HTTP status, "offline", "maintenance" or None
         self.outage = None  # one of the same, for every request; 404 makes every symbol look delisted
@@ -68,6 +72,29 @@ class FakeYahoo:
         }
         self.stocks[symbol] = Stock({date: (*pair, volume) for date, pair in pairs.items()}, **more)
         return self.stocks[symbol]
+
+    def add_saved(self, symbol, frame):
+        """Serve what `history(auto_adjust=False)` once returned, as if it traded in New York."""
+        frame = frame.set_axis([int(new_york(str(date)[:10], "09:30").timestamp()) for date in frame.index])
+        frame = frame.sort_index()
+        columns = {name: [None if math.isnan(value) else value for value in frame[name]] for name in frame}
+
+        def events(name, terms):
+            listed = frame[name][frame[name] > 0].items() if name in frame else ()
+            return {stamp: {"date": stamp} | terms(value) for stamp, value in listed}
+
+        quote = {name.lower(): columns[name] for name in ("Open", "High", "Low", "Close", "Volume")}
+        self.recorded[symbol] = self._chart(Stock({}), 0, 0) | {
+            "timestamp": frame.index.tolist(),
+            "indicators": {"quote": [quote], "adjclose": [{"adjclose": columns["Adj Close"]}]},
+        }
+        self.recorded[symbol]["meta"]["instrumentType"] = "MUTUALFUND" if "Capital Gains" in frame else "EQUITY"
+        found = {
+            "dividends": events("Dividends", lambda amount: {"amount": amount}),
+            "capitalGains": events("Capital Gains", lambda amount: {"amount": amount}),
+            "splits": events("Stock Splits", lambda ratio: {"numerator": ratio, "denominator": 1}),
+        }
+        self.recorded[symbol]["events"] = {kind: own for kind, own in found.items() if own}
 
     def load(self, dataset):
         """Every symbol of a dataset, with its splits and dividends. Yahoo tells of no other action."""
@@ -104,6 +131,8 @@ class FakeYahoo:
         symbol = place.path.rpartition("/")[2]
         if "period1" in params:
             self.asked.append((symbol, str(datetime.datetime.fromtimestamp(params["period1"], NEW_YORK).date())))
+        if symbol in self.recorded and not failure:
+            return 200, json.dumps({"chart": {"result": [self.recorded[symbol]], "error": None}})
         if failure or symbol not in self.stocks:
             error = {"code": "Not Found", "description": "No data found, symbol may be delisted"}
             return 404, json.dumps({"chart": {"result": None, "error": error}})
@@ -120,8 +149,12 @@ class FakeYahoo:
             return [date for date in sorted(dates) if period1 <= stamp(date) <= min(now, period2 - 1)]
 
         def scale(date):
-            later = (day for day in stock.splits if day > date and stamp(day) <= now)
-            return float(math.prod(stock.splits[day] ** stock.times_applied.get(day, 1) for day in later))
+            factor = 1.0
+            for day, ratio in stock.splits.items():
+                is_wrong = date < stock.breaks.get(day, day) and date not in stock.patches
+                times = (date < day) + (stock.times_applied.get(day, 1) - 1) * is_wrong
+                factor *= float(ratio) ** times if stamp(day) <= now else 1
+            return factor
 
         def single(price, date):
             return None if price is None else float(np.float32(price / scale(date)))
@@ -137,6 +170,7 @@ class FakeYahoo:
             quote["volume"].append(round(volume * scale(date)))
         dividends = {date: round(stock.dividends[date] / scale(date), 6) for date in shown(stock.dividends)}
         dividends = {date: amount for date, amount in dividends.items() if date not in stock.unlisted}
+        dividends |= {date: stock.listed_as[date]["amount"] for date in shown(stock.listed_as)}
         splits = {date: Fraction(str(stock.splits[date])) for date in shown(stock.splits) if date not in stock.unlisted}
 
         adjusted, factor, pending = [], 1.0, 0.0
@@ -144,7 +178,7 @@ class FakeYahoo:
             if close:
                 factor, pending = factor * (1 - pending / close), 0.0
             adjusted.insert(0, close and float(np.float32(close * factor)))
-            pending += dividends.get(date, 0.0)
+            pending += dividends.get(date, 0.0) + stock.gains.get(date, 0.0) / scale(date)  # even if it is in both
         meta = {
             "currency": stock.currency,
             "instrumentType": "ETF" if stock.gains else "EQUITY",
@@ -155,7 +189,10 @@ class FakeYahoo:
             chart["timestamp"] = [stamp(date) for date in dates]
             chart["indicators"] = {"quote": [quote], "adjclose": [{"adjclose": adjusted}]}
         events = {
-            "dividends": {stamp(date): {"date": stamp(date), "amount": amount} for date, amount in dividends.items()},
+            "dividends": {
+                stamp(date): {"date": stamp(date), "amount": amount} | stock.listed_as.get(date, {})
+                for date, amount in dividends.items()
+            },
             "capitalGains": {
                 stamp(date): {"date": stamp(date), "amount": stock.gains[date] / scale(date)}
                 for date in shown(stock.gains)

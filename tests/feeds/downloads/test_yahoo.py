@@ -97,7 +97,8 @@ def test_a_crash_and_a_price_of_zero_are_not_mistaken(desk):
 
 
 def test_a_funds_capital_gains_are_paid_once(desk):
-    desk.yahoo.add("FUND", rising(), dividends={MONDAY: 1.25, TUESDAY: 0.25}, gains={MONDAY: 1, TUESDAY: 1, FRIDAY: 2})
+    closes = dict.fromkeys(DAYS[:20], 20) | {FRIDAY: 18, MONDAY: 16.75, TUESDAY: 15.5}
+    desk.yahoo.add("FUND", closes, dividends={MONDAY: 1.25, TUESDAY: 0.25}, gains={MONDAY: 1, TUESDAY: 1, FRIDAY: 2})
     desk.fetch(TUESDAY)
     assert [action[3] for action in desk.actions()] == [2, 1.25, 1.25]
 
@@ -296,7 +297,7 @@ def test_fetching_again_asks_for_recent_days_and_keeps_earlier_symbols(desk):
     desk.fetch("2024-10-01", symbols="aaa", start="2024-03-01")
     desk.yahoo.asked.clear()
     desk.fetch("2024-10-02", symbols=["BRK.B"])
-    assert desk.yahoo.asked == [("AAA", "2024-07-03"), ("BRK-B", "2024-03-01")]
+    assert desk.yahoo.asked == [("AAA", "2024-05-24"), ("BRK-B", "2024-01-21")]  # Each has a lead-in of 40 days.
     assert list(desk.closes("BRK.B")) == list(desk.closes("AAA"))
     with pytest.raises(FetchError, match="new folder"):
         desk.fetch("2024-10-02", start="2020-01-01")
