@@ -3,20 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from numba import njit
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _QuickCache(FunctionCache):
+    """Loads compiled code without first loading the compiler, which takes a third of a small replay's time.
+
+    Code that is compiled already needs only numba's memory manager.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with suppress(Exception):  # If this numba works otherwise, or the code is not on the disk, go its usual way.
+            if loaded := self._load_overload(sig, target_context):
+                return loaded
+        return super().load_overload(sig, target_context)
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
     """numba's `njit`, with the compiled code kept on the disk if there is anywhere to write it."""
 
     def compiled(function: Function) -> Function:
-        try:
-            return njit(cache=True, **options)(function)
-        except RuntimeError:  # Neither the install nor the home folder is writable, so each process compiles anew.
-            return njit(**options)(function)
+        dispatcher = njit(**options)(function)
+        with suppress(RuntimeError):  # If neither the install nor the home folder is writable, each process compiles.
+            dispatcher._cache = _QuickCache(function)
+        return dispatcher
 
     return compiled
