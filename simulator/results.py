@@ -14,7 +14,8 @@ from nextopen.analysis.attribution import Attribution, Grouping
 from nextopen.analysis.factors import Regression
 from nextopen.analysis.frames import require_prices, timestamps, view_frame
 from nextopen.analysis.measures import regress_run, side_by_side, statistics_frame
-from nextopen.analysis.summary import for_display, remarks, summarise
+from nextopen.analysis.summary import remarks, summarise
+from nextopen.analysis.terminal import summary_text
 from nextopen.analysis.window import Window
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.reader import Parameters, guarded
@@ -64,12 +65,8 @@ class Results:
         self.errors = errors or {}  # What each failed run raised, with its traceback.
 
     def __repr__(self) -> str:
-        import pandas as pd
-
         with self.store.frozen() as store:
-            runs, rows = store.runs, summarise(store)
-        table = pd.DataFrame(map(for_display, rows), columns=None if rows else ["run"]).set_index("run")
-        return "\n".join([table.to_string(float_format="{:,.4f}".format), *remarks(runs, rows)])
+            return summary_text(store)
 
     def _repr_html_(self) -> str | None:
         from nextopen.reporting.notebook import notebook_html

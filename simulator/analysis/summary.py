@@ -136,7 +136,8 @@ def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[s
             remark(f"Too short to give a yearly return. It made {row['total_return']:,.1%} in all.", run)
         if row["before_costs"] - row["yearly_return"] > max(row["before_costs"] / 2, -row["before_costs"], 0.01):
             harm = "take most of the return" if row["before_costs"] > 0 else "take more than the trading itself loses"
-            remark(f"Costs {harm}. The rule speed=auto slows an agent to the pace that has paid after costs.", run)
+            advice = " The rule speed=auto slows an agent to the pace that has paid after costs."
+            remark(f"Costs {harm}.{advice * ('speed=auto' not in run.agent)}", run)
         if row["benchmark_coverage"] < NEARLY_ALL_DAYS:
             days = f"{row['benchmark_coverage']:.0%} of the days"
             remark(f"The benchmark has a price on only {days}, and figures against it cover those alone.", run)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nextopen.cli.output import Format, FormatOption, print_rows, printable
+from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.support.text import printable
 
 if TYPE_CHECKING:
     from nextopen.agents.config.catalogue import AgentDescription, Parameter

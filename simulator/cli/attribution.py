@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, figure, print_rows, printable
+from nextopen.cli.output import Format, FormatOption, print_rows
 from nextopen.support.errors import NextopenError
+from nextopen.support.text import figure, printable
 
 if TYPE_CHECKING:
     from nextopen.analysis.factors import Regression

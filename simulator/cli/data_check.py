@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nextopen.cli.common import Data, Read, Set, pairs, settings_from
-from nextopen.cli.output import Format, FormatOption, print_rows, printable
+from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.support.text import printable
 
 if TYPE_CHECKING:
     from nextopen.feeds.quality import Finding

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from nextopen.cli.common import pairs
-from nextopen.cli.output import printable, progress_bar
+from nextopen.cli.output import progress_bar
 from nextopen.support.errors import NextopenError
+from nextopen.support.text import printable
 
 app = typer.Typer()
 

@@ -27,14 +27,14 @@ def demo(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The report; by default beside --db.")] = None,
 ) -> None:
     """Run the built-in agents on a synthetic market, store every fill and write a report. It needs no network."""
-    from nextopen.cli.summaries import exit_if_failed, print_summary
+    from nextopen.cli.summaries import exit_if_failed
     from nextopen.inputs import market_for
     from nextopen.replay import Replay
     from nextopen.settings import Settings
 
     with progress_bar(f"Replaying {len(RUNS)} agents on a synthetic market") as progress:
         results = Replay(market_for(None, Settings()), RUNS, start=START, db=db).run(progress)
-    print_summary(results)
+    print(results)
     with progress_bar("Drawing the report"):
         report = results.report(out or db.with_suffix(".html"))
     where = "" if db == common.DEFAULT_DB else f" --db {shlex.quote(str(db))}"

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import printable, progress_bar
+from nextopen.cli.output import progress_bar
+from nextopen.support.text import printable
 
 app = typer.Typer()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-MEASURED_ROWS = 5000  # A table's widths come from its first rows, so that any number can stream.
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_FIGURE = re.compile(r"[-+]?[\d,.]*\d(e[-+]?\d+)?[%x]?|-|")
+from nextopen.support.text import printable, table_lines
 
 
 class Format(StrEnum):
@@ -29,32 +26,6 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[Format, typer.Option("--format", help="CSV and JSON keep every digit.")]
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that no name can move the cursor or recolour the terminal."""
-    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
-
-
-def cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.2f}" if 1000 <= abs(value) < 1e15 else f"{value:.6g}"
-    return "" if value is None else printable(value.hex() if isinstance(value, bytes) else str(value))
-
-
-def figure(value: object, form: str) -> str:
-    """A number in a format such as `{:.2%}`, or a dash if it is undefined."""
-    return form.format(value) if isinstance(value, int | float) and math.isfinite(value) else "-"
-
-
-def table_lines(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
-    """Plain aligned text, never cut or wrapped. Rich would take longer to load than most queries take to run."""
-    texts = ([cell(value) for value in row] for row in rows)
-    head, measured = [printable(name) for name in header], list(islice(texts, MEASURED_ROWS))
-    widths = [max(len(row[k]) for row in (head, *measured)) for k in range(len(head))]
-    pads = [str.rjust if all(_FIGURE.fullmatch(row[k]) for row in measured) else str.ljust for k in range(len(head))]
-    for row in chain([head, ["-" * width for width in widths]], measured, texts):
-        yield "  ".join(pad(text, width) for text, pad, width in zip(row, pads, widths, strict=True)).rstrip()
 
 
 def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]], format: Format = Format.table) -> None:

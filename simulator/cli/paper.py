@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows, printable, progress_bar
+from nextopen.cli.output import Format, FormatOption, print_rows, progress_bar
 from nextopen.paper.limits import TIME_LIMIT
+from nextopen.support.text import printable
 
 app = typer.Typer(no_args_is_help=True, help="Paper-trade: the same books as a replay, one more day at a time.")
 

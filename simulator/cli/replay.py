@@ -29,7 +29,7 @@ def replay(
     debug: Annotated[bool, typer.Option("--debug", help="Stop at an agent's error, with its full traceback.")] = False,
 ) -> None:
     """Run agents over history, each with its own account, and store every fill."""
-    from nextopen.cli.summaries import exit_if_failed, print_summary
+    from nextopen.cli.summaries import exit_if_failed
     from nextopen.replay import Replay
 
     settings = common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
@@ -38,5 +38,5 @@ def replay(
         replaying = Replay(data, agent, start=start, end=end, name=name, db=db, read=options, debug=debug, **settings)
         replaying.market.drop_bar_table()  # This saves memory, and nothing else will use the market.
         results = replaying.run(progress)
-    print_summary(results)
+    print(results)
     exit_if_failed(results)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import printable
+from nextopen.support.text import printable
 
 app = typer.Typer()
 

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows, printable
+from nextopen.cli.output import Format, FormatOption, print_rows
 from nextopen.storage.reader import reading
 from nextopen.storage.runs import RUN_COLUMNS, final_equities, read_runs
+from nextopen.support.text import printable
 
 app = typer.Typer()
 
@@ -39,11 +40,10 @@ def list_runs(context: typer.Context, format: FormatOption = Format.table, db: S
 @app.command()
 def show(context: typer.Context, names: Names, db: SharedDb = None) -> None:
     """Show the summary of runs, side by side, and what made each."""
-    from nextopen.cli.summaries import print_summary
     from nextopen.results import load
 
     results = load(names, _noticed(db or context.obj))
-    print_summary(results)
+    print(results)
     for run in results.store.runs:
         print()
         for key, value in ({"run": run.run} | {name: getattr(run, name) for name in RUN_COLUMNS}).items():

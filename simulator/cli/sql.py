@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows, printable
+from nextopen.cli.output import Format, FormatOption, print_rows
 from nextopen.storage.reader import guarded, reading
+from nextopen.support.text import printable
 
 app = typer.Typer()
 

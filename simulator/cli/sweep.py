@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, figure, print_rows, printable, progress_bar, table_lines
+from nextopen.cli.output import Format, FormatOption, print_rows, progress_bar
 from nextopen.support.errors import NextopenError
+from nextopen.support.text import figure, printable, table_lines
 
 if TYPE_CHECKING:
     from nextopen.sweeps.result import Sweep

@@ -70,3 +70,13 @@ def test_weights_that_no_close_could_use_are_named(tmp_path):
     results = nextopen.replay(market({"A": [10] * 7, "B": [10] * 7}), f"weights:file={tmp_path / 'w.csv'}")
     assert rows(results.notices, "day", "kind") == [(5, "skipped weights")]
     assert "2024-01-06" in results.notices["detail"][0] and "replaced before" in str(results)
+
+
+def test_the_summary_fits_a_terminal_and_names_every_run_in_full(monkeypatch):
+    names = ["equal", "equal:max_weight=0.5,rebalance=monthly", "equal:max_weight=0.5,rebalance=weekly"]
+    results = nextopen.replay(market({"A": [10, 11, 12]}), names)
+    for width, tables in ((80, 2), (200, 1)):
+        monkeypatch.setenv("COLUMNS", str(width))
+        rules = [line for line in str(results).splitlines() if line.startswith("---")]
+        assert len(rules) == tables and max(map(len, rules)) <= width
+        assert all(name in str(results) for name in names)

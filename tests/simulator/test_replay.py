@@ -9,7 +9,6 @@ from markets import VIEWS, Script, date, market, play
 
 import nextopen
 from nextopen import Agent
-from nextopen.cli.summaries import print_summary
 
 FLAT = market({"A": [10] * 5, "B": [20] * 5, "OUT": [5] * 5}, members=[("A", 0, None), ("B", 0, 3)])
 
@@ -163,7 +162,7 @@ def test_results_taken_in_mid_run_agree_with_themselves_later(tmp_path, stored):
 @pytest.mark.parametrize("price", [1.5, 900])
 def test_a_short_run_prints_no_yearly_return_of_thirty_digits(price, capsys):
     results = play(market({"A": [1, (1, 0.9), price]}), {0: {"A": 1}}, cost_bps=0)
-    print_summary(results)
+    print(results)
     for text in (capsys.readouterr().out, repr(results), re.sub("<img.*>", "", results._repr_html_())):
         assert f"Too short to give a yearly return. It made {price - 1:,.1%} in all." in text
         assert not re.search(r"inf|\de\+|[\d,]{16}", text)
