@@ -26,6 +26,15 @@ def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, la
 
 
 @kernel()
+def cross_sections(values: np.ndarray, slots: Ints, first_day: int, result: np.ndarray) -> None:
+    """Fill a row of `result` for each day from `first_day` on, with a column for each asset."""
+    for column, slot in enumerate(slots):
+        own = values[slot + first_day : slot + first_day + len(result)]
+        for day in range(len(own)):
+            result[day, column] = own[day]
+
+
+@kernel()
 def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratios: Floats, length: int) -> np.ndarray:
     """The mean volume of the `length` days before each slot, in that day's shares."""
     result = np.empty(len(volume), np.float32)  # ample for an average, at half the memory

@@ -26,6 +26,8 @@ from nextopen.market.identity import identify
 from nextopen.market.series import MarketSeries
 from nextopen.support.errors import DataError
 
+DAYS_AHEAD = 32
+
 
 @dataclass(frozen=True)
 class MarketRules:
@@ -43,6 +45,16 @@ class Benchmark(NamedTuple):
 
     returns: list[float]  # Total returns, free of costs.
     priced: list[bool]  # False on days when none of its assets has a price, such as before it begins.
+
+
+class _DaysAhead(NamedTuple):
+    """What the broker will hear on some days that have one roster, with a row for each day."""
+
+    days: range
+    roster: Roster = Roster(np.empty(0, np.int64), (), np.empty(0, np.int64))
+    opens: Floats = np.empty(0)
+    usual_volumes: np.ndarray = np.empty(0)
+    closes: Floats = np.empty(0)
 
 
 class Market:
@@ -74,6 +86,7 @@ class Market:
         lives = np.column_stack([np.arange(len(self.assets)), self.daily.first, self.daily.stop])
         self._listed = _Rosters(self, lives, renames)
         self._investable = _Rosters(self, self.evenings, renames)
+        self._ahead = _DaysAhead(range(0))
         self._benchmarks: dict[str, Benchmark] = {}
         self._newcomers = membership.newcomers(spells, self.daily.first, self.daily.first_close)
 
@@ -135,14 +148,25 @@ class Market:
         return self._investable.on(day)
 
     def events(self, day: int) -> tuple[Morning, Opening, Bars]:
-        roster, daily = self._listed.on(day), self.daily
-        slots = roster.slots + day
-        stale, abandoned = self._silences
+        if day not in (ahead := self._ahead).days:
+            ahead = self._ahead = self._read_ahead(day)
+        row, (stale, abandoned) = day - ahead.days.start, self._silences
         return (
-            Morning(self.epoch_days[day], roster, self.actions.on.get(day, []), self._newcomers.get(day, ())),
-            Opening(daily.open[slots], daily.usual_volume[slots]),
-            Bars(daily.last[slots], stale.get(day, []), abandoned.get(day, [])),
+            Morning(self.epoch_days[day], ahead.roster, self.actions.on.get(day, []), self._newcomers.get(day, ())),
+            Opening(ahead.opens[row], ahead.usual_volumes[row]),
+            Bars(ahead.closes[row], stale.get(day, []), abandoned.get(day, [])),
         )
+
+    def _read_ahead(self, day: int) -> _DaysAhead:
+        """An asset's days lie side by side in memory, so reading several of them costs little more than one."""
+        from nextopen.market.kernels import cross_sections
+
+        roster, daily, tables = self._listed.on(day), self.daily, []
+        days = range(day, min(day + DAYS_AHEAD, self._listed.valid.stop, len(self)))
+        for values in (daily.open, daily.usual_volume, daily.last):
+            tables.append(np.empty((len(days), len(roster)), values.dtype))
+            cross_sections(values, roster.slots, day, tables[-1])
+        return _DaysAhead(days, roster, *tables)
 
     @cached_property
     def _silences(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
@@ -208,12 +232,12 @@ class _Rosters:
         self._market = market
         self._assets, self._starts, self._stops = (np.ascontiguousarray(column) for column in spans.T)
         self._changes = sorted({0, NEVER, *self._starts.tolist(), *self._stops.tolist(), *renames})
-        self._valid = range(0)
+        self.valid = range(0)  # The days of the latest roster.
 
     def on(self, day: int) -> Roster:
-        if day not in self._valid:
+        if day not in self.valid:
             change = bisect_right(self._changes, day)
-            self._roster, self._valid = self._build(day), range(self._changes[change - 1], self._changes[change])
+            self._roster, self.valid = self._build(day), range(self._changes[change - 1], self._changes[change])
         return self._roster
 
     def _build(self, day: int) -> Roster:
