@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-LONGEST_NAME = 24  # In a table that has to be narrowed.
+ROOM_FOR_FIGURES = 48  # In a table that has to be narrowed, the names leave so many columns free.
 MEASURED_ROWS = 5000  # A table's widths come from its first rows, so that any number can stream.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _FIGURE = re.compile(r"[-+]?[\d,.]*\d(e[-+]?\d+)?[%x]?|-|")
@@ -50,9 +50,9 @@ def fitted_lines(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[s
     width, whole = shutil.get_terminal_size().columns, list(table_lines(header, rows))
     if len(whole[1]) <= width:
         return whole
-    names = [cell(row[0]) for row in rows]
-    numbers = {name: number for number, name in enumerate((name for name in names if len(name) > LONGEST_NAME), 1)}
-    names = [f"{name[: LONGEST_NAME - 7]}...[{numbers[name]}]" if name in numbers else name for name in names]
+    names, longest = [cell(row[0]) for row in rows], max(width - ROOM_FOR_FIGURES, 16)
+    numbers = {name: number for number, name in enumerate((name for name in names if len(name) > longest), 1)}
+    names = [f"{name[: longest - 7]}...[{numbers[name]}]" if name in numbers else name for name in names]
 
     def table(columns: list[int]) -> list[str]:
         cells = [[name, *(row[k] for k in columns)] for name, row in zip(names, rows, strict=True)]

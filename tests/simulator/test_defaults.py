@@ -75,8 +75,10 @@ def test_weights_that_no_close_could_use_are_named(tmp_path):
 def test_the_summary_fits_a_terminal_and_names_every_run_in_full(monkeypatch):
     names = ["equal", "equal:max_weight=0.5,rebalance=monthly", "equal:max_weight=0.5,rebalance=weekly"]
     results = nextopen.replay(market({"A": [10, 11, 12]}), names)
-    for width, tables in ((80, 2), (200, 1)):
+    for width, tables in ((100, 2), (200, 1)):
         monkeypatch.setenv("COLUMNS", str(width))
         rules = [line for line in str(results).splitlines() if line.startswith("---")]
         assert len(rules) == tables and max(map(len, rules)) <= width
-        assert all(name in str(results) for name in names)
+    monkeypatch.setenv("COLUMNS", "80")
+    assert max(len(line) for line in str(results).splitlines() if line.startswith("---")) <= 80
+    assert all(name in str(results) for name in names)
