@@ -21,7 +21,7 @@ AgentLike: TypeAlias = str | Path | Agent | type[Agent] | Callable[..., object] 
 AgentsLike: TypeAlias = AgentLike | Iterable[AgentLike] | Mapping[str, AgentLike]  # A mapping gives the runs' names.
 
 DateLike: TypeAlias = str | datetime.date | np.datetime64 | None
-FactorsLike: TypeAlias = "Sources"  # Tables with dates, and a column of returns for each factor.
+FactorsLike: TypeAlias = "Sources"  # Names of the data's series, or tables of dates and factors' returns.
 LabelsLike: TypeAlias = "Mapping[str, str] | Sources"  # By symbol or asset, as a mapping, a Series or a table.
 Progress: TypeAlias = Callable[[int, int], None]  # It is told how much is done, and how much there is in all.
 

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nextopen.analysis.attribution import Attribution, Grouping
+from nextopen.analysis.attribution import Attribution, grouping_of, name_of
+from nextopen.analysis.factor_choice import FactorChoice
 from nextopen.analysis.factors import Regression
 from nextopen.analysis.frames import require_prices, timestamps, view_frame
 from nextopen.analysis.measures import regress_run, side_by_side, statistics_frame
@@ -18,6 +19,7 @@ from nextopen.analysis.summary import remarks, summarise
 from nextopen.analysis.terminal import summary_text
 from nextopen.analysis.window import Window
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.queries import RunQueries
 from nextopen.storage.reader import Parameters, guarded
 from nextopen.storage.stores import DatabaseStore, MemoryStore, Store
 from nextopen.support.errors import NextopenError
@@ -150,43 +152,41 @@ class Results:
         end: DateLike = None,
         read: ReadOptions | None = None,
     ) -> pd.DataFrame:
-        """Each run's profit by `side` (the default), by `symbol`, or by a label such as `sector`.
+        """Each run's profit by `side` (the default), by `symbol`, or by one of its data's labels, such as `sector`.
 
-        `labels` gives each symbol's or asset's label: as a mapping, a Series, or a table in which `by` names a column.
+        `labels` gives your own, by symbol or asset: as a mapping, a Series, or a table in which `by` names a column.
         The column `contribution` sums to the run's total return from the close of `start` to that of `end`.
         """
         import pandas as pd
 
-        window = Window.of(start, end)
-        grouping: Grouping
-        if labels is not None:
-            from nextopen.analysis.user_tables import read_labels
-
-            grouping = read_labels(labels, by, read)
-        elif by in (None, "side", "symbol"):
-            grouping = "symbol" if by == "symbol" else "side"
-        else:
-            raise NextopenError(f"to group by {by!r}, give a table of symbols and their labels with --labels")
+        window, grouping = Window.of(start, end), grouping_of(by, labels, read)
         with self.store.frozen() as store:
             window.require_days_of(store.runs)
             shares = {name: Attribution(store, place, window).by(grouping) for place, name in enumerate(self.names)}
         rows = [(name, *share) for name, own in shares.items() for share in own]
-        return pd.DataFrame(rows, columns=["run", getattr(grouping, "name", grouping), "pnl", "contribution"])
+        return pd.DataFrame(rows, columns=["run", name_of(grouping), "pnl", "contribution"])
 
     def regress(
-        self, factors: FactorsLike, *, start: DateLike = None, end: DateLike = None, read: ReadOptions | None = None
+        self,
+        factors: FactorsLike | None = None,
+        *,
+        start: DateLike = None,
+        end: DateLike = None,
+        read: ReadOptions | None = None,
     ) -> dict[str, Regression]:
         """Each run's alpha and betas against factors, from its first decision on.
 
-        `factors` is a frame or a file, or a list of them, with dates and a column of returns for each factor. A column
-        called RF is the risk-free return. `read` holds options of `data import`, such as `{"values": "percent"}`.
+        `factors` names series in the run's data, and by default is whichever of French's factors are there. It can also
+        be frames or files, with dates and a column of returns for each factor. RF is the risk-free return. `read`
+        holds options of `data import`, such as `{"values": "percent"}`.
         """
-        from nextopen.analysis.user_tables import read_factors
-
-        series, window = read_factors(factors, read), Window.of(start, end)
-        with self.store.frozen() as store:
-            runs = [side_by_side(store, [position], window=window)[0] for position in range(len(self.names))]
-        return {run.name: regress_run(run, series) for run in runs}
+        choice, window, found = FactorChoice.of(factors, read), Window.of(start, end), {}
+        with self.store.frozen() as store, store.connection(with_bulk=False) as connection:
+            for position, name in enumerate(self.names):
+                if not (series := choice.for_run(RunQueries(connection, name))):
+                    raise NextopenError(f"the data of {name} has none of French's factors: name some series, or a file")
+                found[name] = regress_run(side_by_side(store, [position], window=window)[0], series)
+        return found
 
     def plot(self, chart: ChartName = "wealth", *, start: DateLike = None, end: DateLike = None) -> Figure:
         """One of the report's time charts, as a Plotly figure, which a notebook displays."""

@@ -64,6 +64,12 @@ group by asset order by abs(one - other) desc
 -- What made and lost the most
 select coalesce(symbol, '(financing)') as symbol, pnl from pnl where run = :run order by abs(pnl) desc limit 20
 
+-- Exposure by sector on a day
+select label as sector, sum(weight) as weight, count(*) as holdings
+from holdings h join labels l using (run, asset)
+where run = :run and date = :date and name = 'sector' and start <= date and date < coalesce("end", '9999')
+group by label order by weight desc
+
 -- The worst drawdown, and its bottom
 select run, date, min(equity / peak - 1) as drawdown
 from (select run, date, equity, max(equity) over (partition by run order by date) as peak from equity)

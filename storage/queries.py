@@ -12,6 +12,7 @@ from nextopen.market.dataset import epoch_day_of
 from nextopen.storage.batches import STILL_OPEN
 
 _OWN = "run_id = (SELECT id FROM runs WHERE run = :run)"
+_OWN_DATA = "dataset_id = (SELECT dataset_id FROM runs WHERE run = :run)"
 _TRADES_BETWEEN = f"{_OWN} AND day >= :start AND opened <= :end"  # Those that were open at any time between.
 
 
@@ -127,6 +128,22 @@ class RunQueries:
         for asset, symbol in self._ask(query):
             found.setdefault(asset, []).append(symbol)
         return found
+
+    def labels(self) -> dict[str, dict[str, list[tuple[int, str]]]]:
+        """The data's labels, by name and then by asset. Each comes with its first day, counted from 1970."""
+        found: dict[str, dict[str, list[tuple[int, str]]]] = {}
+        query = f"SELECT name, asset, day, label FROM label_rows WHERE {_OWN_DATA} ORDER BY name, asset, day"
+        for name, asset, day, label in self._ask(query):
+            found.setdefault(name, {}).setdefault(asset, []).append((day, label))
+        return found
+
+    def series_names(self) -> list[str]:
+        return [name for (name,) in self._ask(f"SELECT DISTINCT name FROM series_rows WHERE {_OWN_DATA}")]
+
+    def series(self, name: str) -> list[tuple[int, float]]:
+        """Each value with its day, counted from 1970."""
+        query = f"SELECT day, value FROM series_rows WHERE {_OWN_DATA} AND name = :name ORDER BY day"
+        return self._ask(query, name=name).fetchall()
 
     def latest_fills(self) -> list[FillRow]:
         """Those of the last day on which it traded, the largest first."""

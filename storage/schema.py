@@ -100,6 +100,26 @@ prices = Table(
     sqlite_with_rowid=False,
 )
 
+labels = Table(
+    "label_rows",  # A row for each day on which an asset got a label, or another one.
+    metadata,
+    *_key("dataset_id"),
+    *(Column(name, Text, primary_key=True) for name in ("name", "asset")),
+    *_key("day"),
+    Column("label", Text),
+    sqlite_with_rowid=False,
+)
+
+series = Table(
+    "series_rows",
+    metadata,
+    *_key("dataset_id"),
+    Column("name", Text, primary_key=True),
+    *_key("day"),
+    Column("value", Float),
+    sqlite_with_rowid=False,
+)
+
 
 def _traced_table(name: str, columns: dict[str, type]) -> Table:
     own: list[Column[Any]] = [

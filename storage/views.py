@@ -64,6 +64,13 @@ WHERE e.day < t.last_day OR t.price IS NOT NULL""",
     t.pnl, t.fees, l.asset, (SELECT symbol FROM listings WHERE id = t.first_listing) AS opened_as,
     CASE t.ending WHEN {BY_FILL} THEN 'fill' WHEN {BY_ACTION} THEN 'action' END AS closed_by
 FROM trade_rows t {_RUN} {_DAY} {_LISTING}""",
+    "labels": """SELECT r.run, t.asset, t.name, t.label, date(t.day * 86400, 'unixepoch') AS start,
+    (SELECT date(min(day) * 86400, 'unixepoch') FROM label_rows
+     WHERE dataset_id = t.dataset_id AND name = t.name AND asset = t.asset AND day > t.day) AS "end"
+FROM label_rows t JOIN runs r ON r.dataset_id = t.dataset_id""",
+    "series": """SELECT r.run, date(t.day * 86400, 'unixepoch') AS date, t.name, t.value
+FROM series_rows t JOIN runs r ON r.dataset_id = t.dataset_id
+WHERE date BETWEEN r.first_day AND r.last_day""",
     "provenance": f"""SELECT r.run, t.since, json_extract(t.data, '$.paths') AS paths,
     json_extract(t.data, '$.read') AS read, t.libraries, t.obstacle
 FROM provenance_rows t {_RUN}""",

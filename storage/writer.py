@@ -11,6 +11,7 @@ from nextopen.market.dataset import Ints, epoch_day_of
 from nextopen.storage import schema
 from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, Batch, BulkRows, as_matrix
 from nextopen.storage.inserting import insert_columns
+from nextopen.storage.labels import store_labels, store_series
 from nextopen.storage.listings import ListingIds
 from nextopen.storage.prices import store_prices
 from nextopen.storage.trades import write_trades
@@ -51,6 +52,10 @@ class BatchWriter:
         for table, rows in bulk.items():
             if with_bulk or table == "positions":
                 _write_bulk(driver, run_id, batch, table, rows, ids)
+        if previous_day is None:
+            store_series(driver, run.dataset_id, batch.market)
+            if run.has_prices:
+                store_labels(driver, run.dataset_id, batch.market)
         # An account of format 1 gets what it lacked once its books are worked out again from its first day.
         if run.has_prices or (run.mode == "paper" and previous_day is None):
             driver.execute("UPDATE runs SET has_prices = 1 WHERE id = ?", [run_id])

@@ -3,37 +3,41 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from nextopen.analysis.labels import NO_LABEL, Labels
 from nextopen.analysis.window import Window
+from nextopen.market.dataset import Ints
 from nextopen.storage.batches import NO_LISTING
 from nextopen.storage.daily import DailyBooks
 from nextopen.storage.queries import RunQueries
 from nextopen.storage.reader import without_prices
 from nextopen.storage.stores import Store
-from nextopen.support.errors import StorageError
+from nextopen.support.errors import NextopenError, StorageError
 
-FINANCING, NO_LABEL = "(financing)", "(no label)"
+if TYPE_CHECKING:
+    from nextopen.arguments import LabelsLike, ReadOptions
 
-
-@dataclass(frozen=True)
-class Labels:
-    """A label, such as a sector, for each symbol or asset."""
-
-    name: str
-    of: Mapping[str, str]
-
-    def find(self, asset: str, symbols: Sequence[str]) -> str:
-        """By the permanent id or, failing that, by the latest of its symbols that has a label."""
-        return next((self.of[key] for key in (asset, *symbols) if key in self.of), NO_LABEL)
+FINANCING = "(financing)"
 
 
-Grouping = Literal["side", "symbol"] | Labels
+Grouping = str | Labels  # `side`, `symbol`, the name of one of the data's labels, or the user's own labels.
+
+
+def grouping_of(by: str | None, labels: LabelsLike | None, read: ReadOptions | None) -> Grouping:
+    if labels is None:
+        return by or "side"
+    from nextopen.analysis.user_tables import read_labels  # The readers are slow to load.
+
+    return read_labels(labels, by, read)
+
+
+def name_of(grouping: Grouping) -> str:
+    return grouping.name if isinstance(grouping, Labels) else grouping
 
 
 class Share(NamedTuple):
@@ -63,7 +67,11 @@ class Attribution:
             queries = RunQueries(connection, self._run.run)
             if not self._run.has_prices and (grouping == "side" or not self._is_whole or not queries.kept_profits()):
                 raise StorageError(without_prices([self._run.run]))
-            for group, pnl in self._sides(queries) if grouping == "side" else self._assets(queries, grouping):
+            if isinstance(grouping, Labels) or grouping == "symbol":
+                parts = self._assets(queries, grouping)
+            else:
+                parts = self._sides(queries) if grouping == "side" else self._data_labels(queries, grouping)
+            for group, pnl in parts:
                 sums[group] += pnl
         opening = float(self._curve["equity"][0])
         shares = [Share(group, pnl, pnl / opening if opening > 0 else np.nan) for group, pnl in sums.items() if pnl]
@@ -94,11 +102,37 @@ class Attribution:
                 own = symbols.get(asset, [asset])
                 yield grouping.find(asset, own) if isinstance(grouping, Labels) else own[0], pnl
 
+    def _data_labels(self, queries: RunQueries, name: str) -> Iterable[tuple[str, float]]:
+        """Each day's profit goes to the label that the asset had that day, or to its first if it had none yet."""
+        if name not in (known := queries.labels()):
+            choices = ", ".join(["side", "symbol", *known])
+            raise NextopenError(f"{self._run.run} can be split by {choices}. For {name!r}, give a table with --labels")
+        for asset, pnl in self._profit_by_asset(queries):
+            days, labels = zip(*known[name].get(asset or "", [(0, NO_LABEL if asset else FINANCING)]), strict=True)
+            first, last = _latest_by(days, self._curve["day"][[0, -1]])
+            if first == last:
+                yield labels[first], pnl
+            else:
+                rows = self._rows_of_asset[asset]
+                sums = np.bincount(_latest_by(days, self._days.day[rows]), self._days.pnl[rows], len(labels))
+                yield from zip(labels, sums.tolist(), strict=True)
+
+    @cached_property
+    def _rows_of_asset(self) -> dict[str | None, list[int]]:
+        """Where each asset's rows are in `_days`."""
+        assets, order = self._store.directory()[1], np.argsort(self._days.listing, kind="stable")
+        listings, starts = np.unique(self._days.listing[order], return_index=True)
+        found: dict[str | None, list[int]] = defaultdict(list)
+        for listing, rows in zip(listings.tolist(), np.split(order, starts[1:]), strict=False):
+            found[assets[listing]] += rows.tolist()
+        return found
+
     def _profit_by_asset(self, queries: RunQueries) -> Iterable[tuple[str | None, float]]:
         if self._is_whole:
             return [(row.asset, row.pnl) for row in queries.profits()]
-        listings, places = np.unique(self._days.listing, return_inverse=True)
-        assets = self._store.directory()[1]
-        return zip(
-            [assets[one] for one in listings.tolist()], np.bincount(places, self._days.pnl).tolist(), strict=True
-        )
+        return [(asset, float(self._days.pnl[rows].sum())) for asset, rows in self._rows_of_asset.items()]
+
+
+def _latest_by(starts: Sequence[int], days: Ints) -> Ints:
+    """For each day, the place of the latest start on or before it, or 0 if there is none."""
+    return (np.searchsorted(starts, days, "right") - 1).clip(min=0)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass
+@dataclass(eq=False)
 class MeasuredRun:
     """A run with its equity curve, and the statistics of the days over which it is compared."""
 

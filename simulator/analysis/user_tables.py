@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nextopen.analysis.attribution import Labels
 from nextopen.analysis.factors import Factor
+from nextopen.analysis.labels import Labels
 from nextopen.arguments import LabelsLike, ReadOptions
 from nextopen.feeds.formats.dates import to_dates, to_text
 from nextopen.feeds.formats.numbers import MISSING, to_numbers

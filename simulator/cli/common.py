@@ -26,8 +26,8 @@ Read = Annotated[
     list[str] | None, typer.Option("--read", metavar="KEY=VALUE", help="How to read DATA: an option of `data import`.")
 ]
 Factors = Annotated[
-    list[Path] | None,
-    typer.Option(metavar="FILE", help="Factors' returns to regress on, such as French's. Repeatable."),
+    list[str] | None,
+    typer.Option(metavar="FILE|NAMES", help="Returns to regress on: a file, or the data's series as A+B. Repeatable."),
 ]
 Labels = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A table of symbols and their labels, such as sectors.")

@@ -25,6 +25,7 @@ from nextopen.market.tables import take
 from nextopen.paper.clock import close_of, is_finished
 from nextopen.paper.doubts import FeedNews, was_closure
 from nextopen.paper.places import DataSource
+from nextopen.storage.labels import replace_labels_and_series
 from nextopen.storage.markets import StoredMarket
 from nextopen.storage.prices import revise_prices
 from nextopen.support.errors import DataError
@@ -145,6 +146,7 @@ class MarketUpdate:
         place.write(self.dataset, self._changes.bar_dates)
         revisions = [change for change in self._changes.past if change.subject in BOOKED_SUBJECTS]
         place.add_revisions((str(change.date), change.symbol, change.detail) for change in revisions)
+        replace_labels_and_series(place.driver, place.id, self.market)
         if changed := [*self._changes.bar_dates.tolist(), *(change.date for change in revisions)]:
             revise_prices(place.driver, place.id, self.market, epoch_day_of(str(min(changed))))
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nextopen.analysis import statistics
-from nextopen.analysis.attribution import Attribution, Grouping, Share
+from nextopen.analysis.attribution import Attribution, Grouping, Share, name_of
 from nextopen.analysis.factors import Regression
 from nextopen.analysis.measures import MeasuredRun, regress_run
 from nextopen.market.dataset import Dates
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 OTHERS = "(all others)"
 MOST_FITS, MOST_TRADES = 10, 500
-MOST_CONTRIBUTORS, MOST_LABELS = 10, 40
+MOST_CONTRIBUTORS, MOST_LABELS, MOST_GROUPINGS = 10, 40, 3
 
 
 class DatedDrawdown(NamedTuple):
@@ -101,17 +101,20 @@ class RunDetails:
     def profits(self) -> dict[str, list[Share]]:
         """The best and worst groups, for each grouping that the run's rows allow."""
         attribution, found = Attribution(self._store, self.run.position, self._options.window), {}
-        groupings: dict[str, Grouping] = {"side": "side", "symbol": "symbol"}
-        for name, grouping in (groupings | {labels.name: labels for labels in self._options.labels}).items():
+        groupings: list[Grouping] = ["side", "symbol"]
+        groupings += self._options.groupings or list(self.queries.labels())[:MOST_GROUPINGS]
+        for grouping in groupings:
             with suppress(StorageError):  # The section on trades says why.
-                found[name] = _ends(attribution.by(grouping), MOST_LABELS if name != "symbol" else MOST_CONTRIBUTORS)
+                most = MOST_CONTRIBUTORS if grouping == "symbol" else MOST_LABELS
+                found[name_of(grouping)] = _ends(attribution.by(grouping), most)
         return found
 
     @cached_property
     def regression(self) -> Regression | str | None:
-        """The regression on the factors, or why there is none; None if no factors were given."""
+        """The regression on the factors, or why there is none; None if there are no factors."""
         try:
-            return regress_run(self.run, self._options.factors) if self._options.factors else None
+            factors = self._options.factors.for_run(self.queries)
+            return regress_run(self.run, factors) if factors else None
         except DataError as error:
             return str(error)
 

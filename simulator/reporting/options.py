@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from nextopen.analysis.attribution import Labels
-from nextopen.analysis.factors import Factor
+from nextopen.analysis.attribution import Grouping, grouping_of
+from nextopen.analysis.factor_choice import FactorChoice
 from nextopen.analysis.window import ALL_DAYS, Window
 
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ class ReportOptions:
 
     risk_free: float = 0.0
     window: Window = ALL_DAYS
-    labels: Sequence[Labels] = ()
-    factors: Sequence[Factor] = ()
+    groupings: Sequence[Grouping] = ()  # Besides side and symbol. With none, each run is split by its data's labels.
+    factors: FactorChoice = field(default_factory=FactorChoice)
 
     @classmethod
     def of(
@@ -34,10 +34,5 @@ class ReportOptions:
         factors: FactorsLike | None,
         read: ReadOptions | None,
     ) -> ReportOptions:
-        window = Window.of(start, end)
-        if labels is None and factors is None:
-            return cls(risk_free, window)
-        from nextopen.analysis.user_tables import read_factors, read_labels  # The readers are slow to load.
-
-        found = [] if labels is None else [read_labels(labels, by, read)]
-        return cls(risk_free, window, found, () if factors is None else read_factors(factors, read))
+        groupings = [] if by in (None, "side", "symbol") and labels is None else [grouping_of(by, labels, read)]
+        return cls(risk_free, Window.of(start, end), groupings, FactorChoice.of(factors, read))

@@ -58,6 +58,10 @@ CREATE TABLE accruals_rows (run_id INTEGER, day INTEGER, listing INTEGER, kind T
 CREATE INDEX accruals_by_day ON accruals_rows (run_id, day);
 CREATE TABLE price_rows (dataset_id INTEGER NOT NULL, day INTEGER NOT NULL, listing INTEGER NOT NULL, open FLOAT,
     price FLOAT, has_close INTEGER, PRIMARY KEY (dataset_id, day, listing)) WITHOUT ROWID;
+CREATE TABLE label_rows (dataset_id INTEGER NOT NULL, name TEXT NOT NULL, asset TEXT NOT NULL, day INTEGER NOT NULL,
+    label TEXT, PRIMARY KEY (dataset_id, name, asset, day)) WITHOUT ROWID;
+CREATE TABLE series_rows (dataset_id INTEGER NOT NULL, name TEXT NOT NULL, day INTEGER NOT NULL, value FLOAT,
+    PRIMARY KEY (dataset_id, name, day)) WITHOUT ROWID;
 CREATE TABLE stretch_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, listing INTEGER NOT NULL, last_day INTEGER,
     last_fill INTEGER, quantity FLOAT, value_before FLOAT, price FLOAT, PRIMARY KEY (run_id, day, listing))
     WITHOUT ROWID;

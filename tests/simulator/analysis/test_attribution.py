@@ -1,16 +1,18 @@
 """Profit by side, by symbol and by label."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from markets import date, market, play
+from markets import cut, date, market, play
 from report_tools import Page
 from typer.testing import CliRunner
 
 import nextopen
 from nextopen.cli import app
+from nextopen.market.dataset import CharacteristicTable, Text
 
 # It is long 50 A and short 20 B. On day 3, A opens at 14, where it turns into a short of 30, and closes at 15.
 DATA = market(
@@ -61,12 +63,41 @@ def test_labels_come_from_a_mapping_a_series_or_a_file_and_follow_renames(result
     assert ["long", date(1), date(3), "200", "0"] in page.rows_of("A")
 
 
+def test_the_datas_labels_follow_a_change_of_sector(tmp_path):
+    """A made 100 by day 2, and 130 after it."""
+    days = np.array([date(1), date(3), "NaT"], "datetime64[D]")
+    table = CharacteristicTable(days, Text.of("AAB"), {}, labels={"sector": Text.of(["Old", "New", "Other"])})
+    results = play(replace(DATA, characteristics=table), PLAN, cash=1000, cost_bps=0, db=tmp_path / "runs.db")
+    assert profits(results.attribution("sector")) == {"New": 130, "Old": 100, "Other": 60}
+    assert profits(results.attribution("sector", start=date(3))) == {"New": 60, "Other": 80}
+    assert Page(results.report(tmp_path / "out.html")).rows_of("New") == [["130", "13.00%", ""]]
+    spans = results.sql("SELECT label, start, end FROM labels WHERE asset LIKE 'A%' ORDER BY start").fillna("")
+    assert spans.to_numpy().tolist() == [["Old", date(1), date(3)], ["New", date(3), ""]]
+    with pytest.raises(nextopen.NextopenError, match=r"by side, symbol, sector\. For 'size'"):
+        results.attribution("size")
+
+
+def test_a_paper_accounts_labels_and_series_grow_with_its_feed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = nextopen.synthetic(8, 40, events=False)
+    nextopen.write_dataset(cut(data, "2000-01-14"), "data")
+    nextopen.paper.start("live", "data", "equal", start="2000-01-03")
+    nextopen.write_dataset(data, "data")
+    nextopen.paper.run()
+    account, replayed = nextopen.load("live"), nextopen.replay(data, "equal", name="live")
+    assert profits(account.attribution("sector")) == profits(replayed.attribution("sector"))
+    assert (
+        account.sql("SELECT value FROM series WHERE name = 'vix'")["value"].tolist()
+        == data.series.values["vix"].tolist()
+    )
+
+
 class Restless(nextopen.Agent):
     def on_close(self, day):
         return day.rng.normal(0, 0.1, len(day.symbols)) * (day.rng.random(len(day.symbols)) < 0.7)
 
 
-@pytest.mark.parametrize("by", ["side", "symbol"])
+@pytest.mark.parametrize("by", ["side", "symbol", "sector"])
 def test_two_halves_from_the_daily_rows_make_the_whole_from_the_stored_sums(by):
     results = nextopen.replay(nextopen.synthetic(12, 200, 2, turnover=1), Restless, borrow_fee=0.02)
     whole, *halves = (

@@ -1,12 +1,18 @@
 """Regression on factors, against planted answers and the textbook's sums."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+from report_tools import Page
+from typer.testing import CliRunner
 
 import nextopen
 from nextopen.analysis.factors import Factor, regress
 from nextopen.analysis.user_tables import read_factors
+from nextopen.cli import app
+from nextopen.market.dataset import SeriesTable
 
 DATES = np.busday_offset("2020-01-01", np.arange(601))
 
@@ -91,3 +97,19 @@ def test_the_sp500_loads_on_frenchs_market_factor(real_data):
     found = results.regress(files)["market"]
     assert list(found.betas) == ["Mkt-RF", "SMB", "HML", "Mom"] and found.r_squared > 0.98
     assert found.betas["Mkt-RF"] == pytest.approx(1, abs=0.05) and found.betas["SMB"] < 0
+
+
+def test_the_datas_own_series_serve_as_factors_everywhere(tmp_path):
+    data, db = nextopen.synthetic(8, 120, events=False), tmp_path / "runs.db"
+    frame = nextopen.replay(data, ["market", "dwp:p=-1"], cost_bps=0).returns.set_axis(["Mkt-RF", "SMB"], axis=1)
+    frame = frame.assign(RF=0.0001).iloc[:-10]  # The factors end before the run does, and must not be carried on.
+    values = {name: frame[name].to_numpy() for name in frame} | {"vix": np.full(len(frame), 15.0)}
+    results = nextopen.replay(replace(data, series=SeriesTable(frame.index.to_numpy("M8[D]"), values)), "equal", db=db)
+    expected = results.regress(frame)["equal"]
+    assert results.regress()["equal"] == expected and expected.count == 109
+    assert list(results.regress("SMB")["equal"].betas) == ["SMB"]
+    printed = CliRunner().invoke(app, ["attribution", "equal", "--factors", "Mkt-RF+SMB", "--db", str(db)]).stdout
+    assert expected.conclusion in printed and expected.conclusion in Page(results.report(tmp_path / "out.html")).text
+    for name, cause in (("vix", "does not hold returns"), ("HML", "neither a file nor a series")):
+        with pytest.raises(nextopen.DataError, match=cause):
+            results.regress(name)
