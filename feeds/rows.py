@@ -160,11 +160,12 @@ def sort(rows: Rows) -> Rows:
 def may_repeat(rows: Rows) -> bool:
     """Whether an asset may have two rows of one date. This is several times quicker than sorting them to see."""
     days = rows["date"].view(np.int64)
-    first, span = days.min(), int(np.ptp(days)) + 1
-    if (size := span * len(rows.holder.names)) > 2**29:
+    first = int(days.min())
+    if (size := (int(days.max()) - first + 1) * len(rows.holder.names)) > 2**29:
         return True
     seen = np.zeros(size, np.bool_)
-    seen[days - first + rows.holder.codes * np.int32(span)] = True
+    for block in (slice(start, start + 2**15) for start in range(0, len(days), 2**15)):  # Each fits the cache.
+        seen[(days[block] - first) * len(rows.holder.names) + rows.holder.codes[block]] = True
     return int(np.count_nonzero(seen)) < len(rows)
 
 

@@ -14,7 +14,7 @@ from nextopen.feeds.faults import Faults
 from nextopen.feeds.options import Options
 from nextopen.feeds.reconcile import conventions, dividends, splits
 from nextopen.feeds.reconcile.adjust import action_rows, bar_of, ratios, ticks
-from nextopen.feeds.reconcile.histories import Histories
+from nextopen.feeds.reconcile.histories import IN_HUNDREDTHS, Histories
 from nextopen.feeds.reconcile.implied import find_steps
 from nextopen.feeds.reconcile.opens import settle_opens
 from nextopen.feeds.rows import NAT, TEXT, Rows, sort, stack, where
@@ -68,9 +68,7 @@ def _settle(histories: Histories, actions: Rows, listed: Listed, lists_actions: 
     histories.marked = np.union1d(paid, stepped) if len(paid) else stepped
     for at in split_bars if options.dividends == "split-adjusted" else ():
         histories.dividend[histories.moves.span(at).start : at] *= histories.split[at]
-    # yfinance's adjusted prices may be so far scaled down that a true dividend is above them.
-    if histories.has_total_return or not histories.is_yahoo:
-        dividends.settle_absurd(histories, paid)
+    dividends.settle_absurd(histories, paid)
 
     is_rounded = bool(ticks(histories.close, histories.bounds).min() >= 1e-3)
     if splits.settle_splits(histories, split_bars):
@@ -84,9 +82,8 @@ def _settle(histories: Histories, actions: Rows, listed: Listed, lists_actions: 
         found = not options.prices and conventions.dividends_are_in_prices(histories, paid, is_rounded)
         if found or options.prices == "adjusted":
             histories.counts[IN_PRICES] += len(paid)
-            histories.dividend[paid] = 0
+            histories.dividend[paid] = histories.counts[IN_HUNDREDTHS] = 0
         elif not options.dividends:
-            dividends.settle_absurd(histories, paid)
             conventions.rebase_dividends(histories, paid)
     dividends.settle_timing(histories)
     splits.recover_splits(histories)
