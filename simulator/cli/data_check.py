@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from nextopen.feeds.quality import Finding
 
 SHOWN = 5
-BY_YEAR = ("member_coverage", "missing_characteristics")  # their cases are a table, which is shown whole
+BY_YEAR = ("member_coverage", "missing_characteristics")  # Their cases are a table, which is shown whole.
 
 app = typer.Typer()
 

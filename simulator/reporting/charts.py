@@ -17,11 +17,12 @@ Figure = dict[str, Any]  # `data` and `layout`, with numpy arrays for the data.
 COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9",
     "#332288", "#882255", "#999933", "#8c564b", "#17bebb", "#aa44dd",
-    "#2b2b2b", "#6dbb3c", "#ee3377", "#7f8fd9",
+    "#2b2b2b", "#6dbb3c", "#ee3377", "#7f8fd9", "#b30000", "#005f46",
+    "#d9a88a", "#e3d500",
 )  # fmt: skip
 INK, GREY, RULE = "#1c2430", "#687385", "#e4e8ee"
 RUINED = 0.2  # A run is ruined if its lowest wealth is under this share of that of the run that fell least.
-MOST_READ_TOGETHER = 17  # With more lines than this, pointing at a chart reads only the nearest.
+MOST_READ_TOGETHER = 21  # With more lines than this, pointing at a chart reads only the nearest.
 LONGEST_NAME = 40
 
 # For each unit: the format of the axis, the format of a readout, and what follows both.

@@ -194,6 +194,26 @@ def test_a_users_own_broker_has_the_views_too():
     assert results.fills["weight"].isna().all()
 
 
+def test_a_deposit_on_any_day_is_no_profit(tmp_path):
+    class Saver(nextopen.SimulatedBroker):
+        def at_open(self, opening):
+            self.holdings.cash += 100
+            self.ledger.cash_flow(-1, "deposit", 100.0)
+            super().at_open(opening)
+
+    data = market({"A": [10, 10, 11, 11]})
+    results = play(data, {0: {"A": 0.5}}, cash=800, cost_bps=0, cash_rate=0.1, broker=Saver, db=tmp_path / "runs.db")
+    expected = results.equity["equity"].diff()[1:] - 100
+    for frame in (results.daily_pnl, results.sql("SELECT * FROM daily_pnl")):
+        np.testing.assert_allclose(frame.groupby("date")["pnl"].sum(), expected, atol=1e-9)
+
+
+def test_an_account_of_format_1_gets_the_views_at_its_next_paper_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "fixtures" / "v1", tmp_path / "copy"))
+    paper.run(db="runs.db")
+    assert_books_add_up(nextopen.load("paper meta", "runs.db"))
+
+
 def test_a_paper_account_has_a_replays_rows_also_after_a_correction(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     right, wrong = {"A": [10, 11, 12, 13, 14, 15], "B": [20, 21, 22, 23, 24, 25]}, {"A": [10, 11, 12.5, 13]}
