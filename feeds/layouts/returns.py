@@ -88,7 +88,7 @@ def check_stated(rows: Rows, notes: list[str]) -> None:
         gaps = {unit: np.abs(unit(stated[known]) - change[known]) for unit in units[: 1 if role == "prev_close" else 3]}
         best = min(gaps, key=lambda unit: gaps[unit].clip(max=1e-3).sum())
         if (gaps[best] < 2e-4).sum() > known.sum() / 2 or (role == "prev_close" and known.sum() < 10):
-            rows[role] = best(rows[role])
+            rows[role] = best(rows[role]).round(12)  # This keeps in sight the digits that it was rounded to.
             return
         del rows.columns[role]
         what = "previous closes" if role == "prev_close" else "returns"

@@ -109,6 +109,14 @@ def test_weekly_dividends_are_not_taken_for_repeats():
         assert len(actions_of(read_dataset(true[:days]))) == np.count_nonzero(true.dividend[:days])
 
 
+def test_the_rounding_of_a_stated_percentage_makes_no_dividends():
+    true = company(0)
+    frame = true[["close"]].assign(pct_chg=(100 * (true_growth(true) - 1)).round(2))
+    for days in (4, 30, 500):
+        paid = [date for date, kind, _ in actions_of(read_dataset(frame[:days])) if kind == "dividend"]
+        assert paid == true.index[:days][true.dividend[:days] > 0].astype(str).tolist()
+
+
 def test_rows_missing_beside_a_previous_close_make_no_dividends():
     true = company(0, days=100, splits=(1, 1)).assign(dividend=0.0)
     frame = true[["close"]].assign(pre_close=true.close.shift())
