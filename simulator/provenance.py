@@ -20,16 +20,17 @@ from types import ModuleType
 from typing import Any
 
 from nextopen.agents.base import Agent
-from nextopen.agents.config.recipes import files_of, recipe_of
+from nextopen.agents.config.recipes import quick_recipe_of
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.storage.provenance import Provenance, SourceFile
-from nextopen.support.blame import is_users
+from nextopen.support.blame import cause_of, is_users
 from nextopen.support.errors import AgentError
 from nextopen.support.references import files_behind, reference_to
 from nextopen.support.usercode import imported_files
 
 EMBEDDED = "synthetic"  # Given as the data, this names the market that needs no file.
+MAX_RECIPE_BYTES = 10_000_000
 LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scipy")  # Those of ours that can change a result.
 
 # By module name and file: the module, the spec of its import, and the file's checksum when a run first used it.
@@ -40,12 +41,15 @@ def provenance_of(agent: Agent, broker: type[Broker], data: str | None) -> Prove
     """`data` is what `data_source` gave."""
     try:
         reference = None if broker is SimulatedBroker else reference_to(broker)
-        recipe, paths = recipe_of(agent), [*files_of(agent), *(files_behind(reference) if reference else ())]
+        recipe, agents_files = quick_recipe_of(agent)
+        if len(recipe) > MAX_RECIPE_BYTES:
+            raise AgentError(f"its parameters take over {MAX_RECIPE_BYTES:,} bytes. Keep large data in a file")
+        paths = [*agents_files(), *(files_behind(reference) if reference else ())]
         refuse_stale_modules(paths)
-    except AgentError as error:
+        files = {str(path): read_source(path) for path in paths}
+    except Exception as error:  # The run itself is sound, even if an odd parameter or a lost file spoils its record.
         files = _class_sources([*type(agent).__mro__, *broker.__mro__])
-        return Provenance(None, str(error), None, data, _libraries(files), files)
-    files = {str(path): read_source(path) for path in paths}
+        return Provenance(None, cause_of(error), None, data, _libraries(files), files)
     packages = {cls.__module__.partition(".")[0] for cls in type(agent).__mro__}
     stored_broker = json.dumps(reference) if reference else None
     return Provenance(recipe, None, stored_broker, data, _libraries(files, packages), files)

@@ -32,8 +32,16 @@ def files_of(agent: Agent) -> list[Path]:
     """The user's own files that an agent depends on: source, the neighbours that it imports, and `Path` parameters."""
     writer = _Writer()
     writer.encode(agent)
-    sources = (file for reference in writer.references for file in files_behind(reference))
-    return sorted({*sources, *filter(Path.is_file, writer.paths)})
+    return writer.files()
+
+
+def quick_recipe_of(agent: Agent) -> tuple[bytes, Callable[[], list[Path]]]:
+    """A recipe for the record, and a function that gives the files behind it.
+
+    It does not test the recipe by calling an agent's own `__init__`, which may be slow or have effects.
+    """
+    writer = _Writer(quick=True)
+    return writer.encode(agent), writer.files
 
 
 def from_recipe(recipe: bytes, locate: Locate = Path) -> Agent:
@@ -61,9 +69,14 @@ def from_recipe(recipe: bytes, locate: Locate = Path) -> Agent:
 class _Writer:
     """Encodes one agent, and notes the code and the files that it refers to."""
 
-    def __init__(self) -> None:
+    def __init__(self, quick: bool = False) -> None:
+        self.quick = quick
         self.references: list[Reference] = []
         self.paths: list[Path] = []
+
+    def files(self) -> list[Path]:
+        sources = (file for reference in self.references for file in files_behind(reference))
+        return sorted({*sources, *filter(Path.is_file, self.paths)})
 
     def encode(self, agent: Agent) -> bytes:
         try:
@@ -79,7 +92,7 @@ class _Writer:
             return [
                 "agent",
                 self._reference(vars(type(value)).get("_function", type(value))),
-                *_given_parameters(value),
+                *_given_parameters(value, self.quick),
             ]
         if isinstance(value, PurePath):
             self.paths.append(Path(value).expanduser().absolute())
@@ -98,14 +111,15 @@ class _Writer:
             if thing.__module__.startswith("nextopen.") and BUILT_IN.get(thing._name) == thing.__qualname__:
                 return {"name": thing._name}
             # Looking through the installed packages is slow, and a file that was loaded by its path is in none.
-            for name, place in ({} if thing.__module__.startswith(FILE_MODULES) else installed_agents()).items():
+            is_unlisted = self.quick or thing.__module__.startswith(FILE_MODULES)
+            for name, place in ({} if is_unlisted else installed_agents()).items():
                 if place == f"{thing.__module__}:{thing.__qualname__}":
                     return {"name": name}
         self.references.append(reference_to(thing))
         return self.references[-1]
 
 
-def _given_parameters(agent: Agent) -> tuple[dict[str, Any], dict[str, str]]:
+def _given_parameters(agent: Agent, quick: bool) -> tuple[dict[str, Any], dict[str, str]]:
     """The parameters to store, and the text of those that name files."""
     fields = parameter_model(type(agent)).model_fields
     given = {
@@ -113,14 +127,19 @@ def _given_parameters(agent: Agent) -> tuple[dict[str, Any], dict[str, str]]:
         for name, value in parameters_of(agent).items()
         if isinstance(value, PurePath) or not same(value, fields[name].get_default(call_default_factory=True))
     }
-    _check_nothing_is_lost(agent, given)
+    if not quick or type(agent).__init__ is Agent.__init__:
+        _check_nothing_is_lost(agent, given)
+    elif arguments := sorted(vars(agent).get("_spelled", {}).keys() - fields.keys()):
+        raise AgentError(
+            f"its {arguments[0]} is not a parameter. Declare it on the class, as in `{arguments[0]}: int = 1`"
+        )
     # The spec seeds the generator, so paths must go on reading as they were typed.
     spelled = {name: text_of(value) for name, value in given.items() if _names_files(value)}
     return given, spelled | vars(agent).get("_spelled", {})
 
 
 def _names_files(value: Any) -> bool:
-    writer = _Writer()
+    writer = _Writer(quick=True)
     codec.encode(value, split=writer._split)
     return bool(writer.paths)
 

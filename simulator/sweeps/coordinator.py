@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from nextopen.agents.base import Agent, text_of
-from nextopen.agents.config.recipes import recipe_of
+from nextopen.agents.config.recipes import quick_recipe_of
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
 from nextopen.engine.journal import Journal
@@ -127,7 +127,7 @@ class Coordinator:
         """Files are read once for all the points that differ only in numbers, which cannot name a file."""
         key = id(point.template), *(text_of(one) for one in point.changes.values() if not isinstance(one, int | float))
         if (known := self._provenances.get(key)) and known.recipe:
-            return replace(known, recipe=recipe_of(agent))
+            return replace(known, recipe=quick_recipe_of(agent)[0])
         return self._provenances.setdefault(key, provenance_of(agent, SimulatedBroker, source_of(self._markets.base)))
 
     def _row(self, point: Point, agent: Agent, settings: Settings, market: Market) -> RunRecord:

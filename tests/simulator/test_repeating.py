@@ -141,6 +141,26 @@ def test_a_paper_account_records_each_change_of_its_code():
     assert history.to_numpy().tolist() == [[DATES[12], AGENT], [DATES[16], Path("mine.py").read_text()]]
 
 
+class Costly(nextopen.Agent):
+    built = 0
+
+    def __init__(self, share=0.5):
+        Costly.built += 1
+        self.share = share
+
+    def on_close(self, day):
+        return {day.symbols[0]: self.share}
+
+
+def test_recording_an_agent_does_not_build_it_again():
+    agents, before = {"plain": Costly(), "given": Costly(0.2)}, Costly.built
+    nextopen.replay("data", agents, db="nextopen.db")
+    assert Costly.built == before
+    assert nextopen.rerun("plain").same
+    with pytest.raises(NextopenError, match="its share is not a parameter"):
+        nextopen.rerun("given")
+
+
 def test_what_cannot_be_repeated_says_why():
     class Local(nextopen.Agent):
         def on_close(self, day):
