@@ -25,11 +25,15 @@ DAYS = pd.bdate_range("2024-03-04", periods=15).strftime("%Y-%m-%d").tolist()
 AGENT = """
 import json
 from pathlib import Path
-from nextopen import Agent
+from nextopen import Agent, Only
 
 class Told(Agent):
     def on_close(self, day):
         return json.loads(Path("answer.json").read_text())
+
+class ToldOnly(Told):
+    def on_close(self, day):
+        return Only(super().on_close(day))
 """
 
 
@@ -139,6 +143,13 @@ def test_an_asset_that_is_left_alone_gets_no_order(desk):
     desk.alpaca.cash += 2000
     assert desk.evening({"AAA": 0.52, "BBB": 0.2}) == {"BBB": -392}
     assert ask("SELECT kind FROM decisions")[-1] == ("partial",)
+
+
+def test_an_answer_for_only_some_assets_trades_only_those(desk):
+    desk.open({"AAA": 0.5, "BBB": 0.4}, agent="told.py:ToldOnly")
+    desk.mirror()
+    desk.alpaca.cash += 2000
+    assert desk.evening({"BBB": 0}) == {"BBB": -800}
 
 
 def test_a_mirror_that_begins_during_a_hold_buys_what_the_book_has(desk):
