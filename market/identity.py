@@ -116,23 +116,25 @@ def _seen_earlier(
 def _sort_bars(bars: BarTable, stale_days: int, closures: tuple[str, ...]) -> tuple[Dates, Ints, Ints, list[_Stretch]]:
     holder = bars.symbol if bars.id is None else bars.id
     codes = holder.codes.astype(np.uint16) if len(holder.names) < 2**16 else holder.codes  # 16 bits sort by radix
-    rows = np.argsort(codes, kind="stable").astype(np.int32)
-    priceless = np.isnan(bars.close)
-    if priceless.any():
-        rows = rows[~(priceless if bars.open is None else priceless & np.isnan(bars.open))[rows]]
-    if closures:  # whatever a feed sent for those days was not traded
-        rows = rows[~np.isin(bars.date, np.array(closures, "datetime64[D]"))[rows]]
+    rows = np.argsort(codes, kind="stable")
+    unusable = np.isnan(bars.close)
+    if bars.open is not None and unusable.any():
+        unusable &= np.isnan(bars.open)
+    if closures:  # Whatever a feed sent for those days was not traded.
+        unusable |= np.isin(bars.date, np.array(closures, "datetime64[D]"))
+    if unusable.any():
+        rows, codes = rows[~unusable[rows]], codes[~unusable]
         if not len(rows):
             raise DataError(f"{bars.origin.file}: every bar is on a day that `closures` lists")
-    codes = codes[rows]
 
-    calendar_days = bars.date.view(np.int64).astype(np.int32)[rows]
+    calendar_days = bars.date.view(np.int64).astype(np.int32).take(rows).astype(np.intp)
     earliest = int(calendar_days.min())
     calendar_days -= earliest
     is_trading_day = np.zeros(int(calendar_days.max()) + 1, bool)
     is_trading_day[calendar_days] = True
     dates = (np.flatnonzero(is_trading_day) + earliest).astype("datetime64[D]")
-    days = (np.cumsum(is_trading_day, dtype=np.int32) - 1)[calendar_days]
+    days = (np.cumsum(is_trading_day, dtype=np.int32) - 1).take(calendar_days)
+    rows, codes = rows.astype(np.int32), np.sort(codes)
 
     same_holder = codes[1:] == codes[:-1]
     steps = np.diff(days)
