@@ -28,6 +28,7 @@ from nextopen.support.errors import DataError
 
 _FLAT = str.maketrans('\t\r\n"', "   '")
 _EMPTY = ["", "null", "NULL", "NA", "N/A", "#N/A"]  # a shorter list than pyarrow's own parses faster
+_FRENCH_TITLE = re.compile(r"(?i)returns|factors")
 PIECE = 2**21  # bytes that one thread parses at a time
 
 
@@ -52,7 +53,7 @@ def _sheets(
     data: Content, head: Header, file: str, label: str, options: Options, notes: list[str], clean: bool
 ) -> list[Sheet]:
     blocks = list(_blocks(data, head, file, notes, clean))
-    if len(blocks) > 1 and any(title for title, _, _ in blocks[1:]):
+    if any(title for title, _, _ in blocks[1:]) or (options.table and _FRENCH_TITLE.search("\n".join(head.above))):
         blocks = [_choose(blocks, file, options, notes)]
     sheets = []
     for title, first_row, body in blocks:
@@ -110,8 +111,9 @@ def _choose(
     titles = [title for title, _, _ in blocks]
     words = re.findall(r"\w+", (options.table or "").lower())
     matching = [block for block in blocks if all(word in block[0].lower() for word in words)]
-    french = any(re.search(r"(?i)returns|factors", title) for title in titles)
-    if not matching or not (words or french):
+    if not matching and len(blocks) == 1:
+        raise DataError(f"{file} holds only one table, so there is no {options.table!r} to choose: leave out `table`")
+    if not matching or not (words or any(map(_FRENCH_TITLE.search, titles))):
         raise DataError(f"{file} holds the tables {titles}: choose one by words of its title, with --read table=WORDS")
     notes.append(f"{file}: read the table {matching[0][0] or 'at the top'!r}, of {len(blocks)} (--read table=WORDS).")
     return matching[0]

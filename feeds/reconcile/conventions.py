@@ -43,7 +43,9 @@ def dividends_are_in_prices(histories: Histories, paid: Ints, is_rounded: bool) 
         return False
     evidence = 0.0
     for at in paid[np.argsort(bars["date"][paid], kind="stable")][:5000].tolist():
-        if abs(evidence := evidence + np.clip(histories.shown(at, histories.dividend[at]), -6, 6)) > 5 * DECISIVE:
+        amounts = {histories.dividend[at], histories.dividend[at] / histories.split[at]}  # It may be per old share.
+        evidence += np.clip(max(histories.shown(at, amount) for amount in amounts), -6, 6)
+        if abs(evidence) > 5 * DECISIVE:
             break
     if is_rounded and -2 < evidence < DECISIVE:
         advice = "say which with --read prices=adjusted (yfinance's default) or prices=split-adjusted"

@@ -17,11 +17,16 @@ OVERRULED = "days on which {} disagrees with the prices and the listed actions, 
 
 
 def settle_absurd(histories: Histories, paid: Ints) -> None:
-    """A dividend above the share's whole worth is in hundredths, and would hide what else happened that day."""
+    """A dividend above the share's whole worth would hide what else happened that day.
+
+    It is in hundredths or, beside prices that are adjusted for that day's split, it may be for each old share.
+    """
     worth = np.maximum(histories.close[paid - 1] / np.minimum(histories.split[paid], 1), histories.close[paid])
-    absurd = paid[histories.dividend[paid] > worth]
-    histories.dividend[absurd] /= 100
-    histories.counts[IN_HUNDREDTHS] += len(absurd)
+    for at in paid[histories.dividend[paid] > worth].tolist():
+        cash, ratio, surprise = histories.dividend[at], histories.split[at], histories.moves.surprise
+        is_per_old_share = ratio > 1 and surprise(at, 1, cash / ratio) + DECISIVE < surprise(at, 1, cash / 100)
+        histories.dividend[at] /= ratio if is_per_old_share else 100
+        histories.counts[REBASED if is_per_old_share else IN_HUNDREDTHS] += 1
 
 
 def settle_timing(histories: Histories) -> None:

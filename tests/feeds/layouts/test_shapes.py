@@ -332,3 +332,11 @@ def test_a_vendors_file_added_to_a_dataset_is_still_restored(tmp_path):
     true = company(0)
     dataset = import_data(tmp_path / "dataset", {"X": split_adjusted(true)}, out=tmp_path / "dataset")
     np.testing.assert_allclose(bars_of(dataset, "X").close, true.close)
+
+
+def test_a_table_that_a_file_of_returns_lacks_is_refused(tmp_path):
+    file = tmp_path / "industries.csv"
+    file.write_text("Average Value Weighted Returns -- Daily\n,Agric,Food\n20240304,1.50,0.50\n20240305,2.50,0.50\n")
+    with pytest.raises(DataError, match="only one table, so there is no 'equal'"):
+        read_dataset(file, table="equal")
+    assert read_dataset(file, table="value").bars.close.tolist() == read_dataset(file).bars.close.tolist()

@@ -83,6 +83,8 @@ WORKED_BY_HAND = {
     "the same from Yahoo": (1025, YAHOO, *["80,80,20,0,0"] * 3, "20,20,20,60,0.25", "22,22,22,0,0"),
     "the same with no adjusted close": (1000, "open,close,dividend,split", *["30,30,0,1"] * 3, "30,30,10,0.75"),
     "a dividend for each old share": (1000, YAHOO, *["25,25,21,0,0"] * 3, "24,24,24,4,4"),
+    "the same, and above a new share's price": (1000, YAHOO, *["50,50,43.5,0,0"] * 3, "43.5,43.5,43.5,65,10"),
+    "the same as traded": (1000, "Open,Close,Dividends,Stock Splits", *["500,500,0,0"] * 3, "43.5,43.5,65,10"),
     "a misprint on a split's day": (1000, YAHOO, *["8,8,8,0,0"] * 3, "1.6,1.6,1.6,0,0.2", "8,8,8,0,0"),
     "a previous close": (1000, "open,close,pre_close", *["33,33,33"] * 3, "30,30,30", "15,15,15"),
     "cents, then rand": (1100, YAHOO, *["3000,3000,3000,0,0"] * 3, "30,30,30,0,0", "30,33,33,0,0"),
