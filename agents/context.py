@@ -18,6 +18,8 @@ from nextopen.support.errors import AgentError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from nextopen.agents.spectrum import Spectrum
+
 
 class Shadow(Protocol):
     """A meta-agent's child, which has just decided, and the account that it trades on paper."""
@@ -142,6 +144,12 @@ class Day(MarketView):
     def children(self) -> Mapping[str, Shadow]:
         """A meta-agent's children, by the names in `Agent.shadows`."""
         return self._run.shadows
+
+    def spectrum(self, window: int) -> Spectrum:
+        """The principal components of the last `window` returns. All agents share it, so leave it unchanged."""
+        from nextopen.agents.spectrum import spectrum_on
+
+        return self.shared((spectrum_on, window), lambda: spectrum_on(self._market, self._day, window))
 
     def log(
         self, name: str, value: float | str | pd.Series | Mapping[str, float | str], symbol: str | None = None

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from pydantic import Field
 
-from nextopen.agents.base import Agent
 from nextopen.market.dataset import Floats, Ints
+from nextopen.market.market import Market
+from nextopen.market.view import MarketView
 from nextopen.support.compiled import kernel
 
-if TYPE_CHECKING:
-    from nextopen.agents.context import Day
-    from nextopen.market.view import MarketView
-
-MAX_WINDOW = 10_000
 MOST_MISSING = 0.5  # An asset without a price on more than this share of the window's days is left out.
 CONSTANT = 1e-24  # A smaller variance of returns is only the rounding of prices.
 SINGULAR = 1e-12  # An eigenvalue below this share of the largest is rounding too.
+CORES = min(os.cpu_count() or 1, 4)
+FEWEST_VALUES_FOR_THREADS = 10_000  # With fewer returns in a window, Python's own share of the work is too large.
+MOST_VALUES_PREPARED = 2_000_000  # The spectra of the coming days then take about 40 MB.
 
 
 class Spectrum(NamedTuple):
     """The principal components of a window of returns: those of positive variance, largest first.
 
-    It covers the assets that have a full window of returns that vary.
+    It covers the assets whose returns are known, as `returns_over_gaps` has them, and vary.
     """
 
     positions: Ints  # of those assets in `day.symbols`
@@ -35,39 +36,30 @@ class Spectrum(NamedTuple):
     scores: Floats  # [component, day]: the deviations of those portfolios
 
 
-class WindowAgent(Agent):
-    """An agent that decides from the covariance of a rolling window of returns."""
-
-    window: Annotated[int, Field(ge=3, le=MAX_WINDOW, description="how many daily returns to estimate from")] = 120
-
-    _stuck = False
-    _left_out: tuple[str, ...] = ()  # the symbols that have had their notice
-
-    @property
-    def warmup(self) -> int:
-        return self.window
-
-    def wait(self, day: Day) -> None:
-        """Say why the agent holds, unless it held for the same reason yesterday."""
-        if not self._stuck:
-            detail = f"nothing can be estimated from the last {self.window} returns, so it holds"
-            day.notice("no estimate", detail)
-        self._stuck = True
-
-    def notice_left_out(self, day: Day, positions: Ints) -> None:
-        """Name each asset that is not among `positions`, on the first day that it is not."""
-        symbols, before = day.symbols, self._left_out
-        if len(positions) == len(symbols):
-            self._left_out = ()
-            return
-        self._left_out = tuple(symbols[place] for place in np.delete(np.arange(len(symbols)), positions).tolist())
-        for symbol in sorted(set(self._left_out).difference(before)):
-            cause = f"over the last {self.window} days it is new, mostly without a price, or constant"
-            day.notice("left out", f"it gets no weight for now: {cause}", symbol)
+# For each market and window, the spectra of the coming days.
+_prepared: WeakKeyDictionary[Market, dict[int, dict[int, Future[Spectrum]]]] = WeakKeyDictionary()
 
 
-def spectrum_of(day: Day, window: int) -> Spectrum:
-    return day.shared((decompose, window), lambda: decompose(returns_over_gaps(day, window)))
+def spectrum_on(market: Market, day: int, window: int) -> Spectrum:
+    """A spectrum depends on the market alone, so large ones are worked out for many days at once, on several cores.
+
+    Each is made from its own day's view, and is handed out only on that day.
+    """
+    prepared = _prepared.setdefault(market, {})
+    if day in prepared.get(window, ()):
+        return prepared[window].pop(day).result()
+
+    def returns_on(day: int) -> Floats:
+        return returns_over_gaps(MarketView(market, day, market.universe(day), {}), window)
+
+    returns = returns_on(day)
+    if returns.size < FEWEST_VALUES_FOR_THREADS or CORES == 1:
+        return decompose(returns)
+    with ThreadPoolExecutor(CORES) as pool:
+        today = pool.submit(decompose, returns)
+        coming = range(day + 1, min(day + MOST_VALUES_PREPARED // returns.size, len(market)))
+        prepared[window] = {later: pool.submit(decompose, returns_on(later)) for later in coming}
+    return today.result()
 
 
 def returns_over_gaps(view: MarketView, window: int) -> Floats:
@@ -114,7 +106,7 @@ def _components(products: Floats, days: int) -> tuple[Floats, Floats]:
 
 
 # The kernels fill arrays that they are given: handing a new one out of compiled code takes longer than their sums.
-@kernel(fastmath={"reassoc"})
+@kernel(nogil=True, fastmath={"reassoc"})
 def _centre(returns: Floats, positions: Ints, means: Floats, deviations: Floats) -> int:
     """Fill a row for each asset that can be used, and count them."""
     assets, days = returns.shape
@@ -134,7 +126,7 @@ def _centre(returns: Floats, positions: Ints, means: Floats, deviations: Floats)
     return kept
 
 
-@kernel()
+@kernel(nogil=True)
 def _largest_first(values: Floats, vectors: Floats, days: int, variances: Floats, rows: Floats) -> int:
     size = len(values)
     for rank in range(size):

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from nextopen.agents.bandits.arms import GROSS, NET, Arms, add_exploration_bonus, arms_of, play
-from nextopen.agents.spectrum import WindowAgent, spectrum_of
+from nextopen.agents.windowed import WindowAgent
 from nextopen.market.dataset import Floats
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Bandit(WindowAgent):
 
     def on_close(self, day: Day) -> Floats | None:
         window, l1 = self.window, self.scale == "l1"
-        arms = day.shared((arms_of, window, l1), lambda: arms_of(spectrum_of(day, window), l1))
+        arms = day.shared((arms_of, window, l1), lambda: arms_of(day.spectrum(window), l1))
         self.notice_left_out(day, arms.positions)
         scores, target = self.scores(arms), np.zeros(len(day.symbols))
         split, swapped = self.split or len(scores) // 2, self.mix == "swapped"

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from nextopen.agents.base import Skippable
-from nextopen.agents.spectrum import Spectrum, WindowAgent, spectrum_of
+from nextopen.agents.spectrum import Spectrum
+from nextopen.agents.windowed import WindowAgent
 from nextopen.market.dataset import Floats, Ints
 from nextopen.support.compiled import kernel
 
@@ -28,7 +29,7 @@ class MinVariance(WindowAgent, Skippable, name="min-variance"):
 
     def on_close(self, day: Day) -> Floats | None:
         weights = day.shared((MinVariance, self.window, self.shrinkage), lambda: self._weights(day))
-        self.notice_left_out(day, spectrum_of(day, self.window).positions)
+        self.notice_left_out(day, day.spectrum(self.window).positions)
         if weights is None:
             self.wait(day)
             return None
@@ -36,7 +37,7 @@ class MinVariance(WindowAgent, Skippable, name="min-variance"):
         return weights.copy()
 
     def _weights(self, day: Day) -> Floats | None:
-        spectrum = spectrum_of(day, self.window)
+        spectrum = day.spectrum(self.window)
         if not len(spectrum.positions):
             return None
         components, assets = spectrum.loadings.shape

@@ -10,7 +10,7 @@ from conftest import ROOT
 from scipy import optimize, stats
 
 import nextopen
-from nextopen.agents import Agent, Thompson
+from nextopen.agents import Agent, Thompson, spectrum
 from nextopen.agents.bandits.arms import GROSS, NET, arms_of
 from nextopen.agents.spectrum import decompose
 from nextopen.market.synthetic import synthetic
@@ -188,6 +188,20 @@ def test_sharing_the_decomposition_changes_no_bit_on_a_changing_universe():
     together = run(market, agents, **NO_LIMIT).wealth
     for agent in agents:
         pd.testing.assert_series_equal(run(market, agent, **NO_LIMIT).wealth[agent], together[agent], check_exact=True)
+
+
+def test_preparing_the_coming_days_on_other_cores_changes_no_bit(monkeypatch):
+    data, agents = synthetic(40, 90, seed=1, turnover=1.0), ["ucb1:window=25", "min-variance:window=30"]
+    monkeypatch.setattr(spectrum, "FEWEST_VALUES_FOR_THREADS", 0)
+    monkeypatch.setattr(spectrum, "MOST_VALUES_PREPARED", 10_000)
+    fills = []
+    for cores in (1, 3):
+        monkeypatch.setattr(spectrum, "CORES", cores)
+        market = nextopen.load_market(data)
+        run(market, agents, end=market.dates[40], **NO_LIMIT)  # This leaves some prepared days unused.
+        fills.append(run(market, agents, **NO_LIMIT).fills)
+    assert market in spectrum._prepared
+    pd.testing.assert_frame_equal(*fills, check_exact=True)
 
 
 def test_the_exposure_limit_names_the_rules():
