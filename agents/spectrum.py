@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -36,30 +37,32 @@ class Spectrum(NamedTuple):
     scores: Floats  # [component, day]: the deviations of those portfolios
 
 
-# For each market and window, the spectra of the coming days.
-_prepared: WeakKeyDictionary[Market, dict[int, dict[int, Future[Spectrum]]]] = WeakKeyDictionary()
+# For each market and window, the day that was last asked for and the spectra of the days after it.
+_prepared: WeakKeyDictionary[Market, dict[int, tuple[int, dict[int, Spectrum]]]] = WeakKeyDictionary()
 
 
 def spectrum_on(market: Market, day: int, window: int) -> Spectrum:
-    """A spectrum depends on the market alone, so large ones are worked out for many days at once, on several cores.
+    """A spectrum depends on the market alone. So if large ones are wanted daily, all cores make many days' at once.
 
     Each is made from its own day's view, and is handed out only on that day.
     """
-    prepared = _prepared.setdefault(market, {})
-    if day in prepared.get(window, ()):
-        return prepared[window].pop(day).result()
 
     def returns_on(day: int) -> Floats:
         return returns_over_gaps(MarketView(market, day, market.universe(day), {}), window)
 
-    returns = returns_on(day)
-    if returns.size < FEWEST_VALUES_FOR_THREADS or CORES == 1:
-        return decompose(returns)
-    with ThreadPoolExecutor(CORES) as pool:
-        today = pool.submit(decompose, returns)
-        coming = range(day + 1, min(day + MOST_VALUES_PREPARED // returns.size, len(market)))
-        prepared[window] = {later: pool.submit(decompose, returns_on(later)) for later in coming}
-    return today.result()
+    by_window = _prepared.setdefault(market, {})
+    last_asked, spectra = by_window.get(window, (-1, {}))
+    if day not in spectra:
+        returns = returns_on(day)
+        if day != last_asked + 1 or returns.size < FEWEST_VALUES_FOR_THREADS or CORES == 1:
+            spectra = {day: decompose(returns)}
+        else:
+            later = range(day + 1, min(day + MOST_VALUES_PREPARED // returns.size, len(market)))
+            with ThreadPoolExecutor(CORES) as pool:
+                made = pool.map(decompose, chain([returns], map(returns_on, later)))
+                spectra = dict(zip([day, *later], made, strict=True))
+    by_window[window] = day, spectra
+    return spectra.pop(day)
 
 
 def returns_over_gaps(view: MarketView, window: int) -> Floats:

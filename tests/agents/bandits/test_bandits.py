@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pandas as pd
@@ -194,14 +195,19 @@ def test_preparing_the_coming_days_on_other_cores_changes_no_bit(monkeypatch):
     data, agents = synthetic(40, 90, seed=1, turnover=1.0), ["ucb1:window=25", "min-variance:window=30"]
     monkeypatch.setattr(spectrum, "FEWEST_VALUES_FOR_THREADS", 0)
     monkeypatch.setattr(spectrum, "MOST_VALUES_PREPARED", 10_000)
-    fills = []
+    fills, threads, decompose = [], set(), spectrum.decompose
+    monkeypatch.setattr(spectrum, "decompose", lambda returns: threads.add(threading.get_ident()) or decompose(returns))
     for cores in (1, 3):
         monkeypatch.setattr(spectrum, "CORES", cores)
         market = nextopen.load_market(data)
-        run(market, agents, end=market.dates[40], **NO_LIMIT)  # This leaves some prepared days unused.
-        fills.append(run(market, agents, **NO_LIMIT).fills)
-    assert market in spectrum._prepared
+        nextopen.replay(market, agents, end=market.dates[40], gross_limit=1e9)  # Some prepared days stay unused.
+        fills.append(nextopen.replay(market, agents, cost_bps=0, gross_limit=1e9).fills)
+        assert (len(threads) > 1) == (cores > 1)
     pd.testing.assert_frame_equal(*fills, check_exact=True)
+
+    threads.clear()
+    nextopen.replay(data, "min-variance:window=30,rebalance=monthly")  # It has no use for the days between.
+    assert len(threads) == 1
 
 
 def test_the_exposure_limit_names_the_rules():
