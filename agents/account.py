@@ -22,6 +22,8 @@ class Account(Protocol):
     @property
     def equity(self) -> float: ...
     @property
+    def wealth(self) -> float: ...
+    @property
     def cash(self) -> float: ...
     def weights(self, universe: Roster) -> Floats: ...
     def positions(self) -> Floats: ...
@@ -35,6 +37,7 @@ class FrozenAccount:
     """An account as it stood at one close. It knows that evening's universe, and that day's listed assets."""
 
     equity: float
+    wealth: float
     cash: float
     _weights: Floats
     _positions: Floats
@@ -44,7 +47,8 @@ class FrozenAccount:
     @classmethod
     def of(cls, account: Account, market: Market, day: int) -> FrozenAccount:
         weights, entries = account.weights(market.universe(day)), account.entries(market.listed(day))
-        return cls(account.equity, account.cash, weights.copy(), account.positions(), entries, account.fills())
+        money = account.equity, account.wealth, account.cash
+        return cls(*money, weights.copy(), account.positions(), entries, account.fills())
 
     def weights(self, universe: Roster) -> Floats:
         return self._weights.copy()

@@ -238,7 +238,9 @@ def explain(error: pydantic.ValidationError, model: type[pydantic.BaseModel]) ->
             return f"there is no {name!r}; choose from {', '.join(model.model_fields)}"
         if problem["type"] == "missing":
             return f"{name} is required"
-        problems.setdefault(f"{name}={problem['input']!r}", []).append(problem["msg"].removeprefix("Value error, "))
+        problems.setdefault(f"{name}={problem['input']!r:.200}", []).append(
+            problem["msg"].removeprefix("Value error, ")
+        )
     return "; ".join(f"{given}: {', or '.join(causes)}" for given, causes in problems.items())
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Shadow(Protocol):
     """A meta-agent's child, which has just decided, and the account that it trades on paper."""
 
-    last_return: float  # Today's return of its shadow account.
+    last_return: float  # Today's return of its shadow account, in which a deposit has no part.
     ready: bool  # Whether it has the history that it declared.
 
     @property
@@ -38,6 +38,7 @@ class RunContext(Protocol):
     """What a `Day` needs from the run that it belongs to."""
 
     cost: float
+    costs_by_size: tuple[str, ...]
     borrow_fee: float
     seed: int
     rebalancing: bool
@@ -90,6 +91,11 @@ class Day(MarketView):
         return self._account.equity
 
     @property
+    def wealth(self) -> float:
+        """What the opening equity has grown to. Unlike `equity`, no deposit or withdrawal moves it."""
+        return self._account.wealth
+
+    @property
     def cash(self) -> float:
         """At today's close, without the dividends that are still to be paid."""
         return self._account.cash
@@ -134,6 +140,11 @@ class Day(MarketView):
     def cost(self) -> float:
         """What the run pays to trade, as a fraction of traded value: fee plus slippage."""
         return self._run.cost
+
+    @property
+    def costs_by_size(self) -> tuple[str, ...]:
+        """Which of `fee_per_share`, `min_fee` and `impact` the run pays beside `cost`."""
+        return self._run.costs_by_size
 
     @property
     def borrow_fee(self) -> float:

@@ -98,10 +98,10 @@ class Rules:
             answer = np.where(np.isnan(answer), self._waiting_target(day), answer)
         state.target, state.ids, state.way_left = answer, self._ids_of(day), 1.0
 
-    def choose_speed(self, equities: list[float], day: Day) -> None:
-        """Once a month, take the one of AUTO_SPEEDS whose shadow account is richest. The slowest wins a tie."""
+    def choose_speed(self, wealths: list[float], day: Day) -> None:
+        """Once a month, take the one of AUTO_SPEEDS whose shadow account has grown most. The slowest wins a tie."""
         if (month := day.date.year * 12 + day.date.month) != self.state.chosen_in:
-            self.state.chosen_in, self.state.chosen_speed = month, AUTO_SPEEDS[equities.index(max(equities))]
+            self.state.chosen_in, self.state.chosen_speed = month, AUTO_SPEEDS[wealths.index(max(wealths))]
             day.log("speed", self.state.chosen_speed)
 
     def apply(self, answer: Floats | None, day: Day, account: Account) -> Order:

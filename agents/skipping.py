@@ -12,7 +12,7 @@ from nextopen.agents.rules import Rules
 from nextopen.agents.targets import as_weights, dust_of
 
 # Whoever reads any other part of a run, such as its account, its generator or its log, may need to every day.
-UNCHANGING = ("cost", "borrow_fee", "seed", "signals", "characteristics_used")
+UNCHANGING = ("cost", "costs_by_size", "borrow_fee", "seed", "signals", "characteristics_used")
 
 
 def can_skip(agent: Agent) -> bool:

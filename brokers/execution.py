@@ -1,33 +1,24 @@
-"""Sizing and filling a day's orders.
+"""Placing and filling a day's orders.
 
 Sums run in the assets' order, with no reordering by the compiler, so a result is the same in every process.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nextopen.brokers.base import ONE_CENT
-from nextopen.brokers.costs import ROUNDING, OrderTerms, equity_after_costs, kernel
-from nextopen.brokers.positions import INDEX_EXIT, REBALANCE, Positions, note_entry
+from nextopen.brokers.costs import ROUNDING, PackedTerms, impact_of, price_and_fee, unpack
+from nextopen.brokers.positions import INDEX_EXIT, REBALANCE, WITHDRAWAL, Positions, note_entry
+from nextopen.brokers.sizing import Orders, empty_orders, plan_within, set_goals, whole
 from nextopen.market.dataset import Floats, Ints
+from nextopen.support import compiled
 
 LIQUID_SHARE = 0.10  # Of usual volume. Up to this size of order, 10 bps is a fair guess.
 
-Orders = NDArray[Any]
-ORDER = np.dtype(
-    [
-        ("goal", np.float64),  # The shares to end up with, if there is cash enough.
-        ("held", np.float64),
-        ("price", np.float64),
-        ("sizing_price", np.float64),  # The price at which the order is compared with `min_trade`.
-        ("limit", np.float64),  # The most shares to trade today; NaN for no limit.
-        ("quantity", np.float64),  # The shares to trade, which `plan` works out.
-    ]
-)
+kernel = compiled.kernel(nogil=True, error_model="numpy")
 
 
 class Funds(NamedTuple):
@@ -38,6 +29,7 @@ class Funds(NamedTuple):
     invested: float  # The sum of the target's weights.
     sized_equity: float  # The equity on which the orders were fixed in shares at the close; NaN if they were not.
     epoch_day: float  # Today.
+    withdrawal: float  # To be paid out of `cash` after the trading.
 
 
 class Trading(NamedTuple):
@@ -51,6 +43,9 @@ class Trading(NamedTuple):
     traded: float
     over_volume: float
     funded: float  # The factor by which long targets were shrunk.
+    impact: float  # In money.
+    unmeasured: int  # The number of fills that paid no impact, for want of volumes or returns.
+    dropped: int  # The number of sales that were not made, as there was no cash for their fees.
 
 
 @kernel
@@ -79,114 +74,112 @@ def place(positions: Positions, universe: Ints, weights: Floats, equity: float) 
     return invested
 
 
-@kernel
-def whole(shares: Any) -> Any:
-    """Round toward zero, so that a short rounds as a long does. 29.999999999999996 counts as 30."""
-    return np.trunc(shares * (1 + ROUNDING))
+@compiled.part
+def least_cash(invested: float, equity: float) -> float:
+    """An account borrows no more than its target asks for."""
+    return min(0.0, (1 - invested) * equity)
+
+
+@compiled.part
+def _orders_for(positions: Positions, places: Ints, illiquidity: Floats | None) -> Orders:
+    """The orders of the positions at these places, at their latest prices and with no limit."""
+    orders = empty_orders(len(places))
+    for k, place in enumerate(places):
+        position = positions[place]
+        orders.weight[k], orders.held[k], orders.limit[k] = position.target_weight, position.shares, np.nan
+        orders.goal[k] = position.shares if np.isnan(position.target_weight) else position.target_shares
+        orders.price[k] = orders.sizing_price[k] = position.price
+        if illiquidity is not None:
+            orders.illiquidity[k] = 0.0 if np.isnan(illiquidity[place]) else illiquidity[place]
+    return orders
 
 
 @kernel
-def plan(orders: Orders, funded: float, terms: OrderTerms, dust: float) -> tuple[float, float]:
-    """Write each order's quantity, with long goals times `funded`. Returns the cash spent, and its slope."""
-    fee, slippage = terms[0].fee, terms[0].slippage
-    spent = slope = 0.0
-    for order in orders:
-        goal = order.goal * funded if order.goal > 0 else order.goal
-        if terms[0].whole_shares:
-            goal = whole(goal)
-        quantity = goal - order.held
-        if abs(quantity) > order.limit:
-            quantity = np.copysign(order.limit, quantity)
-        if abs(quantity) * order.sizing_price < max(terms[0].min_trade, dust) and goal != 0:
-            quantity = 0.0
-        side = np.copysign(1.0, quantity)
-        cash_per_share = order.price * (1 + side * slippage) * (1 + side * fee)
-        order.quantity = quantity
-        spent += quantity * cash_per_share
-        slope += max(order.goal, 0.0) * cash_per_share
-    return spent, slope
-
-
-@kernel
-def plan_within(budget: float, orders: Orders, terms: OrderTerms, dust: float) -> float:
-    """Plan with the largest common factor on long goals that spends no more than the budget. Returns the factor."""
-    low, high, funded = 0.0, 1.0, 1.0
-    for attempt in range(48):
-        spent, slope = plan(orders, funded, terms, dust)
-        excess = spent - budget
-        if slope == 0 or abs(excess) <= dust or (excess < 0 and funded == 1) or (excess > 0 and funded == 0):
-            return funded
-        low, high = (low, funded) if excess > 0 else (funded, high)
-        if high - low < 1e-9:
-            break
-        # Newton's step is exact for fractional shares. Rounding and limits make plateaus, which need halving.
-        funded = max(funded - excess / slope, 0.0)
-        if attempt >= 6 or not low <= funded < high:
-            funded = (low + high) / 2
-    plan(orders, low, terms, dust)
-    return low
+def fix_shares(
+    positions: Positions, places: Ints, illiquidity: Floats | None, equity: float, packed: PackedTerms
+) -> float:
+    """Turn the orders at these places into shares, at the close. Returns the equity that they were sized on."""
+    orders, terms = _orders_for(positions, places, illiquidity), unpack(packed)
+    sized_equity = set_goals(orders, illiquidity, equity, terms)
+    for k, place in enumerate(places):
+        positions[place].target_shares = whole(orders.goal[k]) if terms.whole_shares else orders.goal[k]
+    return sized_equity
 
 
 @kernel
 def trade(
-    positions: Positions, opens: Floats, usual_volume: Floats, funds: Funds, terms: OrderTerms, fills: Floats
+    positions: Positions,
+    opens: Floats,
+    usual_volume: Floats,
+    illiquidity: Floats | None,
+    given: tuple[float, ...],
+    packed: PackedTerms,
+    fills: Floats,
 ) -> Trading:
-    """Fill what can be filled at the open, and write a row of `fills` for each. Other orders stay open."""
-    size_now, size = np.isnan(funds.sized_equity), len(opens)
-    orders: Orders = np.empty(size, ORDER)
-    ordered = np.empty(size, np.int64)  # The position that each order is for.
-    weights, held = np.empty(size), np.empty(size)
+    """Fill what can be filled at the open, and write a row of `fills` for each. Other orders stay open.
+
+    `illiquidity` is None if no cost depends on an order's size. `given` is `Funds` as a plain tuple, which numba takes
+    far more quickly. To pay for a withdrawal, each holding without an order gets one to stay as it is. If the cash
+    falls short, those shrink with all the other goals.
+    """
+    terms, funds = unpack(packed), Funds(*given)
+    size_now, withdrawing = np.isnan(funds.sized_equity), funds.withdrawal > 0
+    places, last_closes = np.empty(len(opens), np.int64), np.empty(len(opens))
     value, count, waiting = funds.cash + funds.receivable, 0, 0
     for i, position in enumerate(positions):
-        last_close = position.price
-        if not np.isnan(opens[i]):
-            position.price = opens[i]
-        value += position.shares * position.price
-        if np.isnan(position.target_weight) or (position.target_weight == 0 and position.shares == 0):
+        if position.target_weight == 0 and position.shares == 0:
             position.target_weight = np.nan
-        elif np.isnan(opens[i]):
-            waiting += 1
+        has_order = not np.isnan(position.target_weight)
+        if np.isnan(opens[i]):
+            waiting += has_order
         else:
-            ordered[count], weights[count], held[count] = i, position.target_weight, position.shares * position.price
-            orders[count].sizing_price = position.price if size_now else last_close
-            count += 1
+            places[count], last_closes[count], position.price = i, position.price, opens[i]
+            count += has_order or (withdrawing and position.shares != 0)
+        value += position.shares * position.price
     if value < ONE_CENT:
-        return Trading(0, 0, value, funds.cash, 0.0, 0.0, 0.0, 1.0)
+        return Trading(0, 0, value, funds.cash, 0.0, 0.0, 0.0, 1.0, 0.0, 0, 0)
 
-    orders = orders[:count]
-    equity = equity_after_costs(weights[:count], held[:count], value, terms) if size_now else funds.sized_equity
-    for k, order in enumerate(orders):
-        position, limit = positions[ordered[k]], terms[0].volume_cap * usual_volume[ordered[k]]
-        order.goal = weights[k] * equity / position.price if size_now else position.target_shares
-        order.held, order.price = position.shares, position.price
-        order.limit = whole(limit) if terms[0].whole_shares else limit
-    least_cash = min(0.0, (1 - funds.invested) * equity)
-    funded = plan_within(funds.cash - least_cash, orders, terms, ROUNDING * value)
+    orders = _orders_for(positions, places[:count], illiquidity)
+    for k in range(count if terms.volume_cap > 0 else 0):
+        limit = terms.volume_cap * usual_volume[places[k]]
+        orders.limit[k] = whole(limit) if terms.whole_shares else limit
+    for k in range(0 if size_now else count):
+        orders.sizing_price[k] = last_closes[k]
+    left = max(value - funds.withdrawal, 0.0)
+    equity = set_goals(orders, illiquidity, left, terms) if size_now else funds.sized_equity
+    for k in range(0 if left else count):
+        orders.goal[k] = 0.0
+    budget = funds.cash - funds.withdrawal - least_cash(funds.invested, left if withdrawing else equity)
+    funded, dropped = plan_within(budget, orders, illiquidity, withdrawing, terms, ROUNDING * value)
 
-    filled, spent, fees, traded, over_volume = 0, 0.0, 0.0, 0.0, 0.0
-    for k, order in enumerate(orders):
-        position, quantity = positions[ordered[k]], order.quantity
-        if abs(quantity) >= order.limit:
+    filled, unmeasured, spent, fees, traded, over_volume, impact_paid = 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0
+    for k in range(count):
+        position, quantity, weight, impact = positions[places[k]], orders.quantity[k], orders.weight[k], 0.0
+        if abs(quantity) >= orders.limit[k] and not np.isnan(weight):
             waiting += 1
         else:
             position.target_weight = np.nan
         if quantity == 0:
             continue
-        price = order.price * (1 + np.copysign(terms[0].slippage, quantity))
-        fee = terms[0].fee * abs(quantity * price)
-        row = fills[filled]
-        row[0], row[1], row[2], row[3], row[4] = position.asset, quantity, price, fee, position.reason
-        row[5] = weights[k]
+        worth = abs(quantity) * position.price
+        if illiquidity is not None:
+            impact = impact_of(quantity, orders.illiquidity[k], terms)
+            impact_paid += impact * worth
+            unmeasured += np.isnan(illiquidity[places[k]])
+        price, fee = price_and_fee(quantity, position.price, impact, terms)
+        row, reason = fills[filled], WITHDRAWAL if np.isnan(weight) else position.reason
+        row[0], row[1], row[2], row[3], row[4], row[5] = position.asset, quantity, price, fee, reason, weight
         filled += 1
         note_entry(position, quantity, price, 0.0, price, funds.epoch_day)
         position.shares += quantity
         position.net_cash -= quantity * price + fee
         spent += quantity * price + fee
         fees += fee
-        traded += abs(quantity) * order.price
-        if abs(quantity) > LIQUID_SHARE * usual_volume[ordered[k]]:
-            over_volume += abs(quantity) * order.price
-    return Trading(filled, waiting, value, funds.cash - spent, fees, traded, over_volume, funded)
+        traded += worth
+        if abs(quantity) > LIQUID_SHARE * usual_volume[places[k]]:
+            over_volume += worth
+    cash = funds.cash - spent
+    return Trading(filled, waiting, value, cash, fees, traded, over_volume, funded, impact_paid, unmeasured, dropped)
 
 
 @kernel

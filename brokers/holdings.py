@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -57,6 +58,17 @@ class Holdings:
     def position(self, asset: int) -> Any:
         """The asset's own record. Writing to it changes `positions`."""
         return self.positions[self.assets.searchsorted(asset)]
+
+    def open_with(self, shares: Mapping[int, float]) -> None:
+        """Take shares in at today's close. In the ledger their value is deposited, and at once spent on them."""
+        for asset, quantity in shares.items():
+            position = self.position(asset)
+            price = float(position["price"])
+            note_entry(position, quantity, price, 0.0, price, float(self.epoch_day))
+            self._move_shares(position, "opening", quantity, 0.0)
+            position["net_cash"] -= quantity * price
+            self.ledger.cash_flow(-1, "deposit", quantity * price)
+            self.ledger.cash_flow(asset, "opening", -quantity * price)
 
     def pay_dividends(self) -> None:
         while self.unpaid and self.unpaid[0].pay_day <= self.epoch_day:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nextopen.market.dataset import Ints
+from nextopen.market.events import FILL_REASONS
 from nextopen.support.compiled import kernel
 
 Positions = NDArray[Any]
@@ -27,7 +28,7 @@ POSITION = np.dtype(
         ("opened", np.float64),  # In days since 1970.
     ]
 )
-REBALANCE, RETRY, INDEX_EXIT = 0, 1, 2
+REBALANCE, RETRY, INDEX_EXIT, WITHDRAWAL = map(FILL_REASONS.index, ("rebalance", "retry", "index exit", "withdrawal"))
 PER_SHARE = ("entry_price", "income", "best_price")
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from nextopen.brokers import execution
-from nextopen.brokers.base import ONE_CENT, Broker, Ledger, Statement, Terms
-from nextopen.brokers.costs import ROUNDING, equity_after_costs, order_terms
+from nextopen.brokers.base import COSTS_BY_SIZE, ONE_CENT, RATES, Broker, Conditions, Ledger, Statement, Terms, Transfer
+from nextopen.brokers.costs import ROUNDING, pack
 from nextopen.brokers.execution import Funds
 from nextopen.brokers.holdings import Holdings, UnpaidDividend
 from nextopen.brokers.positions import INDEX_EXIT, PER_SHARE, POSITION, RETRY, empty_positions
+from nextopen.brokers.transfers import Transfers
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.events import (
     FILL_REASONS,
@@ -48,10 +49,13 @@ class SimulatedState(StoredModel):
     sized_equity: float
     financing: float
     said_no_pay_dates: bool
+    transfer_due: float = 0.0
 
 
 class SimulatedBroker(Broker):
     """Fills market orders at the next open, and books corporate actions."""
+
+    honours = frozenset({*COSTS_BY_SIZE, *RATES, "deposits", "holdings"})
 
     def __init__(self, terms: Terms, ledger: Ledger) -> None:
         super().__init__(terms, ledger)
@@ -65,19 +69,36 @@ class SimulatedBroker(Broker):
         self._universe_places: Ints | None = None  # Where each of those is in `holdings.positions`.
         self._fills = np.empty((0, 6))
         # The terms are read once, to keep pydantic off the path of each day.
-        self._order_terms, self._slippage = order_terms(terms), terms.slippage_bps / 10_000
+        self._order_terms, self._slippage = pack(terms), terms.slippage_bps / 10_000
         self._size_at_close = terms.size_at == "close"
         self._accrues = bool(terms.borrow_fee or terms.cash_rate or terms.debt_rate)
+        self._has_fees_by_size = bool(terms.costs_by_size) and not terms.impact
+        self._transfers = Transfers(self.holdings)
+        # `set_conditions` replaces these.
+        self._rates = [0.0 if isinstance(rate, str) else rate for rate in (terms.cash_rate, terms.debt_rate)]
+        self._illiquidity: Floats | None = None
+        self._opening_shares: Mapping[int, float] = {}
+
+    def set_conditions(self, conditions: Conditions) -> None:
+        deposit, self._rates[0], self._rates[1], self._illiquidity, self._opening_shares = conditions
+        self._transfers.due += deposit
+        self._transfers.today = None
+
+    def todays_transfer(self) -> Transfer | None:
+        return self._transfers.today
 
     def before_open(self, morning: Morning) -> None:
         holdings = self.holdings
         self._elapsed, holdings.epoch_day = morning.day - holdings.epoch_day if self._opened else 0, morning.day
         if not self._opened:
             self._opened = True
-            self.ledger.cash_flow(-1, "deposit", holdings.cash)
+            if holdings.cash:
+                self.ledger.cash_flow(-1, "deposit", holdings.cash)
         if morning.roster.assets is not holdings.assets:
             holdings.align(morning.roster.assets)
             self._universe_places, self._fills = None, np.empty((len(holdings.assets), 6))
+        if self._has_fees_by_size:
+            self._illiquidity = np.zeros(len(holdings.assets), np.float32)
         for action in morning.actions:
             holdings.apply(action)
             self._dispose_of_outsider(action)
@@ -89,24 +110,34 @@ class SimulatedBroker(Broker):
 
     def at_open(self, opening: Opening) -> None:
         holdings = self.holdings
-        funds = Funds(holdings.cash, holdings.receivable, self._invested, self._sized_equity, float(holdings.epoch_day))
-        trading = self._trading = execution.trade(
-            holdings.positions, opening.prices, opening.usual_volume, funds, self._order_terms, self._fills
-        )
+        funds = holdings.cash, holdings.receivable, self._invested, self._sized_equity, float(holdings.epoch_day), 0.0
+        # Shares that are owned at the start come at the first close, so a withdrawal must wait until they can be sold.
+        if self._transfers.due and not (self._opening_shares and self._transfers.due < 0):
+            funds = (*self._transfers.before_trading(Funds(*funds), opening.prices, is_first_day=not self._elapsed),)
+        market = opening.prices, opening.usual_volume, self._illiquidity
+        trading = self._trading = execution.trade(holdings.positions, *market, funds, self._order_terms, self._fills)
         holdings.cash = trading.cash
         if trading.filled:
             self.ledger.fills(self._fills[: trading.filled])
         if trading.waiting:
             self._explain_missed(opening)
-        if trading.funded < NOTABLE_SHRINK:
+        if trading.unmeasured or trading.dropped:
+            self._explain_costs(trading)
+        if withdrawal := funds[-1]:
+            if self._transfers.after_trading(Funds(*funds), opening.prices, trading.equity_before):
+                self._fail(f"a withdrawal of {withdrawal:,.2f} took all that was left")
+        elif trading.funded < NOTABLE_SHRINK:
             detail = f"long targets were cut to {trading.funded:.2%}, as there was no more cash"
             self.ledger.notice(-1, "shrunk", detail)
-        if trading.equity_before < ONE_CENT:
+        if trading.equity_before < ONE_CENT and not self._opening_shares:
             self._fail(f"equity was {trading.equity_before:,.2f} at the open")
 
     def at_close(self, bars: Bars) -> Statement:
         holdings, trading = self.holdings, self._trading
         net, gross, largest = execution.mark(holdings.positions, bars.prices)
+        if self._opening_shares:
+            holdings.open_with(self._opening_shares)
+            net, gross, largest = execution.mark(holdings.positions, bars.prices)
         for asset in bars.stale:
             if (position := holdings.position(asset))["shares"]:
                 self.ledger.notice(asset, "stale price", f"no close: marked at {position['price']:.6g}")
@@ -120,8 +151,8 @@ class SimulatedBroker(Broker):
             self._fail(f"equity was {equity:,.2f} at the close")
         scale, traded = 1 / equity if equity > 0 else math.nan, trading.traded
         return Statement._make((
-            equity, holdings.cash, holdings.receivable, trading.fees, traded * self._slippage, financing,
-            traded, traded / trading.equity_before if traded else 0.0, trading.over_volume, trading.funded,
+            equity, holdings.cash, holdings.receivable, trading.fees, traded * self._slippage + trading.impact,
+            financing, traded, traded / trading.equity_before if traded else 0.0, trading.over_volume, trading.funded,
             net * scale, gross * scale, largest * scale,
         ))  # fmt: skip
 
@@ -189,6 +220,7 @@ class SimulatedBroker(Broker):
                 sized_equity=self._sized_equity,
                 financing=self._financing,
                 said_no_pay_dates=holdings.said_no_pay_dates,
+                transfer_due=self._transfers.due,
             )
         )
 
@@ -209,7 +241,7 @@ class SimulatedBroker(Broker):
         holdings.unpaid = sorted(UnpaidDividend(day, numbers.get(of, -1), amount) for day, of, amount in saved.unpaid)
         holdings.receivable = math.fsum([dividend.amount for dividend in holdings.unpaid])
         holdings.epoch_day, holdings.cash = saved.epoch_day, saved.cash
-        holdings.said_no_pay_dates = saved.said_no_pay_dates
+        holdings.said_no_pay_dates, self._transfers.due = saved.said_no_pay_dates, saved.transfer_due
         self._universe = np.unique([numbers[asset] for asset in saved.universe.tolist() if asset in numbers])
         self.equity, self.solvent, self._opened = saved.equity, saved.solvent, True
         self._invested, self._sized_equity, self._financing = saved.invested, saved.sized_equity, saved.financing
@@ -231,12 +263,17 @@ class SimulatedBroker(Broker):
 
     def _fix_shares(self) -> None:
         positions = self.holdings.positions
-        ordered = ~np.isnan(positions["target_weight"]) & (positions["price"] > 0)
-        weights, prices = positions["target_weight"][ordered], positions["price"][ordered]
-        held = positions["shares"][ordered] * prices
-        self._sized_equity = equity_after_costs(weights, held, self.equity, self._order_terms)
-        shares = weights * self._sized_equity / prices
-        positions["target_shares"][ordered] = execution.whole(shares) if self.holdings.whole_shares else shares
+        places = np.flatnonzero(~np.isnan(positions["target_weight"]) & (positions["price"] > 0))
+        # Tomorrow's illiquidity is not known to the broker yet, but today's is much the same.
+        self._sized_equity = execution.fix_shares(positions, places, self._illiquidity, self.equity, self._order_terms)
+
+    def _explain_costs(self, trading: execution.Trading) -> None:
+        if trading.unmeasured:
+            detail = f"{trading.unmeasured} of the fills paid no impact, for want of earlier volumes or returns"
+            self.ledger.notice(-1, "no impact", detail)
+        if trading.dropped:
+            detail = f"{trading.dropped} of the sales would bring in less than their fees, for which there is no cash"
+            self.ledger.notice(-1, "not sold", detail)
 
     def _explain_missed(self, opening: Opening) -> None:
         positions = self.holdings.positions
@@ -256,7 +293,7 @@ class SimulatedBroker(Broker):
     def _accrue(self, shorts: float) -> float:
         """Book interest and borrow fees on closing balances, for the calendar days since the previous close."""
         holdings, terms, years = self.holdings, self.terms, self._elapsed / 365
-        interest = holdings.cash * (terms.cash_rate if holdings.cash > 0 else terms.debt_rate) * years
+        interest = holdings.cash * self._rates[0 if holdings.cash > 0 else 1] * years
         interest = interest if abs(holdings.cash) > ROUNDING * self.equity else 0.0
         borrow_fee = -shorts * terms.borrow_fee * years
         for kind, amount in (("interest", interest), ("borrow fee", borrow_fee)):

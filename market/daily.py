@@ -41,6 +41,7 @@ class DailyArrays:
             self.opens_from = int(opened_days.min(initial=self.opens_from))
         self.closes_only = self.opens_from == len(identity.dates)
         self._actions, self._fill_at_next_close = actions, fill_at_next_close
+        self.has_volumes = bars.volume is not None
         self._columns = {"close": bars.close, "volume": bars.volume, "open": bars.open}
         ranges = {name: column for name in ("high", "low") if (column := getattr(bars, name)) is not None}
         self._columns |= ranges
@@ -274,6 +275,16 @@ class DailyArrays:
 
         return trailing_volume(self.volume, self.bounds, *self._splits, VOLUME_DAYS)
 
+    @cached_property
+    def illiquidity(self) -> Floats:
+        """Daily volatility over the square root of usual volume, both from the days before; NaN where unknown.
+
+        By the square-root law, trading q shares moves the price by about this times the square root of q.
+        """
+        from nextopen.market.kernels import illiquidity
+
+        return illiquidity(self.returns, self.usual_volume, self.bounds, VOLUME_DAYS)
+
     def window(self, values: Floats, assets: Ints, last_day: int, length: int) -> Floats:
         """A fresh array of `length` days up to `last_day`, with a column for each asset."""
         from nextopen.market.kernels import window
@@ -286,6 +297,16 @@ class DailyArrays:
         """From a row of all days for each asset to a value for each slot."""
         lives = zip(table, self.first.tolist(), self.stop.tolist(), strict=True)
         return np.concatenate([row[first:stop] for row, first, stop in lives])
+
+
+def next_illiquidity(returns: Floats, usual_volume: Floats) -> Floats:
+    """`DailyArrays.illiquidity` for the day after a window of VOLUME_DAYS returns, with a column for each asset."""
+    from nextopen.market.kernels import illiquidity
+
+    slots = VOLUME_DAYS + 1
+    padded = np.column_stack([returns.T, np.full(len(usual_volume), np.nan)]).ravel()
+    volumes, bounds = np.repeat(usual_volume.astype(np.float32), slots), np.arange(len(usual_volume) + 1) * slots
+    return illiquidity(padded, volumes, bounds, VOLUME_DAYS)[VOLUME_DAYS::slots].copy()
 
 
 def _price_after(actions: list[Action], price: float) -> float:

@@ -16,7 +16,7 @@ from nextopen.market.dataset import Floats, Ints
 if TYPE_CHECKING:
     import pandas as pd
 
-FILL_REASONS = ("rebalance", "retry", "index exit", "stop loss", "trailing stop")
+FILL_REASONS = ("rebalance", "retry", "index exit", "stop loss", "trailing stop", "withdrawal")
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,6 +59,23 @@ def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratio
     return result
 
 
+@kernel(nogil=True, error_model="numpy")
+def illiquidity(returns: Floats, usual_volume: np.ndarray, bounds: Ints, length: int) -> np.ndarray:
+    """The standard deviation of the `length` returns before each slot, over the square root of its usual volume."""
+    result = np.empty(len(returns), np.float32)
+    for asset in range(len(bounds) - 1):
+        total, squares, count = 0.0, 0.0, 0
+        for slot in range(bounds[asset], bounds[asset + 1]):
+            scaled_variance = max(count * squares - total * total, 0.0) / (count * (count - 1) * usual_volume[slot])
+            result[slot] = np.sqrt(np.float32(scaled_variance)) if count > 1 and usual_volume[slot] > 0 else np.nan
+            oldest, newest = returns[slot - length] if slot - length >= bounds[asset] else np.nan, returns[slot]
+            if np.isfinite(oldest):
+                total, squares, count = total - oldest, squares - oldest * oldest, count - 1
+            if np.isfinite(newest):
+                total, squares, count = total + newest, squares + newest * newest, count + 1
+    return result
+
+
 @kernel()
 def index_returns(
     returns: Floats, sizes: Floats, base: Ints, ended: Ints, evenings: Ints, days: int

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from nextopen.market.dataset import Dates, Floats, SeriesTable
-from nextopen.support.errors import AgentError
+from nextopen.support.errors import AgentError, DataError
+
+FEWEST_TO_JUDGE = 20  # With fewer days, a rate cannot be told from a return.
 
 
 class MarketSeries:
@@ -13,7 +17,7 @@ class MarketSeries:
 
     def __init__(self, table: SeriesTable | None, dates: Dates) -> None:
         columns = {} if table is None else {name: _carried(table, name, dates) for name in sorted(table.values)}
-        self._columns, self.names = columns, tuple(columns)
+        self._columns, self.names, self._dates = columns, tuple(columns), dates
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._columns:
@@ -23,9 +27,35 @@ class MarketSeries:
             )
         return self._columns[name]
 
+    def yearly_rate(self, name: str, first: int, what: str) -> Floats:
+        """A series as a yearly fraction that is known from the day `first` on. Messages begin with `what`."""
+        name = rate_name(name, self.names)
+        if name not in self._columns:
+            raise DataError(
+                f"{what} is neither a yearly fraction, such as 0.04, nor a series in the data (it has: "
+                f"{', '.join(self.names) or 'none'}). `nextopen data import --series FILE` adds the columns of a file"
+            )
+        rates = self._columns[name]
+        known = rates[~np.isnan(rates)]
+        if (too_large := np.abs(rates) >= 1).any():
+            value = f"{rates[too_large.argmax()]:g} on {self._dates[too_large.argmax()]}"
+            raise DataError(f"{what}: {name} is {value}, so it is no yearly fraction. 4% a year must be written 0.04")
+        is_restless = len(known) >= FEWEST_TO_JUDGE and np.median(np.abs(np.diff(known))) > 0.001
+        if is_restless and np.mean(known[1:] * known[:-1] < 0) > 0.2:
+            raise DataError(f"{what}: {name} keeps changing its sign, so it is a return and not a yearly rate")
+        if np.isnan(rates[first]):
+            since = f"until {self._dates[len(rates) - len(known)]}" if len(known) else "on any day of the data"
+            raise DataError(f"{what}: {name} has no value {since}, and the run starts on {self._dates[first]}")
+        return rates
+
     def digest(self) -> bytes:
         """Every value in use, for the dataset's fingerprint."""
         return b"".join(name.encode() + values.tobytes() for name, values in self._columns.items())
+
+
+def rate_name(name: str, names: Collection[str]) -> str:
+    """The import gives a rate in another unit, such as French's RF, a companion that is a yearly fraction."""
+    return f"{name}_yearly" if f"{name}_yearly" in names else name
 
 
 def _carried(table: SeriesTable, name: str, dates: Dates) -> Floats:

@@ -13,6 +13,8 @@ import random
 import sys
 import tempfile
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from messy.markets import DAYS, Rows, date, random_market
 
 import nextopen
 from nextopen import paper
+from nextopen.market.dataset import Dataset, SeriesTable
 
 FIRST_DAY, ACCOUNTS, TOLERANCE = 4, 4, 1e-9
 WHIMSICAL = f"{Path(__file__).parent / 'messy' / 'agents.py'}:Whimsical"
@@ -49,13 +52,14 @@ RECONCILED = {
                        - (SELECT total(value) FROM holdings h WHERE h.run = e.run AND h.date = e.date)))
                    FROM equity e WHERE run = :run""",
     "daily_pnl": """SELECT max(abs(change - (SELECT total(pnl) FROM daily_pnl d WHERE run = :run AND d.date = e.date)))
-                    FROM (SELECT date, equity - lag(equity, 1, 1e6) OVER (ORDER BY date) AS change
+                    FROM (SELECT date, coalesce(equity - lag(equity) OVER (ORDER BY date) - deposit, 0) AS change
                           FROM equity WHERE run = :run) e""",
     "trades": """SELECT (SELECT total(pnl) FROM trades WHERE run = :run) - total(pnl)
                  FROM pnl WHERE run = :run AND asset IS NOT NULL""",
     "prices": """SELECT total(abs(h.price / p.close - 1)) * 1e6 FROM holdings h JOIN prices p USING (run, date, asset)
                  WHERE run = :run""",
-    "pnl": """SELECT equity - 1e6 - (SELECT total(pnl) FROM pnl WHERE run = :run)
+    "pnl": """SELECT equity - (SELECT total(pnl) FROM pnl WHERE run = :run)
+                  - (SELECT total(amount) FROM cash_flows WHERE run = :run AND kind = 'deposit')
               FROM equity WHERE run = :run ORDER BY date DESC LIMIT 1""",
 }
 
@@ -69,6 +73,27 @@ def random_account(rng: random.Random, kinds: set[str]) -> tuple[str, dict[str, 
         # A cap also depends on early volumes, which a feed that rolls may never show.
         options += [{"whole_shares": True}, {} if "roll" in kinds else {"volume_cap": 0.1}]
     return agent, {name: value for option in options if rng.random() < 0.25 for name, value in option.items()}
+
+
+def random_money(rng: random.Random, kinds: set[str], truth: Rows) -> dict[str, Any]:
+    """Deposits, rates, opening holdings and costs by size. With a table of deposits, more come by hand."""
+    options: list[dict[str, Any]] = [{"min_fee": 40}, {"cash_rate": "rate", "debt_rate": "rate"}]
+    options += [{"deposits": rng.choice(["50000/weekly", "-90000/weekly", "-2000000/monthly"])}]
+    options += [{"deposits": {date(rng.randrange(DAYS)): rng.uniform(-3e5, 1e6) for _ in range(4)}}]
+    if "rescale" not in kinds:
+        owned = [bar for bar in truth.bars if bar.day == FIRST_DAY and bar.company < 2]
+        options += [{"holdings": {bar.symbol: rng.uniform(-1e5, 5e5) / bar.close for bar in owned}}]
+        options += [{"fee_per_share": 0.02}, {} if "roll" in kinds else {"impact": 1}]
+    return {name: value for option in options if rng.random() < 0.3 for name, value in option.items()}
+
+
+def with_rate(rows: Rows, evening: int) -> Dataset:
+    """The data with a yearly rate that is published two days late, and at first a little wrong."""
+    days = np.arange(DAYS if evening == DAYS - 1 else evening - 1)
+    rates = 0.03 + 0.02 * np.sin(days) + 0.01 * (days == evening - 2) * (evening < DAYS - 1)
+    return replace(
+        rows.dataset(), series=SeriesTable(np.array(list(map(date, days)), "datetime64[D]"), {"rate": rates})
+    )
 
 
 def recorded(name: str, db: Path, truth: Rows) -> dict[str, Any]:
@@ -109,9 +134,13 @@ def trial(seed: int, folder: Path, kinds: set[str] | None = None) -> tuple[Count
     kinds = kinds or set(rng.sample(every, rng.choice([1, 2, 4, len(every)])))
     feed, tally, problems = Feed.random(random_market(rng), kinds, rng), Counter[str](), []
     accounts = {f"account {number}": random_account(rng, kinds) for number in range(ACCOUNTS)}
+    owner = random.Random(-seed - 1)
+    for _, settings in accounts.values():
+        settings |= random_money(owner, kinds, feed.truth)
+    by_hand = [name for name, (_, settings) in accounts.items() if isinstance(settings.get("deposits"), dict)]
     for day in range(FIRST_DAY, DAYS):
         now = datetime.datetime.fromisoformat(date(day)).replace(tzinfo=datetime.UTC) + datetime.timedelta(hours=27)
-        nextopen.write_dataset(feed.on(day).dataset(), data)
+        nextopen.write_dataset(with_rate(feed.on(day), day), data)
         for name, (agent, settings) in accounts.items() if day == FIRST_DAY else ():
             paper.start(name, data, agent, start=date(day), db=db, clock=lambda now=now: now, stale_days=6, **settings)
         for job in paper.run(db=db, clock=lambda now=now: now) if rng.random() < 0.9 or day == DAYS - 1 else ():
@@ -119,20 +148,27 @@ def trial(seed: int, folder: Path, kinds: set[str] | None = None) -> tuple[Count
             tally["corrections"] += bool(job.correction)
             if job.outcome != "insolvent" and job.last_day != date(day) and "nextopen paper" not in job.detail:
                 problems.append(f"{job.run} is behind on {date(day)}, with no way out: {job}")
-    final = nextopen.load_market(feed.final().dataset(), stale_days=6)
+        for name in by_hand:
+            if owner.random() < 0.1:
+                with suppress(nextopen.NextopenError):  # The account may be insolvent, or have less than this.
+                    when = str(paper.deposit(name, amount := owner.uniform(-2e5, 3e5), db=db))
+                    deposits = accounts[name][1]["deposits"]
+                    deposits[when] = deposits.get(when, 0.0) + amount
+                    tally["deposits"] += 1
+    final = nextopen.load_market(with_rate(feed.final(), DAYS - 1), stale_days=6)
     for name, (_, settings) in accounts.items():
         agent = Repeating(record=recorded(name, db, feed.truth))
         replayed = nextopen.replay(
             final, agent, start=date(FIRST_DAY), broker=RepeatingBroker, net_limit=1e9, **settings
         )
         ours, theirs = (
-            results.equity[["equity", "cash"]].to_numpy() for results in (nextopen.load(name, db), replayed)
+            results.equity[["equity", "cash", "wealth"]].to_numpy() for results in (nextopen.load(name, db), replayed)
         )
         if ours.shape != theirs.shape:
             problems.append(
                 f"{name} stalled after {len(ours)} of {len(theirs)} days: {paper.status(name, db)['problems'].iloc[0]}"
             )
-        elif (gaps := abs(ours - theirs).max(axis=1) / abs(theirs[:, 0])).max() > TOLERANCE:
+        elif (gaps := abs(ours - theirs).max(axis=1) / abs(theirs[:, 2])).max() > TOLERANCE:
             problems.append(
                 f"{name} drifted by {gaps.max():.3g}, from {date(FIRST_DAY + int(np.argmax(gaps > TOLERANCE)))}"
             )

@@ -8,8 +8,10 @@ from .agents.learned.fits import Fit as Fit
 from .analysis.factors import Regression as Regression
 from .api import report as report
 from .brokers.base import Broker as Broker
+from .brokers.base import Conditions as Conditions
 from .brokers.base import Ledger as Ledger
 from .brokers.base import Statement as Statement
+from .brokers.base import Transfer as Transfer
 from .brokers.mirrors.base import Mirror as Mirror
 from .brokers.mirrors.base import OrderRejected as OrderRejected
 from .brokers.mirrors.base import RealAccount as RealAccount

@@ -23,7 +23,7 @@ def report(
     db: Path | str = DEFAULT_PATH,
     out: Path | str = "report.html",
     *,
-    risk_free: float = 0.0,
+    risk_free: float | None = None,
     start: DateLike = None,
     end: DateLike = None,
     labels: LabelsLike | None = None,
@@ -34,8 +34,9 @@ def report(
     """Write one self-contained page, and return its path.
 
     `runs` is the result of a replay or a sweep, or names of runs and sweeps in `db`; by default, every live account
-    there and the newest of the rest. `risk_free` is a yearly rate, such as 0.04. `start` and `end` narrow the runs'
-    figures to a span. `labels`, `by`, `factors` and `read` add what `Results.attribution` and `Results.regress` give.
+    there and the newest of the rest. `risk_free` is a yearly rate, such as 0.04, to use in place of each run's cash
+    rate. `start` and `end` narrow the runs' figures to a span. `labels`, `by`, `factors` and `read` add what
+    `Results.attribution` and `Results.regress` give.
     """
     options = ReportOptions.of(risk_free, start, end, labels, by, factors, read)
     if isinstance(runs, Results):

@@ -23,6 +23,8 @@ AgentsLike: TypeAlias = AgentLike | Iterable[AgentLike] | Mapping[str, AgentLike
 DateLike: TypeAlias = str | datetime.date | np.datetime64 | None
 FactorsLike: TypeAlias = "Sources"  # Names of the data's series, or tables of dates and factors' returns.
 LabelsLike: TypeAlias = "Mapping[str, str] | Sources"  # By symbol or asset, as a mapping, a Series or a table.
+DepositsLike: TypeAlias = "Mapping[str, float] | Mapping[datetime.date, float] | Sources"  # Or as in `500/monthly`.
+HoldingsLike: TypeAlias = "Mapping[str, float] | Sources"
 Progress: TypeAlias = Callable[[int, int], None]  # It is told how much is done, and how much there is in all.
 
 
@@ -31,14 +33,19 @@ class SettingsKeywords(TypedDict, total=False):
 
     cash: float
     cost_bps: float
+    fee_per_share: float
+    min_fee: float
     slippage_bps: float
+    impact: float
     whole_shares: bool
     size_at: Literal["open", "close"]
     min_trade: float
     volume_cap: float | None
     borrow_fee: float
-    cash_rate: float
-    debt_rate: float
+    cash_rate: float | str
+    debt_rate: float | str
+    deposits: DepositsLike | None
+    holdings: HoldingsLike | None
     seed: int
     universe: Literal["members", "all"]
     also: str | Sequence[str]

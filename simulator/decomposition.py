@@ -38,7 +38,7 @@ TERMS = {
     "index_changes": "takes out that from assets joining and leaving; wipe-outs",
     "timing": "trading at the next open and not at the close; missed trades",
     "rules": "trading rules, and weight in assets without a cap",
-    "costs": "fees, slippage, borrow fees and interest paid, less the market portfolio's",
+    "costs": "fees, slippage, impact, borrow fees and interest paid, less the market portfolio's",
     "total": "log of wealth over the market portfolio's",
 }
 
@@ -64,7 +64,8 @@ def decompose(
             f"{generated!r} has no generating function: choose dwp (with a fit's p, say), entropy, equal, market or "
             "a subclass of Generated"
         )
-    market = market_for(data, settings_for(data, settings), read)
+    terms = settings_for(data, settings)
+    market, given = market_for(data, terms, read), terms.model_dump(exclude_unset=True)
     days = span(market, start, end)
     if start is None:
         days = range(next((day for day in days if len(_sized(market, day)) > 1), days[0]), days.stop)
@@ -75,9 +76,9 @@ def decompose(
         daily = np.array([np.zeros(6), *(_one_day(market, day, generated) for day in days[:-1])])
     *theory, at_closes = daily.cumsum(axis=0).T
     pure, free = _against_market(
-        market, days, [_Pure(generated), generated], {**settings, **FREE_OF_COSTS, "debt_rate": 0}
+        market, days, [_Pure(generated), generated], {**given, **FREE_OF_COSTS, "debt_rate": 0}
     )
-    (total,) = _against_market(market, days, [generated], settings)
+    (total,) = _against_market(market, days, [generated], given)
     columns = [*theory, pure - at_closes, free - pure, total - free, total]
     dates = pd.DatetimeIndex(market.dates[days.start : days.stop].astype("datetime64[s]"), name="date")
     return pd.DataFrame(dict(zip(TERMS, columns, strict=True)), dates)

@@ -35,7 +35,8 @@ def fit(
     days = span(market, start, end)
     view = MarketView(market, days[-1], market.universe(days[-1]), {})
     with one_blas_thread():
-        training = learner.prepare(view, terms.cost, terms.borrow_fee, days=None if start is None else len(days) - 1)
+        length = None if start is None else len(days) - 1
+        training = learner.prepare(view, terms.cost, terms.borrow_fee, length, terms.costs_by_size)
         return learner.learn(training, terms.seed, progress or (lambda done, total: None))
 
 

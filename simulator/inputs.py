@@ -143,6 +143,8 @@ def standing(run: AgentRun, market: Market, first: int) -> Standing:
     labels = {label for member in run.family for label in member.labels}
     if market.about.synthetic:
         labels.add("synthetic")
+    if run.conditions and run.conditions.early:
+        labels.add("early-deposits")
     began_without_opens = market.daily.opens_from > min(first + 1, len(market) - 1)
     if began_without_opens and market.rules.closes_only_fill == "previous-close":
         labels.add("closes-only")

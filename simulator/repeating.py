@@ -6,14 +6,16 @@ import difflib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from nextopen.deposits import dated_deposits
 from nextopen.paper.places import Places
 from nextopen.results import Results
+from nextopen.storage.accounts import read_deposits
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.provenance import Provenance, SourceFile, StoredProvenance, read_provenance
 from nextopen.storage.queries import RunQueries
@@ -33,7 +35,7 @@ FILLS_SHOWN = 5
 class Difference(NamedTuple):
     """One thing that is not the same in two runs. A value of None means that the run has no such thing."""
 
-    kind: str  # `agent`, `parameter`, `setting`, `data`, `dates`, `library` or `file`.
+    kind: str  # `agent`, `parameter`, `setting`, `deposits`, `holdings`, `data`, `dates`, `library` or `file`.
     name: str
     one: str | None
     other: str | None
@@ -94,6 +96,8 @@ def rerun(
 
     with DatabaseStore(db, [run]).frozen() as store:
         stored, history = _stored_side(store, 0)
+        with store.connection() as connection:
+            recorded = read_deposits(connection, stored.run.id)
     record, provenance = stored.run, _latest(run, history).provenance
     if provenance.recipe is None:
         raise NextopenError(f"{run} cannot be repeated, as {provenance.obstacle}")
@@ -112,6 +116,9 @@ def rerun(
         advice = f". `nextopen runs rerun {run} --write-source DIR` writes out the stored source"
         raise NextopenError(f"{locate(missing[0])} is gone{advice if provenance.files[missing[0]].text else ''}")
     source = json.loads(provenance.data or '{"paths": null, "read": {}}')
+    settings = json.loads(record.settings)
+    if recorded:
+        settings["deposits"] = dated_deposits(settings.get("deposits"), record.first_day, record.last_day, recorded)
     results = Replay(
         _located(source["paths"], places) if data is None else data,
         {run: from_recipe(provenance.recipe, locate)},
@@ -119,9 +126,9 @@ def rerun(
         end=record.last_day,
         read=source["read"] if data is None or isinstance(data, str | Path) else None,
         broker=resolve(json.loads(provenance.broker), locate) if provenance.broker else SimulatedBroker,
-        **json.loads(record.settings),
+        **settings,
     ).run()
-    again = results.store.runs[0]
+    again = replace(results.store.runs[0], settings=record.settings)
     found = _compare(stored, _Side("the rerun", again, again.provenance, results.store.columns("equity", 0)))
     found.remarks.extend(_remarks_on_rerun(stored, history, results, bool(found.code)))
     return found
@@ -205,6 +212,10 @@ def _facts(side: _Side, with_provenance: bool) -> dict[tuple[str, str], str | No
     facts: dict[tuple[str, str], str | None] = {("agent", "spec"): run.agent}
     for kind, column in (("parameter", run.parameters), ("setting", run.settings)):
         facts |= {(kind, name): json.dumps(value, ensure_ascii=False) for name, value in json.loads(column).items()}
+    for name in ("deposits", "holdings"):  # Their rows differ one by one.
+        if isinstance(rows := json.loads(run.settings).get(name), dict):
+            facts["setting", name] = '"a table"'
+            facts |= {(name, key): f"{value:.15g}" for key, value in rows.items()}
     facts |= {("dates", "first_day"): run.first_day, ("dates", "last_day"): run.last_day}
     facts |= {("data", "fingerprint"): run.fingerprint, ("library", "nextopen"): run.version}
     if not (with_provenance and side.provenance):

@@ -16,6 +16,7 @@ from nextopen.arguments import AgentsLike, DataLike, DateLike, ReadOptions, Sett
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.conditions import DailyConditions
 from nextopen.engine.journal import FullJournal, Journal
 from nextopen.engine.loop import one_blas_thread, trade_day
 from nextopen.engine.snapshots import Close
@@ -61,6 +62,9 @@ class Replay:
             AgentRun(agent, terms, journal, broker, signal_cache=signal_cache)
             for (_, agent), journal in zip(named, journals, strict=True)
         ]
+        conditions = DailyConditions.of(terms, market, self.days[0])
+        for agent_run in self._agent_runs:
+            agent_run.follow(conditions)
         provenance = partial(provenance_of, broker=broker, data=source_of(market))  # A sweep records its own.
         runs = [
             new_run(own, mode, agent_run, market, self.days[0], None if mode == "sweep" else provenance(agent))

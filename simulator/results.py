@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nextopen.analysis.attribution import Attribution, grouping_of, name_of
+from nextopen.analysis.curves import equity_curve
 from nextopen.analysis.factor_choice import FactorChoice
 from nextopen.analysis.factors import Regression
 from nextopen.analysis.frames import require_prices, timestamps, view_frame
@@ -97,17 +98,17 @@ class Results:
 
     @property
     def wealth(self) -> pd.DataFrame:
-        """Equity by date, a column for each run."""
+        """By date, a column for each run: what its opening equity grew to. Without deposits, that is its equity."""
         import pandas as pd
 
         with self.store.frozen() as store:
-            curves = (store.columns("equity", position) for position in range(len(self.names)))
-            columns = [pd.Series(curve["equity"], timestamps(curve["day"])) for curve in curves]
+            curves = (equity_curve(store, position) for position in range(len(self.names)))
+            columns = [pd.Series(curve["wealth"], timestamps(curve["day"])) for curve in curves]
         return pd.DataFrame(dict(zip(self.names, columns, strict=True))).rename_axis(index="date", columns="run")
 
     @property
     def returns(self) -> pd.DataFrame:
-        """Daily returns by date, a column for each run. A column is what quantstats takes."""
+        """Daily time-weighted returns by date, a column for each run. A column is what quantstats takes."""
         wealth = self.wealth
         return (wealth / wealth.shift() - 1).iloc[1:]
 
@@ -138,8 +139,8 @@ class Results:
         with self.store.connection(with_bulk) as connection, guarded(connection, query, parameters, warn) as cursor:
             return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description or ()])
 
-    def statistics(self, risk_free: float = 0.0) -> pd.DataFrame:
-        """Every ratio in the report, with its interval, one row a run."""
+    def statistics(self, risk_free: float | None = None) -> pd.DataFrame:
+        """Every ratio in the report, with its interval, one row a run. `risk_free` replaces the runs' cash rates."""
         with self.store.frozen() as store:
             return statistics_frame(store, risk_free)
 
@@ -198,7 +199,7 @@ class Results:
     def report(
         self,
         out: Path | str = "report.html",
-        risk_free: float = 0.0,
+        risk_free: float | None = None,
         *,
         start: DateLike = None,
         end: DateLike = None,

@@ -9,7 +9,8 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from nextopen.agents.base import explain
-from nextopen.brokers.base import Terms
+from nextopen.brokers.base import ONE_CENT, Terms
+from nextopen.deposits import Deposits, deposits_from, holdings_from
 from nextopen.market.market import MarketRules
 from nextopen.support.errors import NextopenError
 
@@ -21,6 +22,14 @@ def _symbols(value: Any) -> Any:
 class Settings(Terms):
     """An account's terms, the rules for reading its data, and what to record."""
 
+    deposits: Annotated[
+        Deposits, BeforeValidator(deposits_from), Field(description="a file of date and amount, or as in 500/monthly")
+    ] = None
+    holdings: Annotated[
+        dict[str, float] | None,
+        BeforeValidator(holdings_from),
+        Field(description="a file of symbol and quantity: the shares owned at the start"),
+    ] = None
     seed: Annotated[int, Field(ge=0, lt=2**63, description="with an agent's spec, seeds its generator")] = 0
     universe: Annotated[Literal["members", "all"], Field(description="`all` ignores index membership")] = "members"
     also: Annotated[
@@ -45,9 +54,12 @@ class Settings(Terms):
     def of(cls, **given: Any) -> Settings:
         """Validate, with a message for users. `cost-bps` and `cost_bps` are the same."""
         try:
-            return cls(**{name.replace("-", "_"): value for name, value in given.items()})
+            settings = cls(**{name.replace("-", "_"): value for name, value in given.items()})
         except pydantic.ValidationError as error:
             raise NextopenError(f"settings: {explain(error, cls)}") from None
+        if settings.cash < ONE_CENT and not settings.holdings:
+            raise NextopenError(f"settings: cash={settings.cash:g}: without holdings it must be at least {ONE_CENT}")
+        return settings
 
     @property
     def market_rules(self) -> MarketRules:

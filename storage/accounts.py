@@ -88,6 +88,13 @@ def read_state(connection: sqlite3.Connection, run_id: int) -> bytes:
     return connection.execute("SELECT state FROM accounts WHERE run_id = ?", [run_id]).fetchone()[0]
 
 
+def read_deposits(connection: sqlite3.Connection, run_id: int) -> list[tuple[str, float]]:
+    """The date and amount of each `paper deposit`, in order of date."""
+    return connection.execute(
+        "SELECT date, amount FROM deposit_rows WHERE run_id = ? ORDER BY date, id", [run_id]
+    ).fetchall()
+
+
 def read_jobs(connection: sqlite3.Connection, after: int) -> list[JobRecord]:
     query = f"SELECT {', '.join(JobRecord._fields)} FROM jobs WHERE job > ? ORDER BY job"
     return [JobRecord(*row) for row in connection.execute(query, [after])]

@@ -25,6 +25,8 @@ EQUITY_COLUMNS = (
 # `object` is a number or a text.
 COLUMNS: dict[str, dict[str, type]] = {
     "equity": dict.fromkeys(EQUITY_COLUMNS, float),
+    # Part of the view `equity`. A day has a row only if money has come or gone by then, or cash follows a series.
+    "funding": {"deposit": float, "wealth": float, "cash_rate": float},
     "fills": {"quantity": float, "price": float, "fee": float, "reason": int, "weight": float},
     "positions": {"quantity": float, "price": float},
     "targets": {"weight": float, "left_alone": int},
@@ -36,7 +38,7 @@ COLUMNS: dict[str, dict[str, type]] = {
     "fits": {"kind": str, "fit": str},
 }
 BULK = ("fills", "positions", "targets")  # These have at most one row for each day and asset, and travel as arrays.
-NO_ASSET = ("equity", "fits")
+NO_ASSET = ("equity", "funding", "fits")
 NO_LISTING = -1
 
 # The columns, after the day and the listing, of the internal tables that `tracing` fills.

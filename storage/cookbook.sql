@@ -49,7 +49,7 @@ group by side
 
 -- Two runs, year by year
 with ends as (
-  select substr(a.date, 1, 4) as year, max(a.date), a.equity as one, b.equity as other
+  select substr(a.date, 1, 4) as year, max(a.date), a.wealth as one, b.wealth as other
   from equity a join equity b on b.date = a.date
   where a.run = :run and b.run = :other group by year
 )
@@ -71,14 +71,23 @@ where run = :run and date = :date and name = 'sector' and start <= date and date
 group by label order by weight desc
 
 -- The worst drawdown, and its bottom
-select run, date, min(equity / peak - 1) as drawdown
-from (select run, date, equity, max(equity) over (partition by run order by date) as peak from equity)
+select run, date, min(wealth / peak - 1) as drawdown
+from (select run, date, wealth, max(wealth) over (partition by run order by date) as peak from equity)
 group by run
 
 -- Turnover and costs by month
 select substr(date, 1, 7) as month, sum(turnover) as turnover, sum(fees + slippage) as trading_costs,
        sum(financing) as financing
 from equity where run = :run group by month
+
+-- Money in and out, by year
+with years as (
+  select substr(date, 1, 4) as year, max(date), equity, wealth, sum(deposit) as deposited
+  from equity where run = :run group by year
+)
+select year, deposited, equity, equity - lag(equity) over past - deposited as profit,
+       wealth / lag(wealth) over past - 1 as time_weighted_return
+from years window past as (order by year)
 
 -- Dividends by year
 select substr(date, 1, 4) as year, sum(amount) as dividends
@@ -95,5 +104,5 @@ select run, kind, count(*) as times, min(date) as first, detail from notices gro
 select symbol, name, value from signals where run = :run and date = :date
 
 -- Runs by parameter
-select run, parameters, json_extract(settings, '$.cost_bps') as cost_bps, equity
-from runs join equity using (run) where date = last_day order by equity desc
+select run, parameters, json_extract(settings, '$.cost_bps') as cost_bps, equity, wealth
+from runs join equity using (run) where date = last_day order by wealth desc

@@ -82,6 +82,10 @@ class StoredAccount:
         row = "VALUES (:id, (SELECT day FROM days WHERE date = :day), -1, :kind, :detail, 'run')"
         self._ask(f"INSERT INTO notices_rows {row}", day=day, kind=kind, detail=detail)
 
+    def add_deposit(self, date: str, amount: float, recorded_at: str) -> None:
+        insert = "INSERT INTO deposit_rows (run_id, date, amount, recorded_at) VALUES (:id, :date, :amount, :at)"
+        self._ask(insert, date=date, amount=amount, at=recorded_at)
+
     def add_checkpoints(self, checkpoints: Iterable[Checkpoint]) -> None:
         self.driver.executemany(f"INSERT OR REPLACE INTO checkpoint_rows VALUES ({self.id:d}, ?, ?, ?)", checkpoints)
 
@@ -132,6 +136,8 @@ class StoredAccount:
         )
         for table in (
             "equity",
+            "funding",
+            "impact",
             "fills",
             "positions",
             "cash_flows",

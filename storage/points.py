@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from nextopen.market.dataset import Floats
+from nextopen.storage.batches import COLUMNS
 from nextopen.storage.runs import Status
 from nextopen.support.errors import StorageError
 
@@ -50,6 +51,7 @@ class PointRecord:
     benchmark: str
     labels: str
     caveats: str
+    cash_rate: float | str
 
 
 def sweep_names(connection: sqlite3.Connection) -> list[str]:
@@ -74,7 +76,8 @@ def read_sweep(connection: sqlite3.Connection, name: str | None, db: Path | str)
 def read_points(connection: sqlite3.Connection, sweep: SweepRecord) -> list[PointRecord]:
     """The points stored so far, in the grid's order."""
     query = """SELECT p.point, p.parameters, r.id, r.run, r.status, r.message, r.first_day, r.trading_from, r.last_day,
-                      r.fingerprint, json_extract(r.settings, '$.benchmark'), r.labels, r.caveats
+                      r.fingerprint, json_extract(r.settings, '$.benchmark'), r.labels, r.caveats,
+                      json_extract(r.settings, '$.cash_rate')
                FROM point_rows p JOIN runs r ON r.id = p.run_id WHERE p.sweep_id = ? ORDER BY p.point"""
     rows = connection.execute(query, (sweep.id,))
     return [PointRecord(number, json.loads(parameters), *rest) for number, parameters, *rest in rows]
@@ -93,3 +96,11 @@ def read_curve(
     """One column of a point's `equity` rows from `first_day` on. Days are counted from 1970."""
     query = f"SELECT {column} FROM equity_rows WHERE run_id = ? AND day >= ? ORDER BY day"
     return np.fromiter(chain.from_iterable(connection.execute(query, (point.run_id, first_day))), float)
+
+
+def read_funding(connection: sqlite3.Connection, point: PointRecord, first_day: int) -> dict[str, Floats]:
+    """A point's `funding` rows from `first_day` on, by column. Most points have none."""
+    names = ["day", *COLUMNS["funding"]]
+    query = f"SELECT {', '.join(names)} FROM funding_rows WHERE run_id = ? AND day >= ? ORDER BY day"
+    values = np.fromiter(chain.from_iterable(connection.execute(query, (point.run_id, first_day))), float)
+    return dict(zip(names, values.reshape(-1, len(names)).T, strict=True))

@@ -79,9 +79,9 @@ def _dated_table(view: str) -> Table:
     values: list[Column[Any]] = [Column(name, types[kind]()) for name, kind in COLUMNS[view].items()]
     if view == "targets":
         values[-1] = _integer("left_alone", 0)  # Format 1 did not tell.
-    if view in BULK or view == "equity":
+    if view in (*BULK, "equity", "funding"):
         # Rows arrive in the order of this key, so it costs little. A second index would double the time to write.
-        key = _key("run_id", "day") if view == "equity" else _key("run_id", "day", "listing")
+        key = _key("run_id", "day", "listing") if view in BULK else _key("run_id", "day")
         return Table(f"{view}_rows", metadata, *key, *values, sqlite_with_rowid=False)
     names = ("run_id", "day") if view in NO_ASSET else ("run_id", "day", "listing")
     place = [Column(name, Integer) for name in names]
@@ -139,6 +139,15 @@ traced = Table(
     Column("positions", LargeBinary),
 )
 
+impact = Table(
+    "impact_rows",  # storage/impact.py describes these.
+    metadata,
+    *_key("run_id", "day"),
+    Column("cost", Float),
+    Column("measured", Float),
+    sqlite_with_rowid=False,
+)
+
 provenance = Table(
     "provenance_rows",  # `Provenance` describes these columns.
     metadata,
@@ -193,6 +202,15 @@ revisions = Table(
 
 # Exactly what a paper account and its shadows ordered on each evening. The `targets` view shows the account's part.
 orders = Table("order_rows", metadata, *_key("run_id", "day"), Column("orders", LargeBinary))
+
+deposits = Table(
+    "deposit_rows",  # Each `paper deposit`. It arrives at the first open on or after its date.
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", Integer),
+    *_texts("date", "recorded_at"),
+    Column("amount", Float),
+)
 
 checkpoints = Table(
     "checkpoint_rows",

@@ -27,10 +27,11 @@ Directory = tuple[list[str | None], list[str | None]]
 
 
 _KINDS = COLUMNS | {"stretch": STRETCH_COLUMNS, "price": {"open": float, "price": float, "has_close": int}}
+_KINDS["impact"] = {"cost": float, "measured": float}
 
 
 def _names(view: str) -> list[str]:
-    return ["day", *([] if view in NO_ASSET else ["listing"]), *_KINDS[view]]
+    return ["day", *([] if view in (*NO_ASSET, "impact") else ["listing"]), *_KINDS[view]]
 
 
 def _transpose(view: str, rows: Sequence[tuple[Any, ...]]) -> Columns:
@@ -80,7 +81,7 @@ class DatabaseStore:
         return nullcontext(self._frozen[0]) if self._frozen else reading(self.path)
 
     def columns(self, view: str, position: int) -> Columns:
-        """A run's rows in a table of COLUMNS, or in `stretch` or `price`."""
+        """A run's rows in a table of COLUMNS, or in `stretch`, `price` or `impact`."""
         names, own = _names(view), "run_id = :id"
         if view == "price":
             own = """dataset_id = (SELECT dataset_id FROM runs WHERE id = :id)
@@ -146,7 +147,7 @@ class MemoryStore:
 
     def columns(self, view: str, position: int) -> Columns:
         parts, batches = [_transpose(view, [])], self._batches[position]
-        if view in ("stretch", "price"):
+        if view not in COLUMNS:
             return _joined(parts + list(_derived(view, batches)))
         for batch in batches:
             if view in BULK:
@@ -175,7 +176,8 @@ class MemoryStore:
 
 
 def _derived(table: str, batches: list[Batch]) -> Iterator[Columns]:
-    """What storing the batches would put in `stretch` or `price`, with the market's own numbers for listings."""
+    """What storing the batches would put in a table beyond COLUMNS, with the market's own numbers for listings."""
+    from nextopen.storage.impact import impact_columns
     from nextopen.storage.prices import price_columns
     from nextopen.storage.tracing import POSITION, trace
 
@@ -183,6 +185,8 @@ def _derived(table: str, batches: list[Batch]) -> Iterator[Columns]:
     for batch in batches:
         if table == "price":
             yield price_columns(batch.market, range(batch.first_day, batch.last_day + 1))
+        elif table == "impact":
+            yield impact_columns(batch, batch.bulk("fills"))
         else:
             yield trace(batch, batch.bulk("fills"), positions, np.arange(len(batch.assets.listings)))[0]
 

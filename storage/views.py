@@ -38,8 +38,10 @@ _DAYS_PNL = f"""{_SHARES_AT_OPEN} * (coalesce({_PRICE}, 0) - iif(e.day = t.day, 
 
 VIEWS = {
     "equity": f"""SELECT r.run, d.date, {", ".join(f"t.{name}" for name in COLUMNS["equity"])},
-    coalesce(f.equity, t.equity) AS as_booked
-FROM equity_rows t {_RUN} {_DAY} LEFT JOIN first_equity_rows f ON f.run_id = t.run_id AND f.day = t.day""",
+    coalesce(f.equity, t.equity) AS as_booked,
+    coalesce(m.deposit, 0.0) AS deposit, coalesce(m.wealth, t.equity) AS wealth
+FROM equity_rows t {_RUN} {_DAY} LEFT JOIN first_equity_rows f ON f.run_id = t.run_id AND f.day = t.day
+LEFT JOIN funding_rows m ON m.run_id = t.run_id AND m.day = t.day""",
     "fills": f"""SELECT r.run, d.date, l.symbol, t.quantity, t.price, t.fee, {_REASON} AS reason, l.asset, t.weight
 FROM fills_rows t {_RUN} {_DAY} {_LISTING}""",
     "positions": f"""SELECT r.run, d.date, l.symbol, t.quantity, t.price, t.quantity * t.price AS value, l.asset
@@ -90,6 +92,7 @@ WHERE NOT l.superseded AND l.dataset_id IN (SELECT dataset_id FROM runs)""",
     "sweep_points": f"""SELECT s.sweep, t.point, r.run, r.status, t.parameters
 FROM point_rows t {_RUN} JOIN sweeps s ON s.id = t.sweep_id""",
     "decisions": f"SELECT r.run, d.date, t.decided_at, t.late, t.kind FROM decision_rows t {_RUN} {_DAY}",
+    "deposits": f"SELECT r.run, t.date, t.amount, t.recorded_at FROM deposit_rows t {_RUN}",
     "corrections": f"""SELECT r.run, t.learnt_at, t.date, t.symbol, t.cause, t.equity_before, t.equity_after, t.asset
 FROM correction_rows t {_RUN}""",
     "jobs": f"""SELECT r.run, t.started_at, t.finished_at, t.outcome, t.days_booked, t.detail, t.id AS job

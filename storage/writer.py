@@ -61,6 +61,8 @@ class BatchWriter:
             driver.execute("UPDATE runs SET has_prices = 1 WHERE id = ?", [run_id])
             write_trades(driver, run_id, batch, bulk.get("fills"), ids, previous_day, run.mode == "paper")
             if with_bulk:
+                if "fills" in bulk:
+                    _write_impact(driver, run_id, batch, bulk["fills"])
                 first = int(np.searchsorted(batch.dates, np.datetime64(run.first_day)))
                 store_prices(listings, batch.market, range(first, batch.last_day + 1))
         _write_profits(driver, run_id, batch)
@@ -79,6 +81,13 @@ def _write_equity(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None
     driver.executemany("INSERT OR IGNORE INTO days VALUES (?, ?)", new_days)
     columns = {"day": dates.view(np.int64)} | dict(zip(COLUMNS["equity"], rows.T[1:], strict=True))
     insert_columns(driver, "equity_rows", {"run_id": run_id, **columns})
+
+
+def _write_impact(driver: sqlite3.Connection, run_id: int, batch: Batch, fills: BulkRows) -> None:
+    from nextopen.storage.impact import impact_columns  # It loads numba, which deleting a run can do without.
+
+    rows = zip(*(column.tolist() for column in impact_columns(batch, fills).values()), strict=True)
+    driver.executemany(f"INSERT INTO impact_rows VALUES ({run_id:d}, ?, ?, ?)", rows)
 
 
 def _write_profits(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,3 +38,8 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
         return dispatcher
 
     return compiled
+
+
+def part(function: Function) -> Function:
+    """A function that kernels call. It compiles far faster than a kernel, and from Python it runs as it is written."""
+    return cast(Function, register_jitable(error_model="numpy")(function))

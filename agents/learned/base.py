@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -74,11 +75,18 @@ class Learned(Skippable):
     def learn(self, training: Training, seed: int, progress: Progress) -> Fit:
         raise NotImplementedError
 
-    def prepare(self, view: MarketView, cost: float, borrow_fee: float = 0.0, days: int | None = None) -> Training:
+    def prepare(
+        self,
+        view: MarketView,
+        cost: float,
+        borrow_fee: float = 0.0,
+        days: int | None = None,
+        costs_left_out: tuple[str, ...] = (),
+    ) -> Training:
         """Read the last `days` days of the view; by default the agent's `years`."""
         from nextopen.agents.learned.training import Training  # Trading a saved fit does without training's modules.
 
-        return Training.of(self.training_plan(cost, borrow_fee), view, days)
+        return Training.of(replace(self.training_plan(cost, borrow_fee), costs_left_out=costs_left_out), view, days)
 
     def training_plan(self, cost: float, borrow_fee: float) -> TrainingPlan:
         from nextopen.agents.learned.scoring.backtest import Trading
@@ -134,7 +142,7 @@ class Learned(Skippable):
         from nextopen.agents.learned.training import ShortHistory
 
         try:
-            training = self.prepare(day, day.cost, day.borrow_fee)
+            training = self.prepare(day, day.cost, day.borrow_fee, costs_left_out=day.costs_by_size)
         except ShortHistory as error:
             day.notice("warm-up", f"{error}; until then it {'holds cash' if self._policy is None else 'keeps its map'}")
             self._days_to_wait = max(self._days_to_wait, error.days_missing)
@@ -180,6 +188,8 @@ class Learned(Skippable):
     def _differences_from_training(self, fit: Fit, day: Day) -> Iterator[str]:
         if fit.cost != day.cost:
             yield f"It was trained at {fit.cost * 1e4:g} bps, and this run pays {day.cost * 1e4:g}."
+        if day.costs_by_size:
+            yield f"It was trained without {' and '.join(day.costs_by_size)}, which this run pays."
         if fit.exposure and fit.borrow_fee != day.borrow_fee:
             yield f"It was trained with borrow_fee={fit.borrow_fee:g}, and this run has {day.borrow_fee:g}."
         for rule in ("rebalance", "speed"):

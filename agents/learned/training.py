@@ -47,6 +47,7 @@ class TrainingPlan:
     half_life: float | None
     trading: Trading
     left_out: list[str]  # the trading rules that are set, but that training does not model
+    costs_left_out: tuple[str, ...] = ()  # The run's costs that depend on the size of an order.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,10 @@ class Training:
             )
         if plan.left_out:
             warnings["rules-left-out"] = f"Training leaves out {' and '.join(plan.left_out)}, which trading applies."
+        if plan.costs_left_out:
+            warnings["costs-left-out"] = (
+                f"Training leaves out {' and '.join(plan.costs_left_out)}, and pays only cost_bps and slippage_bps."
+            )
         reached = float(self.objective([returns[:, None]])[0])
         return Fit(
             agent=plan.agent,

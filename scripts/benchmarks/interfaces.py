@@ -20,6 +20,7 @@ AGENTS = (
 SETTINGS = (
     {"whole_shares": True}, {"size_at": "close"}, {"min_trade": 20}, {"slippage_bps": 5}, {"volume_cap": 0.001},
     {"borrow_fee": 0.01, "cash_rate": 0.02, "debt_rate": 0.05}, {"targets": True}, {"keep": "equity"},
+    {"fee_per_share": 0.005, "min_fee": 1, "impact": 1}, {"deposits": "-500/weekly"},
 )  # fmt: skip
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from nextopen.analysis.curves import equity_curve
 from nextopen.analysis.labels import NO_LABEL, Labels
 from nextopen.analysis.window import Window
 from nextopen.market.dataset import Ints
@@ -45,7 +48,7 @@ class Share(NamedTuple):
 
     group: str
     pnl: float
-    contribution: float  # `pnl` over the equity at the start. A run's contributions sum to its total return.
+    contribution: float  # Its part of the total return. Without deposits, that is `pnl` over the equity at the start.
 
 
 class Attribution:
@@ -56,12 +59,28 @@ class Attribution:
 
     def __init__(self, store: Store, position: int, window: Window) -> None:
         self._store, self._position, self._run = store, position, store.runs[position]
-        self._is_whole, self._curve = window.covers(self._run), window.cut(store.columns("equity", position))
+        self._is_whole, self._curve = window.covers(self._run), window.cut(equity_curve(store, position))
 
     def by(self, grouping: Grouping) -> list[Share]:
         """The largest profit comes first. Interest and borrow fees are a group of their own."""
         if not len(self._curve["day"]):
             return []
+        profits = gains = self._sums(grouping)
+        opening = float(self._curve["equity"][0])
+        if self._curve["deposit"][1:].any():
+            if not self._run.has_prices:
+                raise StorageError(without_prices([self._run.run]))
+            weighted = copy(self)
+            weighted._is_whole, weighted._days = False, self._time_weighted_days()
+            gains, opening = weighted._sums(grouping), float(self._curve["wealth"][0])
+        shares = [
+            Share(group, pnl, gains[group] / opening if opening > 0 else np.nan)
+            for group, pnl in profits.items()
+            if pnl or gains[group]
+        ]
+        return sorted(shares, key=lambda share: (-share.pnl, share.group))
+
+    def _sums(self, grouping: Grouping) -> dict[str, float]:
         sums: dict[str, float] = defaultdict(float)
         with self._store.connection(with_bulk=False) as connection:
             queries = RunQueries(connection, self._run.run)
@@ -73,9 +92,20 @@ class Attribution:
                 parts = self._sides(queries) if grouping == "side" else self._data_labels(queries, grouping)
             for group, pnl in parts:
                 sums[group] += pnl
-        opening = float(self._curve["equity"][0])
-        shares = [Share(group, pnl, pnl / opening if opening > 0 else np.nan) for group, pnl in sums.items() if pnl]
-        return sorted(shares, key=lambda share: (-share.pnl, share.group))
+        return sums
+
+    def _time_weighted_days(self) -> DailyBooks:
+        """The books with each profit as a change in wealth, which no deposit moves.
+
+        On the day of a deposit the account has two sizes. What that leaves over is shared by the size of the profits.
+        """
+        curve, days = self._curve, self._days
+        places = np.searchsorted(curve["day"], days.day) - 1
+        units = np.divide(curve["equity"], curve["wealth"], out=np.zeros(len(curve["day"])), where=curve["wealth"] != 0)
+        scale = 1 / np.maximum(units[:-1], units[1:])[places]
+        explained, sizes = (np.bincount(places, part, len(units) - 1) for part in (days.pnl * scale, abs(days.pnl)))
+        scale += np.sign(days.pnl) * ((np.diff(curve["wealth"]) - explained) / np.where(sizes, sizes, 1.0))[places]
+        return replace(days, pnl=days.pnl * scale, pnl_since_fill=days.pnl_since_fill * scale)
 
     @cached_property
     def _days(self) -> DailyBooks:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nextopen.analysis.curves import spread
 from nextopen.market.events import FILL_REASONS
 from nextopen.storage.batches import NO_ASSET, Columns
 from nextopen.storage.daily import DailyBooks
@@ -53,6 +54,11 @@ def _view_columns(store: Store, view: str, position: int) -> Columns:
     if view == "equity":
         first = store.first_figures(position)
         rows["as_booked"] = np.array(list(map(first.get, rows["day"].tolist(), rows["equity"].tolist())), float)
+        funding = store.columns("funding", position)
+        rows |= {
+            "deposit": spread(rows, funding, "deposit", 0.0),
+            "wealth": spread(rows, funding, "wealth", rows["equity"]),
+        }
     if view == "positions":
         rows["value"] = rows["quantity"] * rows["price"]
     return rows

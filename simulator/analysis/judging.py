@@ -12,10 +12,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nextopen.analysis import luck, statistics
+from nextopen.analysis.curves import with_funding
 from nextopen.analysis.luck import ReturnMoments
 from nextopen.analysis.verdict import Verdict, WalkForward
 from nextopen.market.dataset import Floats
-from nextopen.storage.points import PointRecord, read_curve
+from nextopen.storage.points import PointRecord, read_curve, read_funding
 
 
 @dataclass(slots=True)
@@ -91,6 +92,15 @@ class WindowRanking:
     def _curve(self, point: PointRecord, column: Literal["day", "equity", "benchmark"]) -> Floats:
         return read_curve(self._connection, point, column, self._first)
 
+    def _wealth_and_cash(self, point: PointRecord) -> tuple[Floats, Floats]:
+        """A point's time-weighted wealth, and what its cash earned on each day while it ran."""
+        equity, funding = self._curve(point, "equity"), read_funding(self._connection, point, self._first)
+        if not (point.cash_rate or len(funding["day"])) or not len(equity):
+            return equity, np.zeros(self._days)
+        days = self._dates[: len(equity)].astype(np.int64)
+        curve = with_funding({"day": days, "equity": equity}, funding, point.cash_rate)
+        return curve["wealth"], self._padded(curve["riskless"])
+
     def _benchmark(self, point: PointRecord) -> Floats:
         """The returns of a point's benchmark, which are read once for all the finished points that share it."""
         if (key := (point.fingerprint, point.benchmark)) not in self._benchmarks:
@@ -104,20 +114,21 @@ class WindowRanking:
         return returns
 
     def _add(self, point: PointRecord) -> None:
-        equity = self._curve(point, "equity")
-        returns = self._padded(equity)
-        if not point.trading_from or math.isnan((plain := ReturnMoments.of(returns)).sharpe):
+        wealth, cash = self._wealth_and_cash(point)
+        returns = self._padded(wealth)
+        excess = returns - cash
+        if not point.trading_from or math.isnan((plain := ReturnMoments.of(excess)).sharpe):
             return
-        self._sums[len(self._tried)], self._lengths[len(self._tried)] = luck.block_sums(returns), len(equity) - 1
+        self._sums[len(self._tried)], self._lengths[len(self._tried)] = luck.block_sums(excess), len(wealth) - 1
         self._tried.append(point)
         if point.status == "finished":
-            ours, benchmark = statistics.shared_days(returns, self._benchmark(point))
+            ours, benchmark = statistics.shared_days(excess, self._benchmark(point) - cash)
             beta = np.nan_to_num(statistics.alpha_beta(ours, benchmark, self._periods)[1])
             score = Score(
-                sharpe=statistics.sharpe(returns, self._periods),
-                yearly_return=statistics.yearly_return(self._dates, equity),
+                sharpe=statistics.sharpe(excess, self._periods),
+                yearly_return=statistics.yearly_return(self._dates, wealth),
                 volatility=statistics.volatility(returns, self._periods),
-                max_drawdown=statistics.max_drawdown(equity),
+                max_drawdown=statistics.max_drawdown(wealth),
             )
             self.candidates.append(Candidate(point, score, plain, ReturnMoments.of(ours - beta * benchmark)))
 
@@ -140,23 +151,25 @@ class WindowRanking:
 
     def _walk_forward(self, tried: luck.Trials, benchmark: Floats) -> WalkForward:
         edges = luck.block_edges(self._days)[luck.TRAINING_BLOCKS :]
-        returns, choices = np.zeros(self._days), []
+        returns, cash, choices = np.zeros(self._days), np.zeros(self._days), []
         lengths = self._lengths[: len(self._tried)]
         chosen = tried.best_so_far(lengths)
         for trial, first, stop in zip(chosen, edges[:-1], edges[1:], strict=True):
             if trial >= 0:
-                returns[first:stop] = self._padded(self._curve(self._tried[trial], "equity"))[first:stop]
+                own_wealth, own_cash = self._wealth_and_cash(self._tried[trial])
+                returns[first:stop], cash[first:stop] = self._padded(own_wealth)[first:stop], own_cash[first:stop]
                 choices.append((str(self._dates[first]), self._tried[trial].run))
-        returns, benchmark = returns[edges[0] :], benchmark[edges[0] :]
+        returns, cash, benchmark = returns[edges[0] :], cash[edges[0] :], benchmark[edges[0] :]
         wealth = _compounded(returns)
+        until_ruin = statistics.simple_returns(wealth)
         return WalkForward(
             dates=self._dates[edges[0] :],
             wealth=wealth,
             benchmark=np.where(np.isnan(np.append(benchmark[:1], benchmark)), np.nan, _compounded(benchmark)),
             choices=choices,
-            sharpe=statistics.sharpe(statistics.simple_returns(wealth), self._periods),
+            sharpe=statistics.sharpe(until_ruin - cash[: len(until_ruin)], self._periods),
             average_sharpe=tried.average_after_training(lengths) * math.sqrt(self._periods),
-            benchmark_sharpe=statistics.sharpe(benchmark[~np.isnan(benchmark)], self._periods),
+            benchmark_sharpe=statistics.sharpe((benchmark - cash)[~np.isnan(benchmark)], self._periods),
         )
 
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nextopen.analysis import luck, statistics
-from nextopen.analysis.costs import equity_curve, total_costs
+from nextopen.analysis.costs import capacity, total_costs
+from nextopen.analysis.curves import equity_curve, excess_returns, spread
 from nextopen.analysis.factors import Factor, Regression, regress
 from nextopen.analysis.luck import ReturnMoments
 from nextopen.analysis.summary import common_end, common_start, compared_part, figures, for_display
@@ -35,7 +36,6 @@ class MeasuredRun:
     record: RunRecord
     whole: Columns  # All its `equity` rows.
     curve: Columns  # Those of the days compared.
-    risk_free: float
 
     @property
     def name(self) -> str:
@@ -55,12 +55,16 @@ class MeasuredRun:
 
     @cached_property
     def returns(self) -> Floats:
-        return statistics.simple_returns(self.curve["equity"])
+        return statistics.simple_returns(self.curve["wealth"])
+
+    @cached_property
+    def excess(self) -> Floats:
+        return excess_returns(self.curve["wealth"], self.curve["riskless"])
 
     @cached_property
     def beside_benchmark(self) -> tuple[Floats, Floats]:
-        """Its returns and the benchmark's, on the days that both have one."""
-        return statistics.shared_days(self.returns, statistics.simple_returns(self.curve["benchmark"]))
+        """Its excess returns and the benchmark's, on the days that both have one."""
+        return statistics.shared_days(self.excess, excess_returns(self.curve["benchmark"], self.curve["riskless"]))
 
     @cached_property
     def benchmark_name(self) -> str:
@@ -72,20 +76,21 @@ class MeasuredRun:
         """The summary's figures and the finer ones, by name; none if it has booked no day."""
         if not len(self.dates):
             return {}
-        curve, periods, risk_free = self.curve, self.periods, self.risk_free
-        found = figures(curve) | ratios(self.dates, curve["equity"], risk_free)
+        curve, periods, settings = self.curve, self.periods, json.loads(self.record.settings)
+        found = figures(curve) | ratios(self.dates, curve["wealth"], curve["riskless"])
+        found["capacity"] = capacity(curve, settings.get("impact", 0.0), settings["slippage_bps"])
         found |= {"final_equity": float(self.whole["equity"][-1]), **total_costs(self.whole)}
         ours, benchmark = self.beside_benchmark
-        found["alpha"], found["beta"] = statistics.alpha_beta(ours, benchmark, periods, risk_free)
+        found["alpha"], found["beta"] = statistics.alpha_beta(ours, benchmark, periods)
         found["tracking_error"] = statistics.volatility(ours - benchmark, periods)
         found["information_ratio"] = statistics.information_ratio(ours, benchmark, periods)
-        found["probabilistic_sharpe"] = statistics.probabilistic_sharpe(self.returns, periods, risk_free)
-        difference = statistics.sharpe(ours, periods, risk_free) - statistics.sharpe(benchmark, periods, risk_free)
+        found["probabilistic_sharpe"] = statistics.probabilistic_sharpe(self.excess, periods)
+        difference = statistics.sharpe(ours, periods) - statistics.sharpe(benchmark, periods)
         found["sharpe_difference"] = difference
         found["active_return"] = statistics.active_return(ours, benchmark, periods)
         intervals = {
-            "sharpe": statistics.sharpe_interval(self.returns, periods, risk_free),
-            "sharpe_difference": statistics.sharpe_difference_interval(ours, benchmark, periods, risk_free),
+            "sharpe": statistics.sharpe_interval(self.excess, periods),
+            "sharpe_difference": statistics.sharpe_difference_interval(ours, benchmark, periods),
             "active_return": statistics.active_return_interval(ours, benchmark, periods),
         }
         for name, (low, high) in intervals.items():
@@ -93,11 +98,11 @@ class MeasuredRun:
         return found
 
     def moments(self) -> ReturnMoments:
-        return ReturnMoments.of(statistics.excess(self.returns, self.periods, self.risk_free))
+        return ReturnMoments.of(self.excess)
 
     def hedged_moments(self) -> ReturnMoments:
         """Of its excess returns less its beta times the benchmark's."""
-        ours, theirs = (statistics.excess(returns, self.periods, self.risk_free) for returns in self.beside_benchmark)
+        ours, theirs = self.beside_benchmark
         return ReturnMoments.of(ours - np.nan_to_num(self.figures["beta"]) * theirs)
 
     @cached_property
@@ -105,36 +110,47 @@ class MeasuredRun:
         return for_display(self.figures | {"status": self.record.status})
 
 
-def ratios(dates: Dates, equity: Floats, risk_free: float) -> dict[str, float]:
+def ratios(dates: Dates, wealth: Floats, riskless: Floats) -> dict[str, float]:
     """What can be said of any wealth curve, a benchmark's too."""
-    returns, periods = statistics.simple_returns(equity), statistics.periods_per_year(dates)
+    returns, periods = statistics.simple_returns(wealth), statistics.periods_per_year(dates)
+    excess = excess_returns(wealth, riskless)
     return {
-        "total_return": float(equity[-1] / equity[0] - 1) if equity[0] > 0 else math.nan,
-        "yearly_return": statistics.yearly_return(dates, equity),
+        "total_return": float(wealth[-1] / wealth[0] - 1) if wealth[0] > 0 else math.nan,
+        "yearly_return": statistics.yearly_return(dates, wealth),
         "volatility": statistics.volatility(returns, periods),
-        "sharpe": statistics.sharpe(returns, periods, risk_free),
-        "sortino": statistics.sortino(returns, periods, risk_free),
-        "max_drawdown": statistics.max_drawdown(equity),
-        "calmar": statistics.calmar(dates, equity),
+        "sharpe": statistics.sharpe(excess, periods),
+        "sortino": statistics.sortino(excess, periods),
+        "max_drawdown": statistics.max_drawdown(wealth),
+        "calmar": statistics.calmar(dates, wealth),
     }
 
 
 def side_by_side(
-    store: Store, positions: Sequence[int], risk_free: float = 0.0, window: Window = ALL_DAYS
+    store: Store, positions: Sequence[int], risk_free: float | None = None, window: Window = ALL_DAYS
 ) -> list[MeasuredRun]:
-    if not -0.5 < risk_free < 1:
+    """Ratios are in excess of each run's own cash rate, unless `risk_free` gives one yearly rate for all."""
+    if risk_free is not None and not -0.5 < risk_free < 1:
         raise NextopenError(f"the risk-free rate is a yearly fraction, such as 0.04 for 4%, not {risk_free:g}")
     records = [window.narrow(store.runs[position]) for position in positions]
     inside = [record for record in records if window.overlaps(record)]
     start, end = common_start(inside), common_end(inside)
     runs = []
     for position, record in zip(positions, records, strict=True):
-        whole = window.cut(equity_curve(store, position))
+        whole = window.cut(_curve(store, position, risk_free))
         if len(whole["day"]):
             first_day, last_day = whole["day"][[0, -1]].astype("datetime64[D]").astype(str).tolist()
             record = replace(record, first_day=first_day, last_day=last_day)
-        runs.append(MeasuredRun(position, record, whole, compared_part(whole, record, start, end), risk_free))
+        runs.append(MeasuredRun(position, record, whole, compared_part(whole, record, start, end)))
     return runs
+
+
+def _curve(store: Store, position: int, risk_free: float | None) -> Columns:
+    curve, impact = equity_curve(store, position), store.columns("impact", position)
+    curve |= {f"impact_{name}": spread(curve, impact, name, 0.0) for name in ("cost", "measured")}
+    if risk_free is not None:
+        periods = statistics.periods_per_year(curve["day"].astype("datetime64[D]"))
+        curve["riskless"] = (1 + risk_free) ** (np.arange(len(curve["day"])) / periods)
+    return curve
 
 
 def regress_run(run: MeasuredRun, factors: Sequence[Factor]) -> Regression:
@@ -167,7 +183,7 @@ def best_run_verdict(runs: Sequence[MeasuredRun]) -> str:
     )
 
 
-def statistics_frame(store: Store, risk_free: float = 0.0) -> pd.DataFrame:
+def statistics_frame(store: Store, risk_free: float | None = None) -> pd.DataFrame:
     import pandas as pd
 
     runs = side_by_side(store, range(len(store.runs)), risk_free)

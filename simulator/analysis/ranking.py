@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_PRIOR_TRIALS = 10**12
-COSTS = ("cost_bps", "slippage_bps", "borrow_fee", "debt_rate", "cash_rate")
+COSTS = ("cost_bps", "fee_per_share", "min_fee", "impact", "slippage_bps", "borrow_fee", "debt_rate", "cash_rate")
 FIGURES = ("sharpe", "yearly_return", "volatility", "max_drawdown", "deflated_sharpe", "deflated_alpha")
 FAILURES_SHOWN = 3
 

@@ -23,15 +23,22 @@ ROUNDING = 1e-13
 USUAL_PERIODS = (252, 365, 52, 12, 4, 1)
 RESAMPLES = 2000
 FEWEST_TO_RESAMPLE = 20
+LARGEST_LOG_GROWTH = 200.0  # Over a whole run. The search for an internal rate of return stays within it.
 
 
 def years_between(dates: Dates) -> float:
     """Calendar years from the first date to the last. A year runs from a date to its anniversary."""
+    return float(_years_since_first(dates[[0, -1]])[-1])
+
+
+def _years_since_first(dates: Dates) -> Floats:
     first, last = dates[[0, -1]].astype("datetime64[D]")
     month = first.astype("datetime64[M]")
     anniversaries = (month + 12 * np.arange((last - first).astype(int) // 365 + 2)).astype("datetime64[D]")
     anniversaries += first - month.astype("datetime64[D]")
-    return float(np.interp(last.astype(int), anniversaries.astype(int), np.arange(len(anniversaries))))
+    return np.interp(
+        dates.astype("datetime64[D]").astype(int), anniversaries.astype(int), np.arange(len(anniversaries))
+    )
 
 
 def periods_per_year(dates: Dates) -> float:
@@ -61,6 +68,24 @@ def yearly_return(dates: Dates, equity: Floats) -> float:
     if equity[-1] <= 0:
         return -1.0
     return _yearly(equity[-1] / equity[0], 1 / years_between(dates))
+
+
+def money_weighted_return(dates: Dates, equity: Floats, deposits: Floats) -> float:
+    """The yearly rate at which the first equity and each later deposit would have grown to the last equity.
+
+    This is the internal rate of return. Withdrawals are negative, and without any flow it is `yearly_return`.
+    """
+    if not deposits[1:].any() or equity[0] <= 0:
+        return yearly_return(dates, equity)
+    amounts, years = np.concatenate([equity[:1], deposits[1:]]), _years_since_first(dates)
+    amounts, time_left = amounts[amounts != 0], (1 - years / years[-1])[amounts != 0]
+    low, high = -LARGEST_LOG_GROWTH, LARGEST_LOG_GROWTH
+    if amounts @ np.exp(low * time_left) >= equity[-1]:
+        return -1.0
+    for _ in range(64):
+        middle = (low + high) / 2
+        low, high = (middle, high) if amounts @ np.exp(middle * time_left) < equity[-1] else (low, middle)
+    return _yearly(math.exp(low), 1 / years[-1])
 
 
 def calendar_returns(dates: Dates, equity: Floats, unit: Literal["M", "Y"]) -> dict[datetime.date, float]:

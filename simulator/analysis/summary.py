@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from nextopen.analysis import statistics
-from nextopen.analysis.costs import break_even_bps, equity_before_costs, equity_curve, total_costs
+from nextopen.analysis.costs import break_even_bps, total_costs, wealth_before_costs
+from nextopen.analysis.curves import equity_curve, excess_returns
 from nextopen.analysis.window import Window
+from nextopen.market.dataset import Dates
 from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import Columns, Store
 
@@ -24,6 +26,7 @@ LABEL_MEANINGS = {
     "closes-only": "The data has no opens, so trades fill at the close that they were decided on. That is "
     "optimistic; the default, closes_only_fill=next-close, is not.",
     "in-sample": "In-sample: the agent was trained on the very days that it traded.",
+    "early-deposits": "Deposits dated before the first day are left out. Count them in the opening cash.",
     # The warnings of a learned agent's fits. The run's notices have their figures.
     "p-at-edge": "A fit's p is at the edge of its range. Below zero on real data, that is a sign of survivorship bias.",
     "concentrated": "On a training day, a fit put over a quarter of the money in one asset. max_weight limits that.",
@@ -36,6 +39,7 @@ LABEL_MEANINGS = {
     "no-gain": "In a fit, no p had a positive objective even on the days that it trained on.",
     "no-fit": "No map had a positive objective in training, so the agent held equal weights, or cash if long-short.",
     "rules-left-out": "A fit was trained without some of the trading rules that it is traded under.",
+    "costs-left-out": "A fit was trained without the run's fee_per_share, min_fee or impact. Its notice says which.",
     "other-terms": "A saved fit is traded at other costs, or under other rules, than it was trained for.",
 }
 
@@ -61,33 +65,47 @@ def compared_part(curve: Columns, run: RunRecord, start: str, end: str) -> Colum
 
 
 def figures(curve: Columns) -> dict[str, Any]:
-    dates, equity = curve["day"].astype("datetime64[D]"), curve["equity"]
-    returns, periods = statistics.simple_returns(equity), statistics.periods_per_year(dates)
+    dates, wealth = curve["day"].astype("datetime64[D]"), curve["wealth"]
+    returns, periods = statistics.simple_returns(wealth), statistics.periods_per_year(dates)
     years, traded = statistics.years_between(dates), curve["traded"][1:].sum()
-    before_costs = equity_before_costs(curve)
+    before_costs = wealth_before_costs(curve)
     return {
         "start": str(dates[0]),
         "end": str(dates[-1]),
-        "final_equity": float(equity[-1]),
-        "total_return": float(equity[-1] / equity[0] - 1) if equity[0] > 0 else math.nan,
-        "yearly_return": statistics.yearly_return(dates, equity),
+        "final_equity": float(curve["equity"][-1]),
+        "total_return": float(wealth[-1] / wealth[0] - 1) if wealth[0] > 0 else math.nan,
+        "yearly_return": statistics.yearly_return(dates, wealth),
         "before_costs": statistics.yearly_return(dates, before_costs),
-        "total_before_costs": float(before_costs[-1] / equity[0] - 1) if equity[0] > 0 else math.nan,
+        "total_before_costs": float(before_costs[-1] / wealth[0] - 1) if wealth[0] > 0 else math.nan,
         "volatility": statistics.volatility(returns, periods),
-        "sharpe": statistics.sharpe(returns, periods),
-        "max_drawdown": statistics.max_drawdown(equity),
+        "sharpe": statistics.sharpe(excess_returns(wealth, curve["riskless"]), periods),
+        "max_drawdown": statistics.max_drawdown(wealth),
         "turnover": curve["turnover"][1:].sum() / years if years > 0 else math.nan,
         **total_costs(curve),
         "break_even_bps": break_even_bps(curve),
         "over_volume": curve["over_volume"][1:].sum() / traded if traded else 0.0,
         "benchmark_coverage": float(np.mean(~np.isnan(curve["benchmark"]))),
         "largest_weight": float(np.fmax.reduce(curve["largest_weight"])),
+        **_flows(dates, curve),
+    }
+
+
+def _flows(dates: Dates, curve: Columns) -> dict[str, float]:
+    """The figures that only a run with deposits or withdrawals has."""
+    if not (deposits := curve["deposit"][1:]).any():
+        return {}
+    untraded = np.cumsum(curve["traded"][:0:-1])[::-1] == 0  # From each of these days on, nothing was traded.
+    return {
+        "deposited": float(deposits[deposits > 0].sum()),
+        "withdrawn": float(abs(deposits[deposits < 0].sum())),
+        "never_invested": float(deposits[untraded].sum()),
+        "money_weighted": statistics.money_weighted_return(dates, curve["equity"], curve["deposit"]),
     }
 
 
 def for_display(figures: Mapping[str, Any]) -> dict[str, Any]:
     """The figures, with NaN in place of those that would mislead, such as yearly returns of thirty digits."""
-    compounded = ("yearly_return", "before_costs", "alpha")
+    compounded = ("yearly_return", "before_costs", "alpha", "money_weighted")
     absurd = [name for name in compounded if figures.get(name, 0) > LARGEST_YEARLY_SHOWN]
     absurd += ["calmar"] if "yearly_return" in absurd and "calmar" in figures else []
     if figures.get("status") == "insolvent":  # Huge swings on the way to ruin can give a fine mean return.
@@ -124,6 +142,8 @@ def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[s
             remark(f"{run.status.capitalize()}: {run.message}.", run)
         if "start" not in row:
             continue
+        if "money_weighted" in row:
+            remark(_about_flows(row), run)
         if not run.trading_from and run.status != "failed":
             remark("Never had the history that it needs, so it only held cash.", run)
         if (row["start"], row["end"]) != (run.first_day, run.last_day):
@@ -147,4 +167,15 @@ def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[s
     said = [text if len(names) == len(runs) else f"{', '.join(names)}: {text}" for text, names in about.items()]
     if large:
         said.append(f"Orders above 10% of daily volume would cost more than this assumes: {', '.join(large)}.")
+    return said
+
+
+def _about_flows(row: Mapping[str, Any]) -> str:
+    flows = " and ".join(f"{row[name]:,.2f} was {name}" for name in ("deposited", "withdrawn") if row[name])
+    years, rate = statistics.years_between(np.array([row["start"], row["end"]], "datetime64[D]")), row["money_weighted"]
+    earned = f"{rate:z.2%} a year" if years >= 1 else f"{(1 + rate) ** years - 1:z.2%} in all"
+    said = f"{flows}, which the time-weighted returns leave out."
+    said += f" The money-weighted return is {earned}." if math.isfinite(rate) else ""
+    if row["never_invested"] > row["deposited"] / 2:
+        said += f" {row['never_invested']:,.2f} stayed in cash, as a deposit is invested only at the next target."
     return said

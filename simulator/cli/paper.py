@@ -38,6 +38,8 @@ def start(
     settings = common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
     first = lifecycle.start(name, data, agent, start=start, db=db, read=common.pairs(read, "--read"), **settings)
     print(f"{name}: opened on {first}. `nextopen paper run` books the days after it.")
+    if isinstance(settings.get("deposits"), dict):
+        print("Its deposits are now on record, and the file is not read again. `nextopen paper deposit` adds more.")
 
 
 @app.command()
@@ -103,6 +105,7 @@ def status(names: Names = None, format: FormatOption = Format.table, db: common.
         corrections = account.corrections if names else account.corrections[-CORRECTIONS_SHOWN:]
         lines = [f"{account.run}, on {account.data}", *(f"! {problem}" for problem in account.problems)]
         lines += [f"Data: {'; '.join(account.caveats)}."] if account.caveats else []
+        lines += [f"To be booked: a {_transfer(amount)}, from {date}." for date, amount in account.pending_deposits]
         if earlier := len(account.corrections) - len(corrections):
             lines.append(f"Earlier corrections: {earlier}")
         lines += [f"On {correction.learnt_at[:10]}, {correction}" for correction in corrections]
@@ -122,6 +125,24 @@ def orders(names: Names = None, format: FormatOption = Format.table, db: common.
     from nextopen.paper.preview import OrderRow, order_rows
 
     print_rows(OrderRow._fields, order_rows(names, db), format)
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # That lets a negative amount through.
+def deposit(
+    name: Name,
+    amount: Annotated[float, typer.Argument(metavar="AMOUNT", help="Negative to withdraw.")],
+    date: Annotated[str | None, typer.Option(metavar="DATE", help="A later day than the next.")] = None,
+    db: common.Db = common.DEFAULT_DB,
+) -> None:
+    """Pay cash in or out, before the next open that the account books."""
+    from nextopen.paper import deposits
+
+    when = deposits.deposit(name, amount, date=date, db=db)
+    print(printable(f"{name}: a {_transfer(amount)} will be booked at the first open on or after {when}."))
+
+
+def _transfer(amount: float) -> str:
+    return f"{'deposit' if amount > 0 else 'withdrawal'} of {abs(amount):,.2f}"
 
 
 @app.command()

@@ -20,7 +20,10 @@ def report(
         typer.Argument(metavar="[RUN]...", help="Runs or sweeps, by name.  [default: live and newest]"),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("report.html"),
-    risk_free: Annotated[float, typer.Option(metavar="RATE", help="A yearly rate for the ratios, as 0.04.")] = 0.0,
+    risk_free: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="A yearly rate for the ratios, as 0.04.  [default: each run's cash_rate]"),
+    ] = None,
     start: common.SpanStart = None,
     end: common.SpanEnd = None,
     labels: common.Labels = None,

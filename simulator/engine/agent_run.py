@@ -56,7 +56,7 @@ class AgentRun(Run):
         super().__init__(shadow_settings(settings, pays_costs), journal, broker_class)
         self.spec, self.agent, self.pays_costs = spec_of(agent), copy_for_run(agent), pays_costs
         self.seed, self.cost = settings.seed, settings.cost  # A shadow learns for the account that may follow it.
-        self.borrow_fee = settings.borrow_fee
+        self.borrow_fee, self.costs_by_size = settings.borrow_fee, settings.costs_by_size
         self.rules, self._dust = Rules.of(self.agent), dust_of(self.agent)
         self.error: BaseException | None = None
         self.labels: set[str] = set()
@@ -154,7 +154,7 @@ class AgentRun(Run):
             self.rebalancing = self.rules.is_due(day.date)
             self.answer, _ = self._ask(day, universe)
             if self.followers:
-                self.rules.choose_speed([follower.broker.equity for follower in self.followers.values()], day)
+                self.rules.choose_speed([follower.wealth for follower in self.followers.values()], day)
             weights, is_partial, self.reasons = self.rules.apply(self.answer, day, self.account)
         if weights is not None:
             if is_partial:

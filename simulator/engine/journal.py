@@ -38,6 +38,9 @@ class Journal(Ledger):
     def equity(self, statement: Statement, benchmark: float) -> None:
         self.rows["equity"].append((self.day, *statement, benchmark))
 
+    def funding(self, deposit: float, wealth: float, cash_rate: float) -> None:
+        self.rows["funding"].append((self.day, deposit, wealth, cash_rate))
+
     def notice(self, asset: int, kind: str, detail: str, source: NoticeSource = "broker") -> None:
         self.rows["notices"].append((self.day, asset, kind, detail, source))
 
@@ -79,6 +82,9 @@ class ShadowJournal(Journal):
         self._parent = parent
 
     def equity(self, statement: Statement, benchmark: float) -> None:
+        pass
+
+    def funding(self, deposit: float, wealth: float, cash_rate: float) -> None:
         pass
 
     def notice(self, asset: int, kind: str, detail: str, source: NoticeSource = "broker") -> None:

@@ -25,15 +25,21 @@ def trade_day(market: Market, today: int, runs: Sequence[Run]) -> None:
         _begin_day(market, today, run, benchmark.returns[today])
         accounts = [account for account in run.family if account.broker.solvent]
         for account in accounts:
-            broker, yesterday = account.broker, account.broker.equity
+            broker, yesterday, conditions = account.broker, account.broker.equity, account.conditions
             account.journal.todays_fills.clear()
+            if conditions:
+                broker.set_conditions(conditions.on(today, account.is_new))  # Today's deposit, rates and impact.
             broker.before_open(morning)  # Corporate actions apply, and due dividends are paid.
             broker.at_open(opening)  # It trades to the weights decided at the previous close.
             account.statement = broker.at_close(bars)  # Holdings are marked, and interest accrues.
-            account.last_return = broker.equity / yesterday - 1
+            if conditions:
+                account.last_return = account.weigh_by_time(conditions, today, yesterday)
+            else:
+                account.last_return = broker.equity / yesterday - 1
         run.journal.equity(run.statement, run.benchmark if benchmark.priced[today] else math.nan)
         if not run.broker.solvent:
-            run.status, run.message = "insolvent", f"equity fell below one cent on {market.dates[today]}"
+            cause = "a withdrawal took all that was left" if run.is_emptied else "equity fell below one cent"
+            run.status, run.message = "insolvent", f"{cause} on {market.dates[today]}"
             continue
         try:
             for account in accounts:

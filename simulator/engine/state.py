@@ -43,18 +43,19 @@ class Books(StoredModel):
     assets: NamedAssets
     broker: dict[str, Any]  # From `Broker.save_state`.
     benchmark: float
+    units: float = 1.0
 
     @classmethod
     def of(cls, run: Run, market: Market, day: int) -> Books:
         state = run.broker.save_state()
         known = np.asarray(state["known"], np.int64)
         assets = NamedAssets.of(market, known[known >= 0], day)
-        return cls(date=str(market.dates[day]), assets=assets, broker=state, benchmark=run.benchmark)
+        return cls(date=str(market.dates[day]), assets=assets, broker=state, benchmark=run.benchmark, units=run.units)
 
     def restore(self, run: Run, market: Market) -> None:
         run.journal.day = market.last_day_by(self.date)
         run.broker.load_state(self.broker, self.assets.renumbered(market, run.journal.day))
-        run.benchmark = self.benchmark
+        run.benchmark, run.units, run.is_new = self.benchmark, self.units, False
 
 
 class RunState(StoredModel):

@@ -1,4 +1,5 @@
 from .booking import run as run
+from .deposits import deposit as deposit
 from .jobs import Job as Job
 from .lifecycle import edit as edit
 from .lifecycle import start as start

@@ -19,6 +19,7 @@ from nextopen.agents.config.recipes import files_of, from_recipe
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.conditions import DailyConditions
 from nextopen.engine.journal import FullJournal
 from nextopen.engine.loop import trade_day
 from nextopen.inputs import standing
@@ -30,7 +31,7 @@ from nextopen.paper.rebooking import is_checkpoint
 from nextopen.paper.state import OWN, AccountState, Orders, Quotes, encode_books, members_of
 from nextopen.provenance import provenance_of
 from nextopen.settings import Settings
-from nextopen.storage.accounts import AccountRecord, read_accounts, read_state
+from nextopen.storage.accounts import AccountRecord, read_accounts, read_deposits, read_state
 from nextopen.storage.batches import Batch
 from nextopen.storage.database import Database
 from nextopen.storage.markets import StoredMarket
@@ -75,6 +76,11 @@ class PaperAccount:
             self._state = AccountState.decode(read_state(self.database.driver, self.record.run.id))
         return self._state
 
+    def conditions(self) -> DailyConditions | None:
+        first = int(np.searchsorted(self.market.dates, np.datetime64(self.record.run.first_day)))
+        recorded = read_deposits(self.database.driver, self.record.run.id)
+        return DailyConditions.of(self.settings, self.market, min(first, len(self.market) - 1), recorded)
+
     def reload(self) -> None:
         [self.record] = read_accounts(self.database.driver, self.record.run.run)
 
@@ -100,6 +106,7 @@ class PaperAccount:
                 saved.books.restore(live.run, self.market)
                 live.run.labels, live.run.has_ordered = saved.labels, saved.has_ordered
                 live.newcomers.remove(OWN)
+        live.run.follow(self.conditions())
         live.trading_from = record.run.trading_from if saved.has_ordered else None
         earlier = set(json.loads(record.code).values())
         for file, checksum in live.checksums.items():

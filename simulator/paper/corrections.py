@@ -13,8 +13,10 @@ from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import shadow_settings
 from nextopen.engine.journal import FullJournal, Journal
 from nextopen.market.dataset import Floats, date_of, epoch_day_of
+from nextopen.market.series import rate_name
 from nextopen.paper.account import PaperAccount
 from nextopen.paper.clock import stamp
+from nextopen.paper.feed import SERIES
 from nextopen.paper.rebooking import RecordedRun
 from nextopen.paper.state import OWN, Orders, Quotes, members_of
 from nextopen.storage.accounts import Correction
@@ -33,12 +35,19 @@ def correct(account: PaperAccount, now: datetime.datetime) -> Correction | None:
     if not (unseen := account.stored_market.revisions(after=account.record.revision_seen)):
         return None
     revisions = sorted((item for item in unseen if epoch_day_of(item.date) <= last_decided), key=attrgetter("date"))
+    revisions = [item for item in revisions if not item.symbol.startswith(SERIES) or item.symbol in _rates(account)]
     rerun = _Rerun(account, revisions, last_decided) if revisions else None
     with account.transaction() as connection:
         stored.update(revision_seen=unseen[-1].id)
         correction = rerun.store(connection, now) if rerun and rerun.own.journal.day >= 0 else None
     account.reload()
     return correction
+
+
+def _rates(account: PaperAccount) -> set[str]:
+    """The series that the account's interest follows, as revisions name them."""
+    rates = account.settings.cash_rate, account.settings.debt_rate
+    return {SERIES + rate_name(rate, account.market.series.names) for rate in rates if isinstance(rate, str)}
 
 
 class _Rerun:
@@ -50,13 +59,14 @@ class _Rerun:
         self.starts = {name: stored.checkpoint_before(name, epoch_day_of(revisions[0].date)) for name in members}
         since = min(checkpoint.day for checkpoint in self.starts.values())
         self.orders = {day: Orders.decode(data) for day, data in stored.orders_after(since)}
-        self.runs = {}
+        self.runs, conditions = {}, account.conditions()
         for name, member in members.items():
             journal, broker = (
                 (FullJournal(False), account.broker_class) if name == OWN else (Journal(), SimulatedBroker)
             )
             settings = shadow_settings(account.settings, member.pays_costs)
             run = self.runs[name] = RecordedRun(name, self.orders, settings, journal, broker)
+            run.follow(conditions)
             books = run.rerun(market, self.starts[name], market.last_day_by(date_of(last_decided)))
             member.books = books or member.books
         self.own = self.runs[OWN]
@@ -113,8 +123,8 @@ def _equity_rows(run: RecordedRun, account: PaperAccount) -> Floats:
 def _relevant(
     revisions: list[StoredRevision], account: PaperAccount, orders: dict[int, Orders]
 ) -> list[StoredRevision]:
-    """Those that are about a whole day, or about an asset that the account has held or has lately wanted."""
-    market, symbols = account.market, {""}
+    """Those that are about a whole day, its rates, or an asset that the account has held or has lately wanted."""
+    market, symbols = account.market, {"", *_rates(account)}
     for evening in orders.values():
         if OWN in evening.weights:
             symbols.update(np.array(evening.symbols, object)[np.nan_to_num(evening.weights[OWN]) != 0])
@@ -142,7 +152,7 @@ def _described(
     causes = [f"{item.symbol} on {item.date}: {item.detail}" if item.symbol else item.detail for item in revisions]
     causes = list(dict.fromkeys(causes))
     more = f"; and {len(causes) - CAUSES_SHOWN:,} more changes" if len(causes) > CAUSES_SHOWN else ""
-    symbols = {item.symbol for item in revisions} - {""}
+    symbols = {item.symbol for item in revisions if item.symbol and not item.symbol.startswith(SERIES)}
     symbol = symbols.pop() if len(symbols) == 1 else None
     day = market.last_day_by(first.date)
     owners = [listing.asset for listing in market.assets.by_symbol.get(symbol or "", ()) if listing.start <= day]

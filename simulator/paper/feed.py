@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from nextopen.inputs import dataset_for
 from nextopen.market.calendar import next_session
 from nextopen.market.dataset import DAY, About, Dataset, Dates, MemberTable, Text, epoch_day_of
 from nextopen.market.market import Market, MarketRules
+from nextopen.market.series import MarketSeries
 from nextopen.market.tables import take
 from nextopen.paper.clock import close_of, is_finished
 from nextopen.paper.doubts import FeedNews, was_closure
@@ -32,6 +33,7 @@ from nextopen.support.errors import DataError
 
 LEARNT_CLOSURES = "learnt closures"  # A key of `About.extra`: the closures that the feed did not declare.
 BOOKED_SUBJECTS = ("bars", "volume", "history", "days", "actions", "basis")  # The changes that can alter the books.
+SERIES = "the series "  # With a series' name, this stands for the symbol in a revision. Only interest depends on those.
 
 
 @dataclass
@@ -141,14 +143,26 @@ class MarketUpdate:
         self.dataset = replace(merged, about=replace(about, ids=tuple(self.market.assets.keys)))
         self.news = FeedNews(unfinished=copy.unfinished, gone=changes.gone)
         self._changes = changes
+        self._series_revisions = list(_series_revisions(stored, self.market)) if stored else []
 
     def store(self, place: StoredMarket) -> None:
         place.write(self.dataset, self._changes.bar_dates)
         revisions = [change for change in self._changes.past if change.subject in BOOKED_SUBJECTS]
         place.add_revisions((str(change.date), change.symbol, change.detail) for change in revisions)
         replace_labels_and_series(place.driver, place.id, self.market)
+        place.add_revisions(self._series_revisions)
         if changed := [*self._changes.bar_dates.tolist(), *(change.date for change in revisions)]:
             revise_prices(place.driver, place.id, self.market, epoch_day_of(str(min(changed))))
+
+
+def _series_revisions(stored: Dataset, market: Market) -> Iterator[tuple[str, str, str]]:
+    """The first past day on which each series has another value now, be it restated or only published late."""
+    dates = market.dates[market.dates <= stored.bars.date.max()]
+    before = MarketSeries(stored.series, dates)
+    for name in sorted({*before.names} & {*market.series.names}):
+        old, new = before[name], market.series[name][: len(dates)]
+        for day in np.flatnonzero((old != new) & ~np.isnan(new))[:1]:
+            yield str(dates[day]), SERIES + name, f"{old[day]:.6g} is now {new[day]:.6g}"
 
 
 def _is_valid(dataset: Dataset, rules: MarketRules) -> bool:

@@ -16,6 +16,7 @@ from nextopen.arguments import AgentLike, DataLike, DateLike, ReadOptions, Setti
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.conditions import DailyConditions, beyond_fixed_terms, check_broker
 from nextopen.engine.journal import Journal
 from nextopen.engine.loop import one_blas_thread
 from nextopen.inputs import caveats_of, new_run, parameters_as_json, span
@@ -54,6 +55,7 @@ def start(
     terms = Settings.of(**settings | {"targets": True})
     if terms.keep != "all":
         raise NextopenError("a paper account keeps all its rows, so `keep` cannot be set")
+    check_broker(broker, beyond_fixed_terms(terms))
     recipe, source, reference = recipe_of(build_agent(agent)), DataSource.given(data, read), _reference(broker)
     copy = read_copy(source, clock())
     if not len(copy.dataset.bars.date):
@@ -69,6 +71,7 @@ def start(
         market.benchmark(terms.benchmark)
         first = _first_day(market, Doubts(market, str(source), update.news), copy, start, clock())
         live = LiveAgent(from_recipe(recipe), terms, broker, market, str(market.dates[first]))
+        live.run.follow(DailyConditions.of(terms, market, first))
         provenance = provenance_of(from_recipe(recipe), broker, source.to_json())
         run = replace(new_run(name, "paper", live.run, market, first, provenance), status="active")
         live.trade(first)

@@ -11,7 +11,14 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nextopen.paper.places import DataSource
-from nextopen.storage.accounts import AccountRecord, Correction, last_job, read_accounts, read_corrections
+from nextopen.storage.accounts import (
+    AccountRecord,
+    Correction,
+    last_job,
+    read_accounts,
+    read_corrections,
+    read_deposits,
+)
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.mirrors import MirrorSummary, summarise_mirror
 from nextopen.storage.reader import reading
@@ -21,7 +28,7 @@ if TYPE_CHECKING:
 
 LONG_WEEKEND = 4  # In days.
 LONG_JOB = datetime.timedelta(seconds=30)
-_ROUTINE = ("no pay date", "shrunk", "warm-up", "edited")  # A lack of history is in the run's message.
+_ROUTINE = ("no pay date", "shrunk", "warm-up", "edited", "deposits")  # A lack of history is in the run's message.
 
 
 class Holding(NamedTuple):
@@ -51,6 +58,7 @@ class AccountStatus:
     data: str
     caveats: list[str]
     mirror: MirrorSummary | None
+    pending_deposits: list[tuple[str, float]]  # The date and amount of each `paper deposit` that is not booked yet.
 
 
 def statuses(names: str | Sequence[str] | None, db: Path | str) -> list[AccountStatus]:
@@ -64,7 +72,8 @@ def _status(connection: Connection, record: AccountRecord, db: Path | str) -> Ac
     def on_last_day(select: str, rest: str = "") -> list[Any]:
         return connection.execute(f"{select} WHERE run = ? AND date = ? {rest}", (run.run, run.last_day)).fetchall()
 
-    [(equity, cash)] = on_last_day("SELECT equity, cash FROM equity")
+    [(equity, cash, wealth)] = on_last_day("SELECT equity, cash, wealth FROM equity")
+    [(opening,)] = connection.execute("SELECT wealth FROM equity WHERE run = ? ORDER BY date LIMIT 1", [run.run])
     problems = _stalls(connection, record)
     if on_last_day("SELECT 1 FROM decisions", "AND late"):
         problems.append("the last decision was made after the open at which it fills")
@@ -81,7 +90,7 @@ def _status(connection: Connection, record: AccountRecord, db: Path | str) -> Ac
         last_day=record.last_day,
         equity=equity,
         cash=cash,
-        total_return=equity / json.loads(run.settings)["cash"] - 1,
+        total_return=wealth / opening - 1,
         labels=run.labels,
         holdings=list(map(Holding._make, holdings)),
         problems=problems,
@@ -89,6 +98,7 @@ def _status(connection: Connection, record: AccountRecord, db: Path | str) -> Ac
         data=str(DataSource.of(record, db)),
         caveats=json.loads(run.caveats),
         mirror=mirror,
+        pending_deposits=[row for row in read_deposits(connection, run.id) if row[0] > record.last_day],
     )
 
 

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import datetime
+import json
+import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from nextopen.brokers.base import Conditions
+from nextopen.deposits import dated_deposits
 from nextopen.engine.journal import FullJournal
+from nextopen.market.calendar import Session, next_session
+from nextopen.market.dataset import About
 from nextopen.market.events import Morning, Opening, Roster
 from nextopen.paper.account import broker_class_of, settings_of
 from nextopen.paper.places import Places
 from nextopen.paper.state import AccountState
-from nextopen.storage.accounts import AccountRecord, read_accounts, read_state
+from nextopen.settings import Settings
+from nextopen.storage.accounts import AccountRecord, read_accounts, read_deposits, read_state
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.paper import load_calendars
 from nextopen.storage.reader import reading
 
 if TYPE_CHECKING:
@@ -34,23 +43,46 @@ class OrderRow(NamedTuple):
     value: float
 
 
+class Preview(NamedTuple):
+    """What the trial open did."""
+
+    orders: list[OrderRow]
+    deposit: float  # Negative for a withdrawal.
+
+
 def order_rows(names: str | Sequence[str] | None, db: Path | str) -> list[OrderRow]:
     with reading(db) as connection:
         records = [record for record in read_accounts(connection, names) if record.is_open]
-        states = [read_state(connection, record.run.id) for record in records]
-    return [row for record, state in zip(records, states, strict=True) for row in preview(record, state, db)]
+        return [row for record in records for row in preview(connection, record, db).orders]
 
 
-def preview(record: AccountRecord, saved: bytes, db: Path | str) -> list[OrderRow]:
-    state, journal = AccountState.decode(saved), FullJournal(keep_targets=False)
+def next_open(record: AccountRecord) -> Session:
+    """The session at whose open the account's last decision is filled."""
+    return next_session(About(**json.loads(record.calendar)), datetime.date.fromisoformat(record.last_day))
+
+
+def _next_deposit(connection: sqlite3.Connection, record: AccountRecord, settings: Settings) -> float:
+    if not (recorded := read_deposits(connection, record.run.id)) and not settings.deposits:
+        return 0.0  # The calendar is slow to load, so ask it only when the answer matters.
+    load_calendars(connection)
+    tomorrow = str(next_open(record).date)
+    dated = dated_deposits(settings.deposits, record.last_day, tomorrow, recorded)
+    return sum(amount for date, amount in dated.items() if record.last_day < date <= tomorrow)
+
+
+def preview(connection: sqlite3.Connection, record: AccountRecord, db: Path | str) -> Preview:
+    state, journal = AccountState.decode(read_state(connection, record.run.id)), FullJournal(keep_targets=False)
+    settings = settings_of(record)
     books, quotes = state.run.books, state.quotes
     symbols = dict(zip(books.assets.numbers.tolist(), books.assets.symbols, strict=True))
-    broker = broker_class_of(record, Places.of(record, db))(settings_of(record), journal)
+    broker = broker_class_of(record, Places.of(record, db))(settings, journal)
     broker.load_state(books.broker, {number: number for number in symbols})
     weights, held = broker.open_orders(), {int(asset): shares for asset, shares, _ in broker.positions().tolist()}
 
     tomorrow = np.busday_offset(np.datetime64(books.date), 1, roll="backward").astype(np.int64)
     listed = Roster(quotes.assets, tuple(symbols[asset] for asset in quotes.assets.tolist()), quotes.assets)
+    # No interest accrues before the close, so the rates do not matter.
+    broker.set_conditions(Conditions(_next_deposit(connection, record, settings), 0.0, 0.0, quotes.illiquidity, {}))
     broker.before_open(Morning(int(tomorrow), listed, []))
     broker.at_open(Opening(np.where(quotes.closes > 0, quotes.closes, np.nan), quotes.usual_volume.astype(np.float32)))
     trades = {int(row[0]): row[1] for _, fills in journal.blocks["fills"] for row in fills.tolist()}
@@ -60,7 +92,8 @@ def preview(record: AccountRecord, saved: bytes, db: Path | str) -> list[OrderRo
         order, price = trades.get(asset, 0.0), closes[asset]
         sizes = weights.get(asset, np.nan), held.get(asset, 0.0), order, price, order * price
         rows.append(OrderRow(record.run.run, record.last_day, symbols[asset], *sizes))
-    return sorted(rows, key=lambda row: (row.order >= 0, row.symbol))
+    transfer = broker.todays_transfer()
+    return Preview(sorted(rows, key=lambda row: (row.order >= 0, row.symbol)), transfer.amount if transfer else 0.0)
 
 
 def orders(names: str | Sequence[str] | None = None, db: Path | str = DEFAULT_PATH) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from nextopen.engine.state import Books, RunState
-from nextopen.market.daily import VOLUME_DAYS
+from nextopen.market.daily import VOLUME_DAYS, next_illiquidity
 from nextopen.market.dataset import Floats
 from nextopen.market.market import Market
 from nextopen.market.view import MarketView
@@ -30,16 +30,19 @@ class Quotes(StoredModel):
     assets: np.ndarray  # Numbered as in the account's `Books`.
     closes: np.ndarray
     usual_volume: np.ndarray
+    illiquidity: np.ndarray | None = None  # Only an account that pays impact has it.
 
     @classmethod
     def of(cls, market: Market, day: int, settings: Settings) -> Quotes:
         listed = market.listed(day)
-        usual_volume = np.full(len(listed), np.nan)
-        if settings.volume_cap:
-            volumes = MarketView(market, day, listed, {}).volumes_array(VOLUME_DAYS)
+        view, usual_volume = MarketView(market, day, listed, {}), np.full(len(listed), np.nan)
+        if settings.volume_cap or settings.impact:
+            volumes = view.volumes_array(VOLUME_DAYS)
             counts = np.count_nonzero(~np.isnan(volumes), axis=0)
             np.divide(np.nansum(volumes, axis=0), counts, out=usual_volume, where=counts > 0)
-        return cls(assets=listed.assets, closes=market.daily.last[listed.slots + day], usual_volume=usual_volume)
+        illiquidity = next_illiquidity(view.returns_array(VOLUME_DAYS), usual_volume) if settings.impact else None
+        closes = market.daily.last[listed.slots + day]
+        return cls(assets=listed.assets, closes=closes, usual_volume=usual_volume, illiquidity=illiquidity)
 
 
 class AccountState(StoredModel):

@@ -26,7 +26,12 @@ MOST_READ_TOGETHER = 21  # With more lines than this, pointing at a chart reads 
 LONGEST_NAME = 40
 
 # For each unit: the format of the axis, the format of a readout, and what follows both.
-_UNITS = {"times": (",.4~r", ",.4~r", "×"), "percent": (",.4~p", ",.2%", ""), "ratio": (",.4~r", ",.2f", "")}
+_UNITS = {
+    "times": (",.4~r", ",.4~r", "×"),
+    "percent": (",.4~p", ",.2%", ""),
+    "ratio": (",.4~r", ",.2f", ""),
+    "money": (",.4~r", ",.2f", ""),
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class TimeChart:
     title: str
     note: str
     lines: Sequence[Line]
-    unit: Literal["times", "percent", "ratio"]
+    unit: Literal["times", "percent", "ratio", "money"]
     log: bool = False
     level: float | None = None  # A value that is ruled across the chart, and always in view.
 

@@ -13,7 +13,8 @@ from typing import Literal
 import numpy as np
 
 from nextopen.analysis import statistics
-from nextopen.analysis.costs import equity_before_costs
+from nextopen.analysis.costs import wealth_before_costs
+from nextopen.analysis.curves import excess_returns
 from nextopen.analysis.measures import MeasuredRun, best_run_verdict, ratios
 from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, for_display, remarks
 from nextopen.market.dataset import Dates, Floats
@@ -21,7 +22,9 @@ from nextopen.reporting.charts import Line, TimeChart
 from nextopen.reporting.tables import Scale, typed
 from nextopen.storage.runs import RunRecord
 
-ChartName = Literal["wealth", "drawdown", "rolling_sharpe", "before_costs", "turnover", "exposure", "largest_holding"]
+ChartName = Literal[
+    "wealth", "drawdown", "rolling_sharpe", "before_costs", "turnover", "exposure", "largest_holding", "equity"
+]
 
 OFF_SCALE = 2.0  # An interval that lies wholly beyond this would press all the others flat.
 RECORDING_SETTINGS = ("targets", "keep")  # They change what is stored, and not what happens.
@@ -61,14 +64,16 @@ class Benchmark:
     owner: str  # The first run that has it.
     dates: Dates
     wealth: Floats  # Starting from 1.
-    risk_free: float
+    riskless: Floats  # The growth of its owner's cash.
 
     @cached_property
     def shown(self) -> dict[str, float]:
-        return for_display(ratios(self.dates, self.wealth, self.risk_free))
+        return for_display(ratios(self.dates, self.wealth, self.riskless))
 
-    def includes(self, dates: Dates, wealth: Floats) -> bool:
-        return np.array_equal(self.dates[: len(dates)], dates) and np.allclose(self.wealth[: len(dates)], wealth)
+    def includes(self, other: Benchmark) -> bool:
+        days = len(other.dates)
+        curves = (self.wealth, other.wealth), (self.riskless, other.riskless)
+        return np.array_equal(self.dates[:days], other.dates) and all(np.allclose(a[:days], b) for a, b in curves)
 
 
 class Comparison:
@@ -81,6 +86,7 @@ class Comparison:
         self.datasets = list(dict.fromkeys(run.record.dataset for run in runs))
         self.synthetic = any("synthetic" in run.record.labels.split(", ") for run in runs)
         self.is_short = all(statistics.years_between(run.dates) < 1 for run in self.drawn)
+        self.has_flows = any("money_weighted" in run.figures for run in self.drawn)
         self.verdict = best_run_verdict(self.drawn)
 
     @cached_property
@@ -90,9 +96,10 @@ class Comparison:
             priced = ~np.isnan(run.curve["benchmark"])
             if priced.sum() < 2:
                 continue
-            dates, wealth = run.dates[priced], _from_one(run.curve["benchmark"][priced])
-            if not any(known.includes(dates, wealth) for known in found):
-                found.append(Benchmark(run.benchmark_name, run.name, dates, wealth, run.risk_free))
+            wealth, riskless = (_from_one(run.curve[name][priced]) for name in ("benchmark", "riskless"))
+            own = Benchmark(run.benchmark_name, run.name, run.dates[priced], wealth, riskless)
+            if not any(known.includes(own) for known in found):
+                found.append(own)
         uses = Counter(benchmark.name for benchmark in found)
         return [one if uses[one.name] == 1 else replace(one, name=f"{one.name}, for {one.owner}") for one in found]
 
@@ -131,7 +138,7 @@ class Comparison:
     @cached_property
     def years(self) -> tuple[list[int], list[list[float | None]]]:
         """The calendar years, and the return in each of every drawn run and then every benchmark."""
-        curves = [(run.dates, run.curve["equity"]) for run in self.drawn]
+        curves = [(run.dates, run.curve["wealth"]) for run in self.drawn]
         curves += [(benchmark.dates, benchmark.wealth) for benchmark in self.benchmarks]
         rows = [{year.year: value for year, value in statistics.calendar_returns(*c, "Y").items()} for c in curves]
         years = sorted(set().union(*rows))
@@ -153,21 +160,33 @@ class Comparison:
         return lines + [Line(b.name, b.dates, of_benchmark(b), None) for b in self.benchmarks if of_benchmark]
 
     def _wealth(self) -> TimeChart:
-        lines = self._lines(lambda run: _from_one(run.curve["equity"]), lambda benchmark: benchmark.wealth)
+        lines = self._lines(lambda run: _from_one(run.curve["wealth"]), lambda benchmark: benchmark.wealth)
         for place, run in enumerate(self.drawn):
             lines[place] = replace(lines[place], money=run.curve["equity"])
-        return TimeChart("Wealth", "What 1 grew to after costs, on a log scale.", lines, "times", log=True, level=1)
+        note = "What 1 grew to after costs, on a log scale." + " Deposits do not move it." * self.has_flows
+        return TimeChart("Wealth", note, lines, "times", log=True, level=1)
+
+    def _equity(self) -> TimeChart:
+        def paid_in(run: MeasuredRun) -> Floats:
+            return np.cumsum(np.concatenate([run.curve["equity"][:1], run.curve["deposit"][1:]]))
+
+        paid: list[Line] = []
+        for line in self._lines(paid_in):
+            if not any(np.array_equal(line.values, other.values) for other in paid):
+                paid.append(Line(f"paid in, for {line.name}" if paid else "paid in", line.dates, line.values, None))
+        note = "In money. The dotted line is what was paid in, less what was taken out."
+        return TimeChart("Equity", note, self._lines(lambda run: run.curve["equity"]) + paid, "money", level=0)
 
     def _before_costs(self) -> TimeChart:
-        lines = self._lines(lambda run: _from_one(equity_before_costs(run.curve)), lambda benchmark: benchmark.wealth)
+        lines = self._lines(lambda run: _from_one(wealth_before_costs(run.curve)), lambda benchmark: benchmark.wealth)
         note = "The same weights with no fees, slippage, borrow fees or interest to pay."
         return TimeChart("Wealth before costs", note, lines, "times", log=True, level=1)
 
     def _drawdown(self) -> TimeChart:
         lines = self._lines(
-            lambda run: statistics.drawdowns(run.curve["equity"]), lambda b: statistics.drawdowns(b.wealth)
+            lambda run: statistics.drawdowns(run.curve["wealth"]), lambda b: statistics.drawdowns(b.wealth)
         )
-        return TimeChart("Drawdown", "The fall from the highest equity so far.", lines, "percent", level=0)
+        return TimeChart("Drawdown", "The fall from the highest wealth so far.", lines, "percent", level=0)
 
     @cached_property
     def window(self) -> int:
@@ -177,14 +196,16 @@ class Comparison:
         return window if window >= 10 else 0
 
     def _rolling_sharpe(self) -> TimeChart:
-        def rolling(dates: Dates, equity: Floats) -> Floats:
-            returns, periods = statistics.simple_returns(equity), statistics.periods_per_year(dates)
+        def rolling(dates: Dates, wealth: Floats, riskless: Floats) -> Floats:
+            excess, periods = excess_returns(wealth, riskless), statistics.periods_per_year(dates)
             found = np.full(len(dates), np.nan)
-            found[1 : len(returns) + 1] = statistics.rolling_sharpe(returns, self.window, periods, risk_free)
+            found[1 : len(excess) + 1] = statistics.rolling_sharpe(excess, self.window, periods)
             return found
 
-        risk_free = self.runs[0].risk_free
-        lines = self._lines(lambda run: rolling(run.dates, run.curve["equity"]), lambda b: rolling(b.dates, b.wealth))
+        lines = self._lines(
+            lambda run: rolling(run.dates, run.curve["wealth"], run.curve["riskless"]),
+            lambda benchmark: rolling(benchmark.dates, benchmark.wealth, benchmark.riskless),
+        )
         return TimeChart("Rolling Sharpe ratio", f"Over the last {self.window} returns.", lines, "ratio", level=0)
 
     def _turnover(self) -> TimeChart:

@@ -52,11 +52,11 @@ class RunDetails:
     @cached_property
     def months(self) -> dict[int, tuple[list[float | None], float]]:
         """For each year, twelve months' returns and the year's."""
-        equity = self.run.whole["equity"]
+        wealth = self.run.whole["wealth"]
         years: dict[int, tuple[list[float | None], float]] = {}
-        for year, value in statistics.calendar_returns(self._dates, equity, "Y").items():
+        for year, value in statistics.calendar_returns(self._dates, wealth, "Y").items():
             years[year.year] = ([None] * 12, value)
-        for month, value in statistics.calendar_returns(self._dates, equity, "M").items():
+        for month, value in statistics.calendar_returns(self._dates, wealth, "M").items():
             years[month.year][0][month.month - 1] = value
         return years
 
@@ -64,7 +64,7 @@ class RunDetails:
     def drawdowns(self) -> list[DatedDrawdown]:
         """The worst of the days compared."""
         dates, found = self.run.dates, []
-        for peak, trough, recovery, depth in statistics.worst_drawdowns(self.run.curve["equity"]):
+        for peak, trough, recovery, depth in statistics.worst_drawdowns(self.run.curve["wealth"]):
             last = dates[-1 if recovery is None else recovery]
             ends = None if recovery is None else str(last), str(last), int((last - dates[peak]).astype(int))
             found.append(DatedDrawdown(depth, str(dates[peak]), str(dates[trough]), *ends))

@@ -8,6 +8,7 @@ import sqlite3
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from nextopen.analysis.curves import equity_curve
 from nextopen.paper.overview import AccountStatus, statuses
 from nextopen.storage.accounts import read_accounts
 from nextopen.storage.queries import FillRow, RunQueries
@@ -43,8 +44,8 @@ def live_accounts(store: Store, connection: sqlite3.Connection, today: datetime.
     accounts = []
     for standing in statuses(list(live), store.path):
         position, fills = live[standing.run], RunQueries(connection, standing.run).latest_fills()
-        equity = store.columns("equity", position)["equity"]
-        day_return = equity[-1] / equity[-2] - 1 if len(equity) > 1 else math.nan
+        wealth = equity_curve(store, position)["wealth"]
+        day_return = wealth[-1] / wealth[-2] - 1 if len(wealth) > 1 else math.nan
         days_old = (today - datetime.date.fromisoformat(standing.last_day)).days
         orders = _orders(store, position, connection)
         accounts.append(LiveAccount(position, standing, days_old, day_return, orders, fills))

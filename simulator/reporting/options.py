@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class ReportOptions:
     """The arguments of `nextopen.report`, checked and with their files read."""
 
-    risk_free: float = 0.0
+    risk_free: float | None = None  # None stands for each run's own cash rate.
     window: Window = ALL_DAYS
     groupings: Sequence[Grouping] = ()  # Besides side and symbol. With none, each run is split by its data's labels.
     factors: FactorChoice = field(default_factory=FactorChoice)
@@ -26,7 +26,7 @@ class ReportOptions:
     @classmethod
     def of(
         cls,
-        risk_free: float,
+        risk_free: float | None,
         start: DateLike,
         end: DateLike,
         labels: LabelsLike | None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+MOST_ENTRIES = 8  # Of a mapping that is shown as a parameter.
 _FORMATS = {
     "whole": ",.0%",
     "percent": ",.1%",
@@ -30,6 +32,8 @@ def shown(value: Any, kind: str) -> str:
     """A dash stands for what is undefined."""
     if not isinstance(value, int | float) or not math.isfinite(value):
         return "–"
+    if kind == "rough":  # An estimate that is good to two digits at best.
+        return shown(float(f"{value:.2g}"), "money")
     is_small = kind in ("shares", "price") and 0.0001 <= abs(value) < 1
     text = format(value, ".4f" if is_small else _FORMATS[kind])
     if len(text) > 22:
@@ -41,6 +45,11 @@ def typed(value: Any) -> str:
     """A parameter's value as a user would type it."""
     if isinstance(value, list):
         return "+".join(map(typed, value)) or "none"
+    if isinstance(value, dict) and len(value) > MOST_ENTRIES:  # A table of deposits, say.
+        checksum = zlib.crc32(json.dumps(value).encode())  # Tables that differ must not look the same.
+        return (
+            f"{typed(dict(list(value.items())[:MOST_ENTRIES]))} and {len(value) - MOST_ENTRIES:,} more ({checksum:08x})"
+        )
     if isinstance(value, float):
         return f"{value:.15g}"
     if value is None:

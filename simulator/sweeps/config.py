@@ -36,7 +36,7 @@ class _File(pydantic.BaseModel):
 
 
 def read_sweep_file(path: Path) -> dict[str, Any]:
-    """The keys that the file gives. Its data and its agents' own files are found from the file's folder."""
+    """The keys that the file gives. The files that it names are found from its own folder."""
     try:
         given = _File(**tomllib.loads(path.read_text(encoding="utf-8-sig"))).model_dump(exclude_unset=True)
     except OSError as error:
@@ -55,7 +55,18 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
         for prefix in ("agent", "settings"):  # TOML reads `agent.seed = ...` as a table.
             if isinstance(grid.get(prefix), dict):
                 grid |= {f"{prefix}.{name}": values for name, values in grid.pop(prefix).items()}
+    for table in (given.get("settings", {}), given.get("grid", {})):
+        for name in {"deposits", "holdings"} & table.keys():
+            table[name] = _tables_beside(path, table[name])
     return given
+
+
+def _tables_beside(path: Path, value: Any) -> Any:
+    """A schedule such as `500/monthly` names no file, and stays as it is."""
+    if isinstance(value, list):
+        return [_tables_beside(path, one) for one in value]
+    is_file = isinstance(value, str) and (path.parent / value.partition(":")[0]).is_file()
+    return str(path.parent / value) if is_file else value
 
 
 def _beside(path: Path, spec: str) -> str:

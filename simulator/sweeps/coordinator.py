@@ -13,6 +13,7 @@ from nextopen.agents.base import Agent, text_of
 from nextopen.agents.config.recipes import quick_recipe_of
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
+from nextopen.engine.conditions import DailyConditions
 from nextopen.engine.journal import Journal
 from nextopen.inputs import new_run, source_of
 from nextopen.market.market import Market
@@ -118,6 +119,7 @@ class Coordinator:
         settings = Settings.of(**point.settings)
         market = self._markets.under(settings)
         market.benchmark(settings.benchmark)
+        DailyConditions.of(settings, market, point.days[0])  # It refuses settings that do not fit the data.
         with blamed_on(point.template._name):
             agent = point.agent()
             run = replace(self._row(point, agent, settings, market), provenance=self._provenance(point, agent))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -17,12 +17,14 @@ from typing import Any
 from nextopen.agents.base import Agent, parameters_of, spec_of, text_of
 from nextopen.agents.config.loading import as_class
 from nextopen.agents.config.specs import build_agent, construct, with_parameters
+from nextopen.deposits import deposits_from, holdings_from
 from nextopen.market.market import MarketRules
 from nextopen.settings import Settings
 from nextopen.support.errors import AgentError, NextopenError, did_you_mean
 from nextopen.sweeps.axes import MAX_POINTS, Axis
 
 _MARKET_RULES = [field.name for field in fields(MarketRules)]
+_READERS: dict[str, Callable[[Any], object]] = {"deposits": deposits_from, "holdings": holdings_from}
 _ONE_AGENT = (str, PurePath, Agent, type, FunctionType, partial)
 
 
@@ -87,7 +89,9 @@ class Grid:
         self._labels = list(templates)
 
         # Settings that need the market to be built again come first, so that they change least often.
-        self._scenarios = sorted(filter(_is_setting, axes), key=lambda axis: axis.key not in _MARKET_RULES)
+        scenarios = map(_with_files_read, filter(_is_setting, axes))
+        self._scenarios = sorted(scenarios, key=lambda axis: axis.key not in _MARKET_RULES)
+        self.tables = {axis.key: axis.values for axis in self._scenarios if axis.key in _READERS}
         self.axes = {"agent": self._labels} if len(templates) > 1 else {}
         self.axes |= {axis.name: axis.shown for axis in axes}
         if isinstance(dates, Axis):
@@ -123,6 +127,21 @@ def _places(axes: Sequence[Axis], index: int) -> Iterator[tuple[Axis, int]]:
     for axis in reversed(axes):
         index, place = divmod(index, len(axis.values))
         yield axis, place
+
+
+def _with_files_read(axis: Axis) -> Axis:
+    """Files of deposits or holdings are read now, so that editing one cannot change later points."""
+    if (read := _READERS.get(axis.key)) is None:
+        return axis
+    try:
+        return replace(
+            axis,
+            values=[
+                None if shown is None else read(value) for value, shown in zip(axis.values, axis.shown, strict=True)
+            ],
+        )
+    except ValueError as error:
+        raise NextopenError(f"{axis.key}: {error}") from None
 
 
 def _is_setting(axis: Axis) -> bool:

@@ -20,7 +20,9 @@ from threadpoolctl import threadpool_limits
 from nextopen.agents.base import Agent
 from nextopen.agents.baselines.generated import Equal
 from nextopen.agents.config.recipes import from_recipe, recipe_of
+from nextopen.brokers.base import RATES
 from nextopen.market.market import Market
+from nextopen.settings import Settings
 from nextopen.support.errors import NextopenError
 from nextopen.support.processes import exit_with_parent
 from nextopen.sweeps.grid import Grid
@@ -107,7 +109,9 @@ class WorkerProcesses(Pool):
         if self._forked:
             # A replay of two days loads the compiled kernels once, for all the workers.
             days = range(min(2, len(self._markets.base)))
-            run_task(Task([None], self._grid.settings, days), self._markets, lambda _: Equal())
+            unfit = {"holdings", "cash", *RATES}  # These may fit the sweep's own days alone.
+            settings = Settings(**self._grid.settings.model_dump(exclude=unfit))
+            run_task(Task([None], settings, days), self._markets, lambda _: Equal())
             context, inputs = multiprocessing.get_context("fork"), (self._markets, self._grid)
         else:
             from joblib.externals.loky.backend import get_context

@@ -89,7 +89,7 @@ def sweep(
         "agents": [spec_of(swept.template) for swept in points.agents],
         "axes": points.axes,
         "points": points.size,
-        "settings": terms.model_dump(mode="json"),
+        "settings": terms.model_dump(mode="json") | points.tables,
         "code": code.digest,
         "nextopen": __version__,
     }

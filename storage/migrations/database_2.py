@@ -72,6 +72,11 @@ CREATE TABLE traced_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, assets 
     PRIMARY KEY (run_id, day));
 CREATE TABLE provenance_rows (run_id INTEGER NOT NULL, since TEXT NOT NULL, recipe BLOB, obstacle TEXT, broker TEXT,
     data TEXT, libraries TEXT, files TEXT, home TEXT, PRIMARY KEY (run_id, since));
+CREATE TABLE funding_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, deposit FLOAT, wealth FLOAT, cash_rate FLOAT,
+    PRIMARY KEY (run_id, day)) WITHOUT ROWID;
+CREATE TABLE impact_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, cost FLOAT, measured FLOAT,
+    PRIMARY KEY (run_id, day)) WITHOUT ROWID;
+CREATE TABLE deposit_rows (id INTEGER NOT NULL PRIMARY KEY, run_id INTEGER, date TEXT, recorded_at TEXT, amount FLOAT);
 CREATE TABLE source_rows (sha256 TEXT NOT NULL PRIMARY KEY, text TEXT);
 INSERT INTO sqlite_stat1 VALUES ('price_rows', 'price_rows', '30000000 3000000 500 1'),
     ('stretch_rows', 'stretch_rows', '1500000 150000 25 1'), ('trade_rows', 'trade_rows', '3000000 300000 50 1 1');

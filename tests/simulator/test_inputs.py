@@ -17,10 +17,11 @@ def traded(results):
 
 
 def test_the_typed_keywords_are_the_settings():
-    keywords = typing.get_type_hints(SettingsKeywords)
-    assert keywords.keys() == nextopen.Settings.model_fields.keys()
+    written = {name: hint.__forward_arg__ for name, hint in SettingsKeywords.__annotations__.items()}
+    take_more = ("also", "deposits", "holdings")  # These also take text, such as "SPY+TLT", or a table.
+    assert written.keys() == nextopen.Settings.model_fields.keys()
     for name, field in nextopen.Settings.model_fields.items():
-        assert keywords[name] == field.annotation or name == "also"  # It also takes text, such as "SPY+TLT".
+        assert name in take_more or eval(written[name], vars(typing)) == field.annotation
 
 
 def test_a_loaded_market_keeps_its_settings_unless_they_are_overridden():

@@ -136,7 +136,9 @@ def assert_books_add_up(results):
         by_date(holdings, "value") + equity["cash"] + equity["receivable"], equity["equity"], **close
     )
     np.testing.assert_allclose(by_date(holdings, "weight") * equity["equity"], by_date(holdings, "value"), **close)
-    np.testing.assert_allclose(by_date(daily, "pnl"), equity["equity"].diff().fillna(0), **close)
+    np.testing.assert_allclose(by_date(daily, "pnl"), (equity["equity"].diff() - equity["deposit"]).fillna(0), **close)
+    deposits = by_date(results.cash_flows.query("kind == 'deposit'"), "amount")
+    np.testing.assert_allclose(deposits, [equity["equity"].iloc[0], *equity["deposit"].iloc[1:]], **close)
     by_asset = pnl.dropna().set_index("asset")["pnl"]
     assert daily.groupby("asset")["pnl"].sum().sub(by_asset, fill_value=0).abs().max() < 1e-6
     merged = results.share_flows.query("kind == 'merger'")["asset"]
@@ -162,6 +164,8 @@ SETTINGS = [
     {},
     {"whole_shares": True, "slippage_bps": 5, "borrow_fee": 0.03, "cash_rate": 0.02, "debt_rate": 0.05},
     {"size_at": "close", "volume_cap": 0.001, "stale_days": 2},
+    {"deposits": "-15000/weekly", "min_fee": 3, "fee_per_share": 0.01, "impact": 2, "cash_rate": "bill"},
+    {"deposits": "90000/monthly", "holdings": {"AAA": 900.5, "AAB": -70, "AAC": 1}, "whole_shares": True},
 ]
 
 
@@ -174,9 +178,9 @@ def test_the_random_markets_have_every_kind_of_action():
     assert kinds == {"dividend", "split", "rename", "spinoff", "merger", "delist"}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(10))
 def test_the_views_add_up_on_random_markets_and_agree_with_their_frames(seed, tmp_path, monkeypatch):
-    data, options = random_market(seed), {"seed": seed, **SETTINGS[seed % 3]}
+    data, options = random_market(seed), {"seed": seed, **SETTINGS[seed % 5]}
     memory = nextopen.replay(data, Fickle, **options)
     assert_books_add_up(memory)
     monkeypatch.setattr(sys.modules["nextopen.replay"], "ROWS_A_BATCH", 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nextopen.brokers.mirrors.base import Mirror, RealAccount
 from nextopen.paper.clock import Clock, utc_now
-from nextopen.paper.mirroring.books import doubt_about, next_open, read_book
+from nextopen.paper.mirroring.books import doubt_about, read_book
 from nextopen.paper.mirroring.following import (
     BUILT_IN,
     check_ownership,
@@ -21,6 +21,7 @@ from nextopen.paper.mirroring.following import (
 )
 from nextopen.paper.mirroring.planning import Book, plan, respelled
 from nextopen.paper.mirroring.reports import MirrorReport
+from nextopen.paper.preview import next_open
 from nextopen.storage.accounts import AccountRecord, read_accounts
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH

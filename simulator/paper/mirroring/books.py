@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
-import json
 import math
 import sqlite3
 from collections.abc import Collection, Mapping
@@ -11,22 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from nextopen.brokers.base import ONE_CENT
 from nextopen.feeds.quality import suspect_bars
-from nextopen.market.calendar import Session, next_session
-from nextopen.market.dataset import About
 from nextopen.market.market import Market
 from nextopen.paper.account import settings_of
 from nextopen.paper.mirroring.planning import Book
-from nextopen.paper.preview import preview
+from nextopen.paper.preview import Preview, next_open, preview
 from nextopen.paper.state import AccountState
 from nextopen.storage.accounts import AccountRecord, last_job, read_state
 from nextopen.storage.markets import StoredMarket
 from nextopen.storage.mirrors import StoredMirror
-
-
-def next_open(record: AccountRecord) -> Session:
-    """The session at whose open the account's last decision is filled."""
-    return next_session(About(**json.loads(record.calendar)), datetime.date.fromisoformat(record.last_day))
 
 
 def read_book(connection: sqlite3.Connection, record: AccountRecord, db: Path | str) -> Book:
@@ -36,14 +28,17 @@ def read_book(connection: sqlite3.Connection, record: AccountRecord, db: Path | 
     quotes = zip(state.quotes.assets.tolist(), state.quotes.closes.tolist(), strict=True)
     closes = {symbols[asset]: close if close > 0 else 0.0 for asset, close in quotes}
     equity, shares = StoredMirror(connection, record.run.id).book(record.last_day)
-    # A user's own simulated broker may not tell its weights, but its trial open shows them.
+    orders, deposit = preview(connection, record, db) if record.is_open else Preview([], 0.0)
+    # Sales for a withdrawal have no weight, and a user's broker may not tell its own. The trial open shows them.
+    equity_then = max(equity + deposit, ONE_CENT)
     targets = {
-        row.symbol: (row.held + row.order) * row.price / equity if math.isnan(row.weight) else row.weight
-        for row in (preview(record, saved, db) if record.is_open else ())
+        row.symbol: (row.held + row.order) * row.price / equity_then if math.isnan(row.weight) else row.weight
+        for row in orders
     }
     closes = dict.fromkeys(shares, 0.0) | closes
     session = str(next_open(record).date)
-    return Book(record.last_day, session, equity, shares, closes, targets, settings.whole_shares, settings.min_trade)
+    min_trade = max(settings.min_trade, settings.min_fee)
+    return Book(record.last_day, session, equity, shares, closes, targets, settings.whole_shares, min_trade, deposit)
 
 
 def read_market(connection: sqlite3.Connection, record: AccountRecord) -> Market:

@@ -93,14 +93,19 @@ def _examples(counts: Counter[str]) -> str:
 
 
 def compare_holdings(database: Database, name: str) -> None:
-    """Store what the imported fills add up to on the account's last day. The real account is taken to be as large."""
+    """Store what the opening holdings and the imported fills come to. The real account is taken to be as large."""
     assert database.path is not None
     with reading(database.path) as connection:
         [record] = read_accounts(connection, name)
         if not (real_fills := StoredMirror(connection, record.run.id).fills()):
             return
         book, market = read_book(connection, record, database.path), read_market(connection, record)
-    positions = _shares_on(market, market.last_day_by(record.last_day), real_fills)
+        opening = "SELECT date, symbol, quantity FROM share_flows WHERE run = ? AND kind = 'opening'"
+        owned = [
+            MirrorFill("", date, symbol, shares, 0.0, 0.0)
+            for date, symbol, shares in connection.execute(opening, [name])
+        ]
+    positions = _shares_on(market, market.last_day_by(record.last_day), owned + real_fills)
     with database.transaction():
         store_holdings(StoredMirror(database.driver, record.run.id), book, book.equity, positions)
 

@@ -18,10 +18,11 @@ from nextopen.arguments import Progress
 from nextopen.brokers.mirrors.alpaca import AlpacaMirror
 from nextopen.brokers.mirrors.base import Mirror, OrderRejected, RealAccount, RealOrder
 from nextopen.paper.clock import Clock
-from nextopen.paper.mirroring.books import doubt_about, next_open, read_book, store_holdings
+from nextopen.paper.mirroring.books import doubt_about, read_book, store_holdings
 from nextopen.paper.mirroring.planning import Book, plan, respelled
 from nextopen.paper.mirroring.reports import MirrorReport
 from nextopen.paper.places import Places
+from nextopen.paper.preview import next_open
 from nextopen.storage.accounts import AccountRecord, read_accounts
 from nextopen.storage.database import Database
 from nextopen.storage.mirrors import MirrorFill, MirrorOrder, MirrorRecord, OrderStatus, StoredMirror

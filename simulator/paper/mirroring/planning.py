@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from nextopen.brokers.base import ONE_CENT
 from nextopen.brokers.mirrors.base import RealAccount
 from nextopen.storage.mirrors import MirrorOrder
 
@@ -27,11 +28,13 @@ class Book:
     targets: Mapping[str, float]  # The weights of the assets that have an order. The others are left alone.
     whole_shares: bool = False
     min_trade: float = 0.0
+    deposit: float = 0.0  # What comes or goes at the next open. The weights are those after it.
 
     def weight(self, symbol: str) -> float:
         if symbol in self.targets:
             return self.targets[symbol]
-        return self.shares[symbol] * self.closes[symbol] / self.equity if symbol in self.shares else 0.0
+        value = self.shares[symbol] * self.closes[symbol] if symbol in self.shares else 0.0
+        return value / max(self.equity + self.deposit, ONE_CENT)
 
 
 def letters_of(symbol: str) -> str:

@@ -21,6 +21,8 @@ SETTINGS = [
     {},
     {"whole_shares": True, "size_at": "close", "slippage_bps": 5, "min_trade": 500},
     {"volume_cap": 0.002, "borrow_fee": 0.02, "cash_rate": 0.01, "debt_rate": 0.05, "stale_days": 3},
+    {"min_fee": 5, "fee_per_share": 0.01, "impact": 1, "deposits": "-9000/weekly", "cash_rate": "bill"},
+    {"deposits": "300000/monthly", "holdings": {"AAA": 900.5, "AAB": -70}, "cash": 0, "whole_shares": True},
 ]
 
 
@@ -85,7 +87,8 @@ def test_cash_shares_and_profit_reconcile_in_sql(seed, settings, tmp_path, monke
     value = (
         "SELECT equity - cash - receivable - sum(value) AS gap FROM positions JOIN equity USING (date) GROUP BY date"
     )
-    profit = "SELECT sum(pnl) + 1e6 - (SELECT equity FROM equity ORDER BY date DESC LIMIT 1) AS gap FROM pnl"
+    profit = """SELECT sum(pnl) + (SELECT sum(amount) FROM cash_flows WHERE kind = 'deposit')
+                - (SELECT equity FROM equity ORDER BY date DESC LIMIT 1) AS gap FROM pnl"""
     assert max(map(worst, (cash, shares, value, profit))) < 1e-6
     month_ends = results.sql("SELECT max(date) AS date FROM equity GROUP BY substr(date, 1, 7)")
     assert set(results.sql("SELECT date FROM positions")["date"]) == set(month_ends["date"])
