@@ -115,12 +115,12 @@ def trade(
     given: tuple[float, ...],
     packed: PackedTerms,
     fills: Floats,
-) -> Trading:
+) -> tuple[float, ...]:
     """Fill what can be filled at the open, and write a row of `fills` for each. Other orders stay open.
 
-    `illiquidity` is None if no cost depends on an order's size. `given` is `Funds` as a plain tuple, which numba takes
-    far more quickly. To pay for a withdrawal, each holding without an order gets one to stay as it is. If the cash
-    falls short, those shrink with all the other goals.
+    `illiquidity` is None if no cost depends on an order's size. `given` is `Funds` and the result is `Trading`, both
+    as plain tuples, which numba passes far more quickly. To pay for a withdrawal, each holding without an order gets
+    one to stay as it is. If the cash falls short, those shrink with all the other goals.
     """
     terms, funds = unpack(packed), Funds(*given)
     size_now, withdrawing = np.isnan(funds.sized_equity), funds.withdrawal > 0
@@ -137,7 +137,7 @@ def trade(
             count += has_order or (withdrawing and position.shares != 0)
         value += position.shares * position.price
     if value < ONE_CENT:
-        return Trading(0, 0, value, funds.cash, 0.0, 0.0, 0.0, 1.0, 0.0, 0, 0)
+        return 0, 0, value, funds.cash, 0.0, 0.0, 0.0, 1.0, 0.0, 0, 0
 
     orders = _orders_for(positions, places[:count], illiquidity)
     for k in range(count if terms.volume_cap > 0 else 0):
@@ -179,7 +179,7 @@ def trade(
         if abs(quantity) > LIQUID_SHARE * usual_volume[places[k]]:
             over_volume += worth
     cash = funds.cash - spent
-    return Trading(filled, waiting, value, cash, fees, traded, over_volume, funded, impact_paid, unmeasured, dropped)
+    return filled, waiting, value, cash, fees, traded, over_volume, funded, impact_paid, unmeasured, dropped
 
 
 @kernel

@@ -47,7 +47,7 @@ def note_entry(position: Any, quantity: float, price: float, income: float, best
     held = position.shares
     if held * (held + quantity) <= 0:  # It opens, closes or changes sides.
         position.entry_price, position.income, position.best_price, position.opened = price, income, best_price, opened
-    elif held * quantity > 0:
-        share = quantity / (held + quantity)
+    else:
+        share = max(quantity / (held + quantity), 0.0)
         position.entry_price += share * (price - position.entry_price)
         position.income += share * (income - position.income)

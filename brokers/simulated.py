@@ -115,7 +115,8 @@ class SimulatedBroker(Broker):
         if self._transfers.due and not (self._opening_shares and self._transfers.due < 0):
             funds = (*self._transfers.before_trading(Funds(*funds), opening.prices, is_first_day=not self._elapsed),)
         market = opening.prices, opening.usual_volume, self._illiquidity
-        trading = self._trading = execution.trade(holdings.positions, *market, funds, self._order_terms, self._fills)
+        outcome = execution.trade(holdings.positions, *market, funds, self._order_terms, self._fills)
+        trading = self._trading = execution.Trading._make(outcome)
         holdings.cash = trading.cash
         if trading.filled:
             self.ledger.fills(self._fills[: trading.filled])

@@ -15,6 +15,7 @@ from nextopen.market.dataset import About, BarTable, CharacteristicTable, Datase
 SCRIPTS = Path(__file__).parent.parent
 PEERS = {"vectorbt": ["vectorbt", "vectorbt-rust"], "cvxportfolio": ["cvxportfolio"], "zipline": ["zipline-reloaded"]}
 PEERS["polars-bt"] = ["polars-bt", "numpy"]
+PEERS["nextopen-0.1"] = [f"git+{SCRIPTS.parent.resolve().as_uri()}@321fb07"]
 PEERS["universal-portfolios"] = ["universal-portfolios", "six"]  # It imports six without requiring it.
 
 

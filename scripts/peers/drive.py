@@ -41,7 +41,8 @@ def polars_bt(job: Namespace, dates: np.ndarray, opens: np.ndarray, closes: np.n
         can_trade = np.ones(closes.size, bool)
         columns = [target_weights(job, closes), opens / previous - 1, closes / opens - 1, can_trade, can_trade]
         columns += [previous, opens, day_of_row > 0]
-        return pl.DataFrame([pl.Series(dates).cast(pl.String).gather(day_of_row), *(c.ravel() for c in columns)])
+        named = {f"column_{place}": column.ravel() for place, column in enumerate(columns)}
+        return pl.DataFrame({"date": pl.Series(dates).cast(pl.String).gather(day_of_row), **named})
 
     laid_out = table() if job.laid_out else None
 
