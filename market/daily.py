@@ -273,7 +273,9 @@ class DailyArrays:
     def usual_volume(self) -> Floats:
         from nextopen.market.kernels import trailing_volume
 
-        return trailing_volume(self.volume, self.bounds, *self._splits, VOLUME_DAYS)
+        result = np.empty(len(self.volume), np.float32)  # That is ample for an average, at half the memory.
+        trailing_volume(self.volume, self.bounds, *self._splits, VOLUME_DAYS, result)
+        return result
 
     @cached_property
     def illiquidity(self) -> Floats:
@@ -281,9 +283,7 @@ class DailyArrays:
 
         By the square-root law, trading q shares moves the price by about this times the square root of q.
         """
-        from nextopen.market.kernels import illiquidity
-
-        return illiquidity(self.returns, self.usual_volume, self.bounds, VOLUME_DAYS)
+        return _illiquidity(self.returns, self.usual_volume, self.bounds)
 
     def window(self, values: Floats, assets: Ints, last_day: int, length: int) -> Floats:
         """A fresh array of `length` days up to `last_day`, with a column for each asset."""
@@ -301,12 +301,18 @@ class DailyArrays:
 
 def next_illiquidity(returns: Floats, usual_volume: Floats) -> Floats:
     """`DailyArrays.illiquidity` for the day after a window of VOLUME_DAYS returns, with a column for each asset."""
-    from nextopen.market.kernels import illiquidity
-
     slots = VOLUME_DAYS + 1
     padded = np.column_stack([returns.T, np.full(len(usual_volume), np.nan)]).ravel()
     volumes, bounds = np.repeat(usual_volume.astype(np.float32), slots), np.arange(len(usual_volume) + 1) * slots
-    return illiquidity(padded, volumes, bounds, VOLUME_DAYS)[VOLUME_DAYS::slots].copy()
+    return _illiquidity(padded, volumes, bounds)[VOLUME_DAYS::slots].copy()
+
+
+def _illiquidity(returns: Floats, usual_volume: np.ndarray, bounds: Ints) -> np.ndarray:
+    from nextopen.market.kernels import illiquidity
+
+    result = np.empty(len(returns), np.float32)
+    illiquidity(returns, usual_volume, bounds, VOLUME_DAYS, result)
+    return result
 
 
 def _price_after(actions: list[Action], price: float) -> float:

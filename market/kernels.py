@@ -1,4 +1,7 @@
-"""Loops over the market's flat arrays. Sums run in order, so more data never changes an earlier bit."""
+"""Loops over the market's flat arrays. Sums run in order, so more data never changes an earlier bit.
+
+They fill arrays that they are given, as code that makes arrays takes long to compile.
+"""
 
 from __future__ import annotations
 
@@ -35,13 +38,15 @@ def cross_sections(values: np.ndarray, slots: Ints, first_day: int, result: np.n
 
 
 @kernel()
-def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratios: Floats, length: int) -> np.ndarray:
-    """The mean volume of the `length` days before each slot, in that day's shares."""
-    result = np.empty(len(volume), np.float32)  # ample for an average, at half the memory
+def trailing_volume(
+    volume: Floats, bounds: Ints, split_slots: Ints, split_ratios: Floats, length: int, result: np.ndarray
+) -> None:
+    """Fill `result` with the mean volume of the `length` days before each slot, in that day's shares."""
     recent = np.empty(length)
     split = 0
     for asset in range(len(bounds) - 1):
-        recent[:] = np.nan
+        for day in range(length):
+            recent[day] = np.nan
         total, count, oldest = 0.0, 0, 0
         for slot in range(bounds[asset], bounds[asset + 1]):
             while split < len(split_slots) and split_slots[split] == slot:
@@ -56,13 +61,11 @@ def trailing_volume(volume: Floats, bounds: Ints, split_slots: Ints, split_ratio
                 total, count = total + volume[slot], count + 1
             recent[oldest] = volume[slot]
             oldest = oldest + 1 if oldest + 1 < length else 0
-    return result
 
 
 @kernel(nogil=True, error_model="numpy")
-def illiquidity(returns: Floats, usual_volume: np.ndarray, bounds: Ints, length: int) -> np.ndarray:
-    """The standard deviation of the `length` returns before each slot, over the square root of its usual volume."""
-    result = np.empty(len(returns), np.float32)
+def illiquidity(returns: Floats, usual_volume: np.ndarray, bounds: Ints, length: int, result: np.ndarray) -> None:
+    """Fill `result` with the deviation of the `length` returns before each slot, over the root of its usual volume."""
     for asset in range(len(bounds) - 1):
         total, squares, count = 0.0, 0.0, 0
         for slot in range(bounds[asset], bounds[asset + 1]):
@@ -73,18 +76,17 @@ def illiquidity(returns: Floats, usual_volume: np.ndarray, bounds: Ints, length:
                 total, squares, count = total - oldest, squares - oldest * oldest, count - 1
             if np.isfinite(newest):
                 total, squares, count = total + newest, squares + newest * newest, count + 1
-    return result
 
 
 @kernel()
-def index_returns(
-    returns: Floats, sizes: Floats, base: Ints, ended: Ints, evenings: Ints, days: int
-) -> tuple[Floats, Bools]:
-    """Each day's return of the previous evening's universe, and whether any of it had a price that day.
+def index_gains(
+    returns: Floats, sizes: Floats, base: Ints, ended: Ints, evenings: Ints, gain: Floats, total: Floats, priced: Bools
+) -> None:
+    """Add up each day's `gain` and `total` size of the previous evening's universe, and whether any of it was `priced`.
 
-    The weights are `sizes`, or equal if that is empty.
+    The sizes are all 1 if `sizes` is empty.
     """
-    gain, total, priced = np.zeros(days), np.zeros(days), np.zeros(days, np.bool_)
+    days = len(gain)
     for row in range(len(evenings)):
         offset, start, out = base[evenings[row, 0]], evenings[row, 1], evenings[row, 2] + 1
         priced[start] |= not (len(sizes) and np.isnan(sizes[offset + start]))
@@ -96,7 +98,3 @@ def index_returns(
                 if not np.isnan(returns[offset + day]):
                     gain[day] += size * returns[offset + day]
                     priced[day] = True
-    for day in range(days):
-        if total[day] > 0:
-            gain[day] /= total[day]
-    return gain, priced

@@ -180,7 +180,7 @@ class Market:
 
     def benchmark(self, name: str) -> Benchmark:
         """The universe in `equal` or `market` weights, or one symbol."""
-        from nextopen.market.kernels import index_returns
+        from nextopen.market.kernels import index_gains
 
         if name not in self._benchmarks:
             daily, evenings = self.daily, self.evenings
@@ -190,7 +190,9 @@ class Market:
                 spells = membership.named(self.assets, (name,))
                 evenings = membership.evenings(spells, daily.first_close, self.assets.ended, len(self))
             sizes: Floats = self.characteristics["cap"] if name == "market" else np.empty(0)
-            returns, priced = index_returns(daily.returns, sizes, daily.base, daily.ended, evenings, len(self))
+            gain, total, priced = np.zeros(len(self)), np.zeros(len(self)), np.zeros(len(self), bool)
+            index_gains(daily.returns, sizes, daily.base, daily.ended, evenings, gain, total, priced)
+            returns = gain / np.where(total > 0, total, 1.0)
             self._benchmarks[name] = Benchmark(returns.tolist(), priced.tolist())
         return self._benchmarks[name]
 

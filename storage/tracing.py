@@ -27,7 +27,7 @@ from nextopen.storage.batches import (
     BulkRows,
     Columns,
 )
-from nextopen.support import compiled
+from nextopen.support.compiled import kernel, part
 
 # A split is recorded as a change in shares, which rounds. A holding below this share of its largest size is flat.
 ROUNDING = 1e-13
@@ -50,7 +50,6 @@ POSITION = np.dtype(
 )
 _STRETCH = np.dtype([("first", "i8"), ("last_fill", "i8"), ("quantity", "f8")])
 
-kernel = compiled.kernel(nogil=True, error_model="numpy")
 Record: TypeAlias = Any  # An element of a structured array, whose fields numba reads as attributes.
 Records: TypeAlias = np.ndarray
 
@@ -166,7 +165,7 @@ def _actions(batch: Batch, listing_ids: Ints) -> Actions:
     )
 
 
-@kernel
+@kernel(nogil=True, error_model="numpy")
 def _trace(
     positions: Records,
     stretches: Records,
@@ -224,12 +223,12 @@ def _trace(
             _add_trade(positions[asset], last, asset, STILL_OPEN, positions[asset].value, found)
 
 
-@kernel
+@part
 def _begin(stretch: Record, position: Record, day: int) -> None:
     stretch.first, stretch.quantity, stretch.last_fill = day, position.quantity, NO_FILL
 
 
-@kernel
+@part
 def _end(stretch: Record, position: Record, asset: int, day: int, prices: _Prices, found: _Found) -> None:
     price = prices.last[prices.base[asset] + day] if position.side else np.nan
     row = found.stretches[found.counts[0]]
@@ -239,7 +238,7 @@ def _end(stretch: Record, position: Record, asset: int, day: int, prices: _Price
     stretch.first, position.value = NO_DAY, position.quantity * price if position.side else 0.0
 
 
-@kernel
+@part
 def _move(position: Record, moves: Moves, k: int, today: int, found: _Found) -> None:
     """Apply a move to the open trade. One that crosses zero is shared between two trades, by their shares."""
     before, cash, fee = position.quantity, moves.cash[k], moves.fee[k]
@@ -258,7 +257,7 @@ def _move(position: Record, moves: Moves, k: int, today: int, found: _Found) -> 
         _close(position, moves, k, found)
 
 
-@kernel
+@part
 def _add(position: Record, quantity: float, cash: float, fee: float) -> None:
     position.quantity += quantity
     position.largest = max(position.largest, abs(position.quantity)) if position.quantity else 0.0
@@ -266,7 +265,7 @@ def _add(position: Record, quantity: float, cash: float, fee: float) -> None:
     position.fees += fee
 
 
-@kernel
+@part
 def _hand_over(position: Record, successor: Record, quantity: float, cash: float) -> None:
     """In a merger into an asset that is not held, the trade goes on in that asset."""
     successor.side, successor.opened, successor.first_listing = position.side, position.opened, position.first_listing
@@ -276,13 +275,13 @@ def _hand_over(position: Record, successor: Record, quantity: float, cash: float
     position.side, position.cash, position.fees = 0, 0.0, 0.0
 
 
-@kernel
+@part
 def _close(position: Record, moves: Moves, k: int, found: _Found) -> None:
     _add_trade(position, moves.day[k], moves.asset[k], moves.ending, 0.0, found)
     position.side, position.cash, position.fees = 0, 0.0, 0.0
 
 
-@kernel
+@part
 def _add_trade(position: Record, day: int, asset: int, ending: int, value: float, found: _Found) -> None:
     row = found.trades[found.counts[1]]
     row[0], row[1], row[2], row[3] = day, asset, ending, position.side

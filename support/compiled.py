@@ -32,7 +32,7 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     """numba's `njit`, with the compiled code kept on the disk if there is anywhere to write it."""
 
     def compiled(function: Function) -> Function:
-        dispatcher = njit(**options)(function)
+        dispatcher = njit(no_cfunc_wrapper=True, **options)(function)  # No C code calls it, and that compiles faster.
         with suppress(RuntimeError):  # If neither the install nor the home folder is writable, each process compiles.
             dispatcher._cache = _QuickCache(function)
         return dispatcher
