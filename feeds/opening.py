@@ -69,9 +69,13 @@ class BrokenFile(NamedTuple):
 
 @dataclass
 class SourceReader:
-    """Opens a user's sources as sheets, and keeps the notes and the manifest that it meets on the way."""
+    """Opens a user's sources as sheets, and keeps the notes and the manifest that it meets on the way.
+
+    A file that cannot be read is refused. With `goes_on` it is put in `broken` instead, which the caller must look at.
+    """
 
     options: Options
+    goes_on: bool = False
     notes: list[str] = field(default_factory=list)
     broken: list[BrokenFile] = field(default_factory=list)
     about: About | None = None  # from a dataset.toml
@@ -161,6 +165,8 @@ class SourceReader:
         try:
             return list(sheets)
         except DataError as error:
+            if not self.goes_on:
+                raise
             self.broken.append(BrokenFile(name, label, error))
             return []
 

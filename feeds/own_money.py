@@ -43,8 +43,8 @@ def read_rows(source: Sources, setting: str) -> list[tuple[str, float]]:
 
 def _rows(sheet: Sheet, setting: str, options: Options) -> Iterator[tuple[str, float]]:
     role, (number, *synonyms) = COLUMNS[setting]
-    headers = [plain(header) for header in sheet.headers]
-    keys_at = [place for place, header in enumerate(sheet.headers) if role_of(header) == role]
+    headers = [options.columns.get(name, name) for name in map(plain, sheet.headers)]
+    keys_at = [place for place, header in enumerate(headers) if role_of(header) == role]
     numbers_at = [place for name in (number, *synonyms) for place, header in enumerate(headers) if header == name]
     if not keys_at or not numbers_at:
         raise sheet.error(f"it needs the columns `{role}` and `{number}`, and has {', '.join(sheet.headers)[:200]}")
@@ -56,7 +56,7 @@ def _rows(sheet: Sheet, setting: str, options: Options) -> Iterator[tuple[str, f
         keys = np.where(np.isnat(dates), "", dates.astype(str)).tolist()
     else:
         keys = [unicodedata.normalize("NFKC", cell).strip() for cell in to_text(sheet.columns[key_at]).tolist()]
-    [values] = to_numbers(sheet, numbers_at[:1], [("", "")], options)
+    [values] = to_numbers(sheet, numbers_at[:1], options)
     _refuse_other_signs(sheet, values, key_at, number)
     for row, (key, value) in enumerate(zip(keys, values.tolist(), strict=True)):
         if bool(key) == np.isnan(value):

@@ -64,7 +64,7 @@ def read_dataset(source: Sources | Dataset, *, hindsight: bool = False, **given:
     options = Options.of(given)
     if isinstance(source, Dataset):
         return source
-    reader, name, faults = SourceReader(options), _name(source), Faults()
+    reader, name, faults = SourceReader(options, goes_on=True), _name(source), Faults()
     notes = reader.notes
     with np.errstate(all="ignore"):  # Prices that are empty, zero or absurd are dealt with by name.
         series: list[Sheet] = []
@@ -85,7 +85,7 @@ def read_dataset(source: Sources | Dataset, *, hindsight: bool = False, **given:
         characteristics = [faults.sound(rows) for rows in builder.characteristics + labels]
         characteristics += [tables.dated_characteristics(rows, options, notes) for rows in found["characteristics"]]
         members = [tables.spells(rows, options, bars["date"].max(), notes) for rows in found["members"]]
-        series_tables = [read_series(sheet, options, notes) for sheet in series]
+        series_tables = [read_series(sheet, options, notes, sheet.origin.file in reader.checked) for sheet in series]
     pa.default_memory_pool().release_unused()
     about = reader.about or About(source=FRENCH if any(FRENCH in note for note in notes) else "")
     mended = bars["symbol"].used_names() if about.left_out else set()
@@ -209,7 +209,7 @@ def _name(source: Any) -> str:
 
 def _only(source: Sources, kind: str, options: Options) -> list[Rows]:
     """The tables of a source that is known to be of one kind."""
-    reader = SourceReader(options)
+    reader = SourceReader(options, goes_on=True)
     found, _ = _gather(reader, reader.sheets(source), kind)
     if errors := [str(file.error) for file in reader.broken if not (found[kind] and isinstance(file.error, EmptyFile))]:
         raise refusal(errors)

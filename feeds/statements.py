@@ -113,7 +113,7 @@ def _trades_in(sheet: Sheet, places: dict[str, list[int]], options: Options, oth
     kept = [Text.of(column.tolist()) if isinstance(column, Text) else column for column in rows.columns.values()]
     sheet = replace(sheet, columns=kept, origin=rows.origin)
     numbers = [places["quantity"][0], places["price"][0], *places["fee"]]
-    quantities, prices, *fees = to_numbers(sheet, numbers, [("", "")] * len(numbers), options)
+    quantities, prices, *fees = to_numbers(sheet, numbers, options)
     if signs is None:
         _refuse_unknown_sides(sheet, places, quantities)
     else:

@@ -28,7 +28,7 @@ class Characteristics:
         self._table, self._dates, self._actions, self._daily, self._max_age = table, dates, actions, daily, max_age
         self._built: dict[str, Floats] = {}
         self._rows: dict[str, Ints] = {}
-        self._assets = assets
+        self._undated: dict[str, list[tuple[int, int, float]]] = {}
         self.names: tuple[str, ...] = ()  # Of the numbers.
         self.labels: dict[str, np.ndarray] = {}  # Each label's texts, by their codes, and then None for "unknown".
         if table is None:
@@ -49,6 +49,7 @@ class Characteristics:
             code_of = {label: code for code, label in enumerate(texts)}
             self._values[name] = np.array([code_of.get(label, np.nan) for label in text.names], float)[text.codes]
             self.labels[name] = np.array([*texts, None], object)
+            self._undated[name] = _undated_labels(table, name, self._values[name], assets)
         self._rows = {name: self._ordered_rows(table, name) for name in self._values}
 
     def _ordered_rows(self, table: CharacteristicTable, name: str) -> np.ndarray:
@@ -73,7 +74,7 @@ class Characteristics:
     def digest(self) -> bytes:
         """Every value in use, for the dataset's fingerprint."""
         columns = [(name, column) for name in sorted(self._rows) for column in self.published(name)]
-        labels = [repr((texts.tolist(), self._undated(name))).encode() for name, texts in self.labels.items()]
+        labels = [repr((texts.tolist(), self._undated[name])).encode() for name, texts in self.labels.items()]
         return b"".join([*(name.encode() + column.tobytes() for name, column in columns), *labels])
 
     def decoded(self, name: str, values: Floats) -> np.ndarray:
@@ -100,24 +101,11 @@ class Characteristics:
             self._built[name] = self._spread("shares") * self._daily.last if is_derived else self._spread(name)
         return self._built[name]
 
-    def _undated(self, name: str) -> list[tuple[int, int, float]]:
-        """The asset, the first day and the code of each label that has no date."""
-        assert self._table is not None
-        table, codes = self._table, self._values[name]
-        rows = np.flatnonzero(np.isnat(table.date) & ~np.isnan(codes))
-        found: dict[Listing, int] = {}
-        for row, listings in zip(rows.tolist(), self._assets.candidates(table.symbol, table.id, rows), strict=True):
-            for listing in listings:
-                if codes[other := found.setdefault(listing, row)] != codes[row]:
-                    cause = f"a duplicate {name} for {listing.symbol} conflicts with {table.origin.other_row(other)}"
-                    raise table.origin.error(row, cause)
-        return sorted((listing.asset, listing.start, float(codes[row])) for listing, row in found.items())
-
     def _spread_label(self, name: str) -> Floats:
         """A label holds until another replaces it."""
         daily, (owners, known, codes) = self._daily, self.published(name)
         dated = np.column_stack([owners, np.searchsorted(self._dates, known), codes])
-        rows = np.concatenate([np.reshape(self._undated(name), (-1, 3)), dated])
+        rows = np.concatenate([np.reshape(self._undated[name], (-1, 3)), dated])
         assets, days = rows[:, :2].astype(np.int64).T
         in_time = days < daily.stop[assets]
         slots = (daily.base[assets] + np.maximum(days, daily.first[assets]))[in_time]
@@ -143,3 +131,17 @@ class Characteristics:
         for begin, end, value in zip((base + begins).tolist(), (base + ends).tolist(), values.tolist(), strict=True):
             spread[begin:end] = value
         return spread * daily.split_factor if name == "shares" else spread
+
+
+def _undated_labels(
+    table: CharacteristicTable, name: str, codes: Floats, assets: Assets
+) -> list[tuple[int, int, float]]:
+    """The asset, the first day and the code of each label that has no date."""
+    rows = np.flatnonzero(np.isnat(table.date) & ~np.isnan(codes))
+    found: dict[Listing, int] = {}
+    for row, listings in zip(rows.tolist(), assets.candidates(table.symbol, table.id, rows), strict=True):
+        for listing in listings:
+            if codes[other := found.setdefault(listing, row)] != codes[row]:
+                cause = f"a duplicate {name} for {listing.symbol} conflicts with {table.origin.other_row(other)}"
+                raise table.origin.error(row, cause)
+    return sorted((listing.asset, listing.start, float(codes[row])) for listing, row in found.items())

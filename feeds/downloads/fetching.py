@@ -167,18 +167,20 @@ class _Fetch:
         """Download from one source, and merge the result into the dataset."""
         request = self._request(source)
         download = _download(source, request)
-        tables, basis = _tables_in(download, request)
+        prices = read_dataset(download.prices) if download.prices is not None and _has_rows(download.prices) else None
+        tables, about = _tables_in(download, prices, request), prices.about if prices else About()
         result = self.result
         if source.has_prices:
             tables = _without_outage(tables, request, source, download, result)
-        basis = "recovered" if basis == "as-traded" else basis  # Services round, and not always in the same way.
-        new = dataset_of(tables, About(basis="index" if source.total_return else basis))
+        # Services round, and not always in the same way.
+        basis: Basis = "index" if source.total_return else "recovered" if about.basis == "as-traded" else about.basis
+        new = replace(dataset_of(tables, About(basis=basis)), series=prices.series if prices else None)
         with _refused_as_invalid():
             merged, changes = merge(
                 self.dataset, _without_actions_of_others(new, self.dataset), complete=False, trust=self.revise
             )
         self.dataset, self.changes_past = merged, self.changes_past or bool(changes.past)
-        result.skipped |= download.skipped
+        result.skipped |= {**about.left_out, **download.skipped}
         result.notes += [*download.notes, *changes.notes]
         result.changed |= bool(len(changes.bar_dates) or changes.past or changes.added.total() or changes.upcoming)
         for name, count in (+changes.added).items():
@@ -268,16 +270,15 @@ def _download(source: Source, request: Request) -> Download:
     return found if isinstance(found, Download) else Download(found)
 
 
-def _tables_in(download: Download, request: Request) -> tuple[Tables, Basis]:
+def _has_rows(given: object) -> bool:
+    return given is not None and not (isinstance(given, pd.DataFrame) and given.empty)
+
+
+def _tables_in(download: Download, prices: Dataset | None, request: Request) -> Tables:
     """The download's tables, up to the last finished session. A bar without a close is left until it has one."""
-
-    def has_rows(given: object) -> bool:
-        return given is not None and not (isinstance(given, pd.DataFrame) and given.empty)
-
-    prices = read_dataset(download.prices) if download.prices is not None and has_rows(download.prices) else None
     tables = tables_of(prices)
     for name in OTHER_TABLES:
-        if has_rows(given := getattr(download, name)):
+        if _has_rows(given := getattr(download, name)):
             typed = given if isinstance(given, KINDS[name]) else read_table(given, name)
             tables[name] = joined([tables[name], frame_of(typed)])
     for name in ("bars", "actions"):
@@ -285,7 +286,7 @@ def _tables_in(download: Download, request: Request) -> tuple[Tables, Basis]:
         wanted = (dates <= pd.Timestamp(request.end)) & ~(dates < pd.Timestamp(request.start or pd.NaT))
         tables[name] = tables[name][wanted]
     tables["bars"] = tables["bars"].dropna(subset="close").drop_duplicates()
-    return tables, prices.about.basis if prices else "as-traded"
+    return tables
 
 
 def _without_outage(new: Tables, request: Request, source: Source, download: Download, result: FetchResult) -> Tables:

@@ -20,7 +20,7 @@ from nextopen.feeds.formats.dates import is_date
 from nextopen.feeds.formats.header import Content, Header, find_header, split_lines
 from nextopen.feeds.formats.numbers import decimal_marks, is_number
 from nextopen.feeds.formats.sheet import Sheet
-from nextopen.feeds.names import DATE_ROLES, PRICE_ROLES, TEXT_ROLES
+from nextopen.feeds.names import DATE_ROLES, PRICE_ROLES, TEXT_ROLES, role_of
 from nextopen.feeds.options import Options
 from nextopen.feeds.rows import Column, in_threads
 from nextopen.market.dataset import Origin
@@ -97,6 +97,9 @@ def _is_footnote(cells: list[str], head: Header) -> bool:
         return True
     if any(map(is_date, cells)) or filled[0][0].isdigit():
         return False
+    lists_symbols = role_of(head.names[0]) == "symbol" and not any(map(is_date, head.sample))
+    if lists_symbols and re.fullmatch("[A-Z]{1,4}", cells[0]):
+        return False  # In a table of holdings or of sectors, even SUM is a ticker.
     if re.fullmatch(r"(?i)(grand )?totals?:?|sum|average|mean", filled[0]):
         return True
     holds_figures = any(is_number(cell) or is_date(cell) for cell in head.sample)

@@ -61,12 +61,15 @@ def is_number(cell: str) -> bool:
 
 
 def to_numbers(
-    sheet: Sheet, places: Sequence[int], meanings: Sequence[tuple[str, str]], options: Options
+    sheet: Sheet, places: Sequence[int], options: Options, meanings: Sequence[tuple[str, str]] = ()
 ) -> list[Floats]:
-    """Some of a sheet's columns, given the plain header and role of each. One decimal mark must fit them all."""
+    """Some of a sheet's columns, which one decimal mark must fit.
+
+    `meanings` has the plain header and the role of each, where those allow further spellings, such as 84.4M.
+    """
     texts = {
         place: _lines((name.replace("\n", " ") for name in sheet.columns[place].names), *meaning)
-        for place, meaning in zip(places, meanings, strict=True)
+        for place, meaning in zip(places, meanings or [("", "")] * len(places), strict=True)
         if isinstance(sheet.columns[place], Text)
     }
     mark, group = _MARKS[_decimal_mark(sheet, texts, options) if texts else "point"]

@@ -111,7 +111,7 @@ def key_places(sheet: Sheet, first: int) -> list[int]:
 def typed(sheet: Sheet, used: dict[str, int], options: Options) -> dict[str, Column]:
     numeric = {role: place for role, place in used.items() if role not in TEXT_ROLES | DATE_ROLES | {"split"}}
     names = {role: plain(sheet.headers[place]) for role, place in numeric.items()}
-    numbers = to_numbers(sheet, list(numeric.values()), [(name, role) for role, name in names.items()], options)
+    numbers = to_numbers(sheet, list(numeric.values()), options, [(name, role) for role, name in names.items()])
     columns = {role: sheet.columns[place] for role, place in used.items()}
     for (role, name), values in zip(names.items(), numbers, strict=True):
         columns[role] = values * UNITS[name] if name in UNITS and role[0] != "=" else values

@@ -104,6 +104,6 @@ def _table(path: Path, header: str) -> Rows | None:
     options = Options.of({}).model_copy(update={"header": ",".join(roles + spare), "separator": ","})
     (sheet,) = read_delimited(text, str(path), "", options, [])
     numeric = [place for place, role in enumerate(roles) if role not in ("date", "symbol")]
-    numbers = dict(zip(numeric, to_numbers(sheet, numeric, [("", "")] * len(numeric), options), strict=True))
+    numbers = dict(zip(numeric, to_numbers(sheet, numeric, options), strict=True))
     columns = {role: numbers.get(place, sheet.columns[place]) for place, role in enumerate(roles)}
     return Rows(columns | {"date": to_dates(columns["date"], "date", sheet.origin, options)}, sheet.origin)

@@ -16,11 +16,13 @@ from nextopen.support.errors import DataError
 FRENCH = "Kenneth R. French Data Library"
 START = 100.0
 LONG_GAP = 60  # dates without a return, after which an asset starts afresh
-_CODES = (-99.99, -999.0, -99.0, -88.0, -77.0, -66.0, -55.0, -44.0)  # for a missing return: French's two, then CRSP's
+# What stands for a missing return. CRSP's codes could be real returns in percent.
+FRENCH_CODES = (-99.99, -999.0)
+CRSP_CODES = (-99.0, -88.0, -77.0, -66.0, -55.0, -44.0)
 
 
-def without_codes(returns: Floats, count: int = len(_CODES)) -> Floats:
-    return np.where(np.isin(returns, _CODES[:count]), np.nan, returns)
+def without_codes(returns: Floats, in_percent: bool = False) -> Floats:
+    return np.where(np.isin(returns, FRENCH_CODES if in_percent else FRENCH_CODES + CRSP_CODES), np.nan, returns)
 
 
 def is_french(sheet: Sheet, columns: list[Floats]) -> bool:
@@ -68,7 +70,7 @@ def as_fractions(values: Floats, unit: str | None, file: str, notes: list[str]) 
         unit = "percent" if percent else "returns"
     meaning = {"returns": "fractions", "percent": "percentages", "log": "logarithms", "gross": "1 plus the return"}
     notes.append(f"{file}: total returns, written as {meaning[unit or '']}; they become closes from {START:g}.")
-    values = without_codes(values, 2 if unit == "percent" else len(_CODES))
+    values = without_codes(values, in_percent=unit == "percent")
     if unit == "log":
         return np.expm1(values)
     return values / 100 if unit == "percent" else values - (unit == "gross")

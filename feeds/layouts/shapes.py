@@ -344,7 +344,7 @@ def _wide(
         names = [options.symbol_of(sheet.label, sheet.title)]
     if len(set(names)) < len(names):
         raise sheet.error(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}")
-    numbers = to_numbers(sheet, assets, [("", field or "")] * len(assets), options)
+    numbers = to_numbers(sheet, assets, options, [("", field or "")] * len(assets))
     if not (across or field or options.values or is_french(sheet, numbers)):
         date_header = plain(sheet.headers[keys[0]])
         evidence.check_symbols(sheet, names, numbers, date_header.isascii() or options.role(date_header) == "date")

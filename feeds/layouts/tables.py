@@ -163,16 +163,20 @@ def characteristics_in_bars(bars: Rows) -> list[Rows]:
 
 
 def labels_taken_from(rows: Rows) -> list[Rows]:
-    """Take the labels out of a table of bars or members. Those that repeat on every date are kept where they change."""
+    """Take the labels out of a table of bars or members, and keep a row wherever one changes.
+
+    The labels of a symbol's first spell in the index get no date, and so also hold before it.
+    """
     if not (roles := [role for role in rows.columns if role[0] == "#"]) or not {"symbol", "id"} & set(rows.columns):
         return []
-    labels = rows.only("date", "symbol", "id", *roles)
+    labels, are_spells = rows.only("symbol", "id", *roles), "date" not in rows
+    labels["date"] = rows["start" if are_spells else "date"]
     rows.columns = {role: column for role, column in rows.columns.items() if role not in roles}
-    if "date" not in labels:
-        labels["date"] = labels.get("date", DATES)
-        return [labels]
     labels = sort(labels)
-    return [labels.take(np.any([changes(labels.holder.codes), *(changes(labels[role].codes) for role in roles)], 0))]
+    is_first = changes(labels.holder.codes)
+    if are_spells:
+        labels["date"] = np.where(is_first, NAT, labels["date"])
+    return [labels.take(np.any([is_first, *(changes(labels[role].codes) for role in roles)], axis=0))]
 
 
 def without_repeats(parts: list[Rows]) -> Rows:

@@ -51,7 +51,7 @@ def _factors_in(sheet: Sheet, options: Options) -> list[Factor]:
     if len(set(names)) < len(names):
         raise sheet.error(f"two columns are called {next(name for name in names if names.count(name) > 1)!r}")
     dates = to_dates(sheet.columns[date_place], "the date", sheet.origin, options)
-    values = np.column_stack(to_numbers(sheet, places, [("", "")] * len(places), options))
+    values = np.column_stack(to_numbers(sheet, places, options))
     if (undated := np.isnat(dates) & ~np.isnan(values).all(axis=1)).any():
         raise sheet.origin.error(undated.argmax(), "the date is empty")
     order = np.argsort(dates, kind="stable")
@@ -66,7 +66,7 @@ def _factors_in(sheet: Sheet, options: Options) -> list[Factor]:
 
 def _as_fractions(sheet: Sheet, names: list[str], values: np.ndarray, options: Options) -> np.ndarray:
     """French's files are in percent. His daily factors are too calm for their typical size to show that."""
-    sizes = np.abs(np.nan_to_num(without_codes(values, 2)))
+    sizes = np.abs(np.nan_to_num(without_codes(values, in_percent=True)))
     is_french_percent = all(plain(name) in FRENCH_FACTORS for name in names) and sizes.max(initial=0) > 1
     if options.values == "prices" or not (options.values or is_french_percent or (values < 0).any()):
         raise DataError(

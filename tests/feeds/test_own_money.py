@@ -95,3 +95,24 @@ def test_a_sweep_on_workers_ranks_time_weighted_excess_returns_and_notices_an_ed
     assert json.loads(settings)["deposits"] == {"2000-06-01": 9e6}
     swept(5, 1)
     assert "differs in its settings" in said[-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"date,amount\n2024-01-02,1,500.50\n", "a.csv, row 2: 3 cells, but the header has 2"),
+        ("date,amount,note\n2024-01-02,5,Überweisung\n".encode("cp1252"), "deposits=FILE:encoding=cp1252"),
+        (b"", "a.csv is empty"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_not_taken_for_one_without_rows(content, cause):
+    Path("a.csv").write_bytes(content)
+    with pytest.raises(NextopenError, match=cause):
+        Settings.of(deposits="a.csv")
+
+
+def test_the_last_holding_is_no_footnote_and_a_column_can_be_named():
+    assert read("holdings", "symbol,quantity\nA,5\nSUM,7\nTotal,12\n") == {"A": 5, "SUM": 7}
+    with pytest.raises(NextopenError, match="row 3"):
+        read("holdings", "symbol,quantity\nA,5\nMSFT\n")
+    assert read("deposits", "Datum,Betrag\n2024-01-02,5\n", ":columns=Betrag:amount") == {"2024-01-02": 5}

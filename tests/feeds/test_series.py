@@ -61,6 +61,31 @@ def test_frenchs_factors_become_fractions_and_the_bill_rate_a_yearly_one():
     )
 
 
+def test_freds_weekly_figure_is_known_a_week_later():
+    text = "Observation Date,NFCI\n2023-12-20,1\n2023-12-27,2\n2024-01-03,3\n"
+    assert imported("a.csv", text).series["NFCI"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ("date,Mkt-RF,RF,vix", "2,0.02,13", {"Mkt-RF": 0.02, "RF": 0.0002, "RF_yearly": 0.0504, "vix": 13}),
+        ("date,Mkt-RF,RF", "0.02,0.0002", {"Mkt-RF": 0.02, "RF": 0.0002, "RF_yearly": 0.0504}),
+        ("Made using the 202401 CRSP database.\n\n,Mom", "0.5", {"Mom": 0.005}),
+        (",Mom", "150", {"Mom": 1.5}),  # It is not divided again when the stored table is read.
+        ("date,rf", "1.2", {"rf": 1.2}),
+    ],
+)
+def test_which_series_are_frenchs_and_in_percent(header, cells, expected):
+    series = imported("series.csv", f"{header}\n2024-01-02,{cells}\n2024-01-03,{cells}\n").series
+    assert series.iloc[0].to_dict() == pytest.approx(expected)
+
+
+def test_tickers_that_are_also_factors_stay_assets():
+    Path("banks.csv").write_text("date,CMA,RF\n2024-01-02,55,19\n2024-01-03,54,18\n")
+    assert nextopen.read_dataset(["px.csv", "banks.csv"]).bars.symbol.used_names() == {"AA", "BB", "CMA", "RF"}
+
+
 def test_frenchs_own_files(real_data):
     for name in ("F-F_Research_Data_Factors_daily_CSV.zip", "F-F_Research_Data_5_Factors_2x3_daily.csv"):
         series = nextopen.read_dataset(["px.csv", real_data / "french" / name]).series
@@ -79,6 +104,8 @@ def test_a_download_from_fred_is_still_an_asset_when_there_is_no_other():
         ("date,name,value\n2024-01-02,vix,1\n", "column 'name' holds text"),
         ("date,vix\n2024-01-02,1\n2024-01-02,2\n", "row 3: a duplicate vix on 2024-01-02 conflicts with row 2"),
         ("date,vix\n2024-01-02,1\n,2\n", "row 3: the date is empty"),
+        ("date,Mkt-RF,RF\n,2,0.1\n,3,0.1\n", "row 2: the date is empty"),
+        ("date,vix\n", "row 1: the series have no values"),
     ],
 )
 def test_a_bad_series_is_refused(text, cause):
@@ -101,6 +128,11 @@ def test_a_bad_series_is_refused(text, cause):
             [["Oil", "Gas", "Gas"], [None] * 3],
         ),
         ("members.csv", "symbol,start,sector\nAA,2024-01-03,Oil\nBB,2020-01-01,Gas\n", [["Oil"] * 3, ["Gas"] * 3]),
+        (
+            "members.csv",
+            "symbol,start,end,sector\nAA,2024-05-01,,Gas\nAA,2020-01-01,2021-01-01,Oil\nBB,2020-01-01,,Gas\n",
+            [["Oil", "Oil", "Gas"], ["Gas"] * 3],
+        ),
     ],
 )
 def test_labels(name, text, sectors):
@@ -112,3 +144,9 @@ def test_labels_beside_the_prices_are_kept_where_they_change():
     history = imported("all.csv", "".join(f"{row},{sector}\n" for row, sector in rows), prices=())
     assert history.characteristic("sector").T.to_numpy().tolist() == [["Oil", "Oil", "Gas"], ["Bank"] * 3]
     assert len(nextopen.read_dataset("data").characteristics.date) == 3
+
+
+def test_labels_that_conflict_are_refused_by_the_import():
+    Path("sectors.csv").write_text("symbol,sector\nAA,Oil\nAA,Gas\n")
+    with pytest.raises(DataError, match=r"sectors.csv, row 3: a duplicate sector for AA conflicts with row 2"):
+        nextopen.import_data("px.csv", "sectors.csv", out="data")

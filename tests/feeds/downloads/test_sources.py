@@ -381,3 +381,16 @@ def test_a_source_may_bring_every_table_and_its_secrets_are_not_stored(tmp_path)
     assert (again.changed, again.revisions, again.skipped) == (False, [], {})
     with pytest.raises(FetchError, match="time zone"):
         refresh(tmp_path / "data", datetime.datetime(2024, 1, 1))
+
+
+def test_a_fetch_names_the_symbols_that_the_reader_left_out_and_keeps_series(tmp_path):
+    class Patchy(Source):
+        def download(self, request):
+            closes = {"A": [10, 11], "B": [10, 11], "C": [10, 11], "D": [10, -11]}
+            frames = {symbol: pd.DataFrame({"Date": DAYS[:2], "Close": own}) for symbol, own in closes.items()}
+            return frames | {"series": pd.DataFrame({"date": DAYS[:2], "vix": [13.0, 14.0]})}
+
+    result = fetch(Patchy, tmp_path / "data")
+    assert list(result.skipped) == ["D"] and "a price must be above zero" in result.skipped["D"]
+    assert read_dataset(tmp_path / "data").series.values["vix"].tolist() == [13, 14]
+    assert not refresh(tmp_path / "data").changed

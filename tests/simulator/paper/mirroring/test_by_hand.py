@@ -85,6 +85,7 @@ def test_each_layout_gives_the_same_trades(broker):
         ("date,symbol,side,quantity,price\n2024-03-15,AAA,buy,5,10\n2024-03-15,AAA,buy,5,", "row 3: the price"),
         ("date,symbol,side,quantity,price\n2024-03-15,AAA,buy,5,10\n2024-03-15,AAA,buy,five,1", "row 3: quantity"),
         ("date,symbol,quantity,price\n03/04/2024,AAA,5,10", "dates=month-first"),
+        ("date,symbol,quantity,price\n2024-03-15,AAA,1,200,10", "row 2: 5 cells"),
     ],
 )
 def test_what_is_unclear_is_refused(rows, message):
