@@ -5,13 +5,17 @@ from __future__ import annotations
 import difflib
 import json
 import os
+import shlex
+import tokenize
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from io import BytesIO
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from nextopen.analysis.summary import comparable_settings
 from nextopen.deposits import dated_deposits
 from nextopen.paper.places import Places
 from nextopen.results import Results
@@ -113,7 +117,7 @@ def rerun(
         return Path(code or "").absolute() / Path(path).relative_to(root) if in_copy else places.locate(path)
 
     if missing := [path for path in provenance.files if not locate(path).is_file()]:
-        advice = f". `nextopen runs rerun {run} --write-source DIR` writes out the stored source"
+        advice = f". `nextopen runs rerun {shlex.quote(run)} --write-source DIR` writes out the stored source"
         raise NextopenError(f"{locate(missing[0])} is gone{advice if provenance.files[missing[0]].text else ''}")
     source = json.loads(provenance.data or '{"paths": null, "read": {}}')
     settings = json.loads(record.settings)
@@ -138,7 +142,7 @@ def write_source(run: str, folder: Path | str, db: Path | str = DEFAULT_PATH) ->
     """Write a run's stored source files into a folder. No file that has other content is overwritten."""
     with DatabaseStore(db, [run]).frozen() as store:
         files = _latest(run, _stored_side(store, 0)[1]).provenance.files
-    texts = {Path(folder, name): file.text.encode() for name, file in _by_name(files).items() if file.text is not None}
+    texts = {Path(folder, name): _encoded(file.text) for name, file in _by_name(files).items() if file.text is not None}
     if not texts:
         raise NextopenError(f"{run} has no source of its own: its agent is built in, or installed")
     for path, text in texts.items():
@@ -150,6 +154,11 @@ def write_source(run: str, folder: Path | str, db: Path | str = DEFAULT_PATH) ->
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text)
     return list(texts)
+
+
+def _encoded(source: str) -> bytes:
+    """In the encoding that the source declares, as that is how Python will read it."""
+    return source.encode(tokenize.detect_encoding(BytesIO(source.encode()).readline)[0])
 
 
 def _stored_side(store: Store, position: int) -> tuple[_Side, list[StoredProvenance]]:
@@ -194,26 +203,24 @@ def _by_name(files: Mapping[str, SourceFile]) -> dict[str, SourceFile]:
 
 def _compare(one: _Side, other: _Side) -> RunDiff:
     both_recorded = bool(one.provenance and other.provenance)
-    ours, theirs = _facts(one, both_recorded), _facts(other, both_recorded)
-    differences = [
-        Difference(*key, ours.get(key), theirs.get(key))
-        for key in ours | theirs
-        # A setting that an older release did not have is no difference.
-        if ours.get(key) != theirs.get(key) and (key[0] != "setting" or (key in ours and key in theirs))
-    ]
+    our_settings, their_settings = comparable_settings([one.run, other.run])
+    ours, theirs = _facts(one, our_settings, both_recorded), _facts(other, their_settings, both_recorded)
+    changed = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+    differences = [Difference(*key, ours.get(key), theirs.get(key)) for key in changed]
     code = "".join(_code_changes(one, other)) if both_recorded else ""
     unrecorded = [side.name for side in (one, other) if not side.provenance]
     remarks = [f"{name} is from Nextopen 0.1, which recorded no code or libraries." for name in unrecorded]
     return RunDiff(one.name, other.name, differences, code, *_compare_books(one, other), remarks)
 
 
-def _facts(side: _Side, with_provenance: bool) -> dict[tuple[str, str], str | None]:
+def _facts(side: _Side, settings: dict[str, Any], with_provenance: bool) -> dict[tuple[str, str], str | None]:
+    """All that is on record about a run, as text, by the kind and the name that a `Difference` has."""
     run = side.run
     facts: dict[tuple[str, str], str | None] = {("agent", "spec"): run.agent}
-    for kind, column in (("parameter", run.parameters), ("setting", run.settings)):
-        facts |= {(kind, name): json.dumps(value, ensure_ascii=False) for name, value in json.loads(column).items()}
+    for kind, values in (("parameter", json.loads(run.parameters)), ("setting", settings)):
+        facts |= {(kind, name): json.dumps(value, ensure_ascii=False) for name, value in values.items()}
     for name in ("deposits", "holdings"):  # Their rows differ one by one.
-        if isinstance(rows := json.loads(run.settings).get(name), dict):
+        if isinstance(rows := settings.get(name), dict):
             facts["setting", name] = '"a table"'
             facts |= {(name, key): f"{value:.15g}" for key, value in rows.items()}
     facts |= {("dates", "first_day"): run.first_day, ("dates", "last_day"): run.last_day}

@@ -110,7 +110,8 @@ class Results:
     def returns(self) -> pd.DataFrame:
         """Daily time-weighted returns by date, a column for each run. A column is what quantstats takes."""
         wealth = self.wealth
-        return (wealth / wealth.shift() - 1).iloc[1:]
+        last_close = wealth.ffill().shift()  # Runs on different calendars have gaps on one another's days.
+        return (wealth / last_close - 1).iloc[1:]
 
     @property
     def runs(self) -> pd.DataFrame:

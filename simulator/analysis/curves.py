@@ -20,7 +20,9 @@ def equity_curve(store: Store, position: int) -> Columns:
     settings = json.loads(store.runs[position].settings)
     curve = with_funding(store.columns("equity", position), store.columns("funding", position), settings["cash_rate"])
     shorts = np.nan_to_num((curve["gross_exposure"] - curve["net_exposure"]) / 2 * curve["equity"])
-    borrow_fees = shorts * settings["borrow_fee"] * _days_since_last_close(curve) / 365
+    # A point of a sweep that was refused has no days, and its settings hold whatever text was asked for.
+    borrow_fee = settings["borrow_fee"] if len(shorts) else 0.0
+    borrow_fees = shorts * borrow_fee * _days_since_last_close(curve) / 365
     interest = curve["financing"] + borrow_fees
     return curve | {"carry": borrow_fees + np.maximum(-interest, 0)}
 

@@ -55,6 +55,16 @@ def common_end(runs: Sequence[RunRecord]) -> str:
     return min((run.last_day for run in planned if run.last_day), default="")
 
 
+def comparable_settings(runs: Sequence[RunRecord]) -> list[dict[str, Any]]:
+    """Each run's settings. One that did not exist when a run was stored counts as having its default."""
+    stored = [json.loads(run.settings) for run in runs]
+    if all(own.keys() == stored[0].keys() for own in stored):
+        return stored
+    from nextopen.settings import Settings  # It is slow to load.
+
+    return [json.loads(Settings().model_dump_json()) | own for own in stored]
+
+
 def compared_part(curve: Columns, run: RunRecord, start: str, end: str) -> Columns:
     """The part of a run's curve between the common start and end, or the whole if it has no such part.
 

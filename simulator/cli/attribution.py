@@ -51,7 +51,7 @@ def _print_regressions(regressions: "dict[str, Regression]", format: Format) -> 
 
     if format != Format.table:
         rows = [(run, *row) for run, found in regressions.items() for row in found.rows()]
-        return print_rows(["run", *COLUMNS], ([None if cell != cell else cell for cell in row] for row in rows), format)
+        return print_rows(["run", *COLUMNS], rows, format)
     for place, (run, found) in enumerate(regressions.items()):
         cells = [
             [one.factor, f"{one.beta:z.3f}", f"{one.error:.3f}", figure(one.t, "{:z.1f}"), f"{one.yearly:z.2%}"]

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from nextopen.cli.common import pairs
+from nextopen.support.text import printable
 
 app = typer.Typer()
 
@@ -51,5 +52,7 @@ def import_files(
 
     options = pairs(read, "--read") | ({"strict": "true"} if strict else {})
     Options.of(options)  # This refuses `out` like any other unknown option.
-    dataset = import_data(*sources, *[{"series": series}] * bool(series), out=out, **options)
-    typer.echo("\n".join([*dataset.about.notes, *describe(dataset), f"Wrote {out}. `nextopen data check` audits it."]))
+    marked_as_series = [{"series": series}] if series else []
+    dataset = import_data(*sources, *marked_as_series, out=out, **options)
+    lines = [*dataset.about.notes, *describe(dataset), f"Wrote {out}. `nextopen data check` audits it."]
+    print(*map(printable, lines), sep="\n")

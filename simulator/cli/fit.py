@@ -1,5 +1,6 @@
 """`nextopen fit`"""
 
+import shlex
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -52,7 +53,7 @@ def fit(
     for line in str(result).splitlines():
         print(printable(line))
     spec = ",".join(filter(None, [f"{result.kind}:file={out}", result.rules()]))
-    print(printable(f"Saved {out}. Trade it with: --agent {spec} --start {result.end}"))
+    print(printable(f"Saved {out}. Trade it with: --agent {shlex.quote(spec)} --start {result.end}"))
     if plot and not no_plot:
         print(printable(f"Drew {result.plot(plot)}"))
 

@@ -50,10 +50,12 @@ class _Echo:
 
 
 def _in_spreadsheet(value: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula, and leave NaN empty."""
     if type(value) is str:
         return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-    return value.hex() if type(value) is bytes else value
+    if type(value) is bytes:
+        return value.hex()
+    return None if value != value else value
 
 
 def _in_json(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """`nextopen runs`"""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -80,7 +81,8 @@ def rerun(
 
     if write_source:
         files = repeating.write_source(run, write_source, db or context.obj)
-        return _print_lines("\n".join([*(f"Wrote {file}" for file in files), f"To run it, add --code {write_source}"]))
+        advice = f"To run it, add --code {shlex.quote(str(write_source))}"
+        return _print_lines("\n".join([*(f"Wrote {file}" for file in files), advice]))
     found = repeating.rerun(run, db or context.obj, data=data, code=code)
     _print_lines(f"{run} came out {'the same' if found.same else 'differently'}.\n\n{found!r}")
     if not found.same:

@@ -115,8 +115,7 @@ def _print(result: "Sweep", top: int, format: Format) -> None:
         if result.remarks:
             print("", *map(printable, result.remarks), sep="\n")
     else:
-        header, rows = result.table()
-        print_rows(header, ([None if cell != cell else cell for cell in row] for row in rows), format)
+        print_rows(*result.table(), format)
         for line in (*(line for verdict in result.verdicts for line in verdict.lines), *result.remarks):
             _say(line)
     if result.points and all(point["status"] == "failed" for point in result.points):

@@ -41,8 +41,14 @@ def deposit(
         when = earliest if date is None else datetime.date.fromisoformat(str(parse_date(date, "date")))
         if when < earliest:
             raise NextopenError(f"{name} has booked {record.last_day} already, so the date must be {earliest} or later")
-        pending = [own for on, own in read_deposits(database.driver, stored.id) if record.last_day < on <= str(when)]
-        if -amount > (equity := math.fsum([stored.last_equity(), *pending])) and amount < 0:
-            raise NextopenError(f"{name} has {equity:,.2f}, so {-amount:,.2f} cannot be withdrawn")
+        if amount < 0 and -amount > (free := _free_equity(stored, record.last_day, str(when))):
+            raise NextopenError(f"{name} has {free:,.2f}, so {-amount:,.2f} cannot be withdrawn")
         stored.add_deposit(str(when), float(amount), stamp(clock()))
     return when
+
+
+def _free_equity(stored: StoredAccount, last_day: str, date: str) -> float:
+    """What can be taken out on a date, so that the withdrawals on record for later dates can still be paid."""
+    pending = [(day, amount) for day, amount in read_deposits(stored.driver, stored.id) if day > last_day]
+    dates = {date, *(day for day, _ in pending if day > date)}
+    return stored.last_equity() + min(math.fsum(amount for day, amount in pending if day <= end) for end in dates)

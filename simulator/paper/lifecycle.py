@@ -21,7 +21,7 @@ from nextopen.engine.journal import Journal
 from nextopen.engine.loop import one_blas_thread
 from nextopen.inputs import caveats_of, new_run, parameters_as_json, span
 from nextopen.market.market import Market
-from nextopen.paper.account import LiveAgent, broker_class_of, checksums_of, settings_of
+from nextopen.paper.account import LiveAgent, checksums_of, settings_of
 from nextopen.paper.booking import paper_lock
 from nextopen.paper.clock import Clock, utc_now
 from nextopen.paper.doubts import Doubts, Wait
@@ -34,6 +34,7 @@ from nextopen.storage.accounts import AccountRecord, read_accounts, read_state
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.markets import StoredMarket
+from nextopen.storage.mirrors import StoredMirror
 from nextopen.storage.paper import StoredAccount, save_calendars
 from nextopen.support.errors import NextopenError, StorageError
 from nextopen.support.references import reference_to
@@ -133,42 +134,50 @@ def edit(
 ) -> list[str]:
     """Point an account at other data, or at another agent. Returns what changed, which is also in `notices`.
 
-    New data is merged into the history that the account has. An agent of the same class and parameters keeps its
-    state, and any other starts afresh with the account's holdings.
+    New data is merged into the history that the account has, and is read with `read` alone, not the old options. An
+    agent of the same class and parameters keeps its state, and any other starts afresh with the account's holdings.
     """
     if data is None and agent is None and read is None:
         raise NextopenError("name the new data, the new agent or both")
     with Database(db, create=False) as database, paper_lock(database):
-        assert database.path is not None
         [record] = read_accounts(database.driver, name)
         if not record.follows_feed:
             raise NextopenError(f"{name} has been stopped")
         places, was = Places.of(record, db), DataSource.of(record, db)
-        source = DataSource.given(
-            was.paths if data is None else data, json.loads(was.options) if read is None and data is None else read
-        )
+        if data is None:
+            source = was if read is None else DataSource.given(was.paths, read)
+        else:
+            source = DataSource.given(data, read)
         if source != was:
             read_copy(source, utc_now())  # Data that cannot be read is refused now.
         built = from_recipe(record.recipe, places.locate) if agent is None else build_agent(agent)
-        recipe, broker = recipe_of(built), _reference(broker_class_of(record, places))
-        stored, said = StoredAccount(database.driver, record.run.id), []
+        recipe, stored, said = recipe_of(built), StoredAccount(database.driver, record.run.id), []
         with database.transaction() as connection:
-            stored.update(source=source.to_json(), recipe=recipe, broker_reference=broker, home=str(places.now))
+            stored.update(source=source.to_json(), recipe=recipe)
+            _settle_in(database, record, places)
             if source != was:
                 _move_to_own_market(database, record, source)
                 database.update_run(connection, stored.id, dataset=str(source))
-                said.append(f"its data was {was}, and is now {source}")
+                said.append(f"its data was {was.with_options()}, and is now {source.with_options()}")
             if agent is not None:
                 run = AgentRun(from_recipe(recipe), settings_of(record), Journal())
-                keeps_state = _take_on(run, record, stored, AccountState.decode(read_state(database.driver, stored.id)))
+                keeps_state, checksums = _take_on(run, record, stored), checksums_of(built)
                 database.update_run(connection, stored.id, agent=run.spec, parameters=parameters_as_json(run.agent))
-                stored.update(code=json.dumps(checksums := checksums_of(built)), version=__version__)
+                stored.update(code=json.dumps(checksums), version=__version__)
                 files = f" ({', '.join(checksums)})" if checksums else ""
                 outcome = "keeps its state" if keeps_state else "starts afresh, with the present holdings"
                 said.append(f"its agent was {record.run.agent}, and is now {spec_of(built)}{files}, which {outcome}")
             for detail in said:
                 stored.add_notice(record.last_day, "edited", detail)
     return said
+
+
+def _settle_in(database: Database, record: AccountRecord, places: Places) -> None:
+    """Make the database's present folder the account's home. Every path stored for the old one has to move too."""
+    stored, mirror = StoredAccount(database.driver, record.run.id), StoredMirror(database.driver, record.run.id)
+    stored.update(home=str(places.now), broker_reference=places.relocated(record.broker_reference))
+    if mirrored := mirror.read():
+        mirror.update(reference=places.relocated(mirrored.reference))
 
 
 def _move_to_own_market(database: Database, record: AccountRecord, source: DataSource) -> None:
@@ -180,12 +189,13 @@ def _move_to_own_market(database: Database, record: AccountRecord, source: DataS
         stored.move_to(place.fork(str(source), record.revision_seen).id)
 
 
-def _take_on(run: AgentRun, record: AccountRecord, stored: StoredAccount, state: AccountState) -> bool:
+def _take_on(run: AgentRun, record: AccountRecord, stored: StoredAccount) -> bool:
     """Make the saved state fit a new agent. Returns whether that agent goes on from the old one's state."""
 
     def defining(spec: str, parameters: str) -> tuple[str, dict[str, object]]:
         return spec.partition(":")[0], {key: value for key, value in json.loads(parameters).items() if key not in RULES}
 
+    state = AccountState.decode(read_state(stored.driver, stored.id))
     is_same = defining(run.spec, parameters_as_json(run.agent)) == defining(record.run.agent, record.run.parameters)
     if is_same and list(state.run.children) == list(run.children):
         state.run.spec = run.spec

@@ -34,6 +34,13 @@ class Places:
         moved = Path(os.path.normpath(self.now / os.path.relpath(stored, self.then)))
         return moved if moved.exists() or (not stored.exists() and stored.is_relative_to(self.then)) else stored
 
+    def relocated(self, reference: str | None) -> str | None:
+        """A stored reference to a user's class, which is JSON, with its paths as they are now."""
+        if reference is None:
+            return None
+        parts = json.loads(reference)
+        return json.dumps(parts | {key: str(self.locate(parts[key])) for key in ("file", "folder") if key in parts})
+
 
 @dataclass(frozen=True)
 class DataSource:
@@ -63,6 +70,11 @@ class DataSource:
 
     def __str__(self) -> str:
         return ", ".join(self.paths)
+
+    def with_options(self) -> str:
+        """For a message: the paths, and how they are read."""
+        options = ", ".join(f"{name}={value}" for name, value in json.loads(self.options).items())
+        return f"{self} (read with {options})" if options else str(self)
 
 
 def _absolute(path: str | Path) -> str:

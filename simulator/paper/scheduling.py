@@ -29,6 +29,7 @@ from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.mirrors import StoredMirror
 from nextopen.storage.reader import reading
 from nextopen.support.errors import NextopenError
+from nextopen.support.text import printable
 
 log = logging.getLogger("nextopen.schedule")
 
@@ -145,7 +146,7 @@ class Scheduler:
         failed = bool(crash) or bool(outcomes & {"failed", "insolvent", "running"})
         lines += [crash] if crash and "failed" not in outcomes else []
         for line in lines:
-            log.log(logging.ERROR if failed else logging.INFO, line)
+            log.log(logging.ERROR if failed else logging.INFO, printable(line))
         behind, _ = self._survey(self.clock())
         if behind:
             log.info(f"trying again at {self._retry_at.astimezone(datetime.UTC):%Y-%m-%d %H:%M} UTC")

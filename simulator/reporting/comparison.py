@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ from nextopen.analysis import statistics
 from nextopen.analysis.costs import wealth_before_costs
 from nextopen.analysis.curves import excess_returns
 from nextopen.analysis.measures import MeasuredRun, best_run_verdict, ratios
-from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, for_display, remarks
+from nextopen.analysis.summary import ENDED_EARLY, common_end, common_start, comparable_settings, for_display, remarks
 from nextopen.market.dataset import Dates, Floats
 from nextopen.reporting.charts import Line, TimeChart
 from nextopen.reporting.tables import Scale, typed
@@ -125,14 +124,12 @@ class Comparison:
     @cached_property
     def differences(self) -> dict[str, list[str]]:
         """Whatever is not the same for all the runs, apart from their agents, with each run's value."""
+        records = [run.record for run in self.runs]
         terms = [
-            {"data": f"{run.record.dataset} ({run.record.fingerprint[:8]})", "Nextopen": run.record.version}
-            | {name: typed(value) for name, value in json.loads(run.record.settings).items()}
-            for run in self.runs
+            {"data": f"{record.dataset} ({record.fingerprint[:8]})", "Nextopen": record.version} | settings
+            for record, settings in zip(records, comparable_settings(records), strict=True)
         ]
-        # A setting that an older release did not have is no difference.
-        names = [name for name in terms[0] if name not in RECORDING_SETTINGS and all(name in own for own in terms)]
-        values = {name: [own[name] for own in terms] for name in names}
+        values = {name: [typed(own.get(name)) for own in terms] for name in terms[0] if name not in RECORDING_SETTINGS}
         return {name: own for name, own in values.items() if len(set(own)) > 1}
 
     @cached_property

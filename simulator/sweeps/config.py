@@ -56,7 +56,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
             if isinstance(grid.get(prefix), dict):
                 grid |= {f"{prefix}.{name}": values for name, values in grid.pop(prefix).items()}
     for table in (given.get("settings", {}), given.get("grid", {})):
-        for name in {"deposits", "holdings"} & table.keys():
+        for name in {"deposits", "holdings", "settings.deposits", "settings.holdings"} & table.keys():
             table[name] = _tables_beside(path, table[name])
     return given
 

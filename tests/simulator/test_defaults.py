@@ -82,3 +82,12 @@ def test_the_summary_fits_a_terminal_and_names_every_run_in_full(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     assert max(len(line) for line in str(results).splitlines() if line.startswith("---")) <= 80
     assert all(name in str(results) for name in names)
+
+
+def test_a_run_keeps_every_return_beside_one_on_another_calendar(tmp_path):
+    for name, closes in {"daily": {5: 1, 6: 1, 7: 1, 8: 1}, "weekdays": {4: 10, 5: 10, 8: 11}}.items():
+        bars = "".join(f"2024-01-0{day},A,{close},{close}\n" for day, close in closes.items())
+        (file := tmp_path / f"{name}.csv").write_text("date,symbol,open,close\n" + bars)
+        nextopen.replay(file, "hold", name=name, db=tmp_path / "runs.db", cost_bps=0)
+    returns = nextopen.load(db=tmp_path / "runs.db").returns
+    assert returns["weekdays"].dropna().tolist() == pytest.approx([0, 0.1])

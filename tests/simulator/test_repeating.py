@@ -179,3 +179,20 @@ def test_what_cannot_be_repeated_says_why():
     assert "class Local" in "".join(nextopen.sql("SELECT text FROM sources WHERE run = 'Local'")["text"])
     assert nextopen.rerun("equal", data="data").same
     assert "from Nextopen 0.1" in repr(nextopen.diff_runs("meta", "fitted", "v1.db"))
+
+
+def test_a_setting_that_an_older_run_lacks_differs_only_if_it_is_not_the_default():
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "v1", ".", dirs_exist_ok=True)
+    nextopen.replay("dataset", "equal", name="new", start="2000-04-03", min_fee=2, db="runs.db")
+    found = nextopen.diff_runs("fitted", "new", "runs.db").differences
+    settings = {name: (one, other) for kind, name, one, other in found if kind == "setting"}
+    assert settings.keys() == {"min_fee", "closes_only_fill"} and settings["min_fee"] == ("0.0", "2.0")
+    page = nextopen.report(["fitted", "new"], "runs.db").read_text("utf-8")
+    assert "the runs differ in Nextopen, min_fee, closes_only_fill<" in page
+
+
+def test_stored_source_is_written_in_the_encoding_that_it_declares():
+    source = "# coding: latin-1\ndef euros(day):\n    return {day.symbols[0]: len('\xe9') / 2}\n".encode("latin-1")
+    Path("latin.py").write_bytes(source)
+    nextopen.replay(DATA, "latin.py:euros", name="latin", db="nextopen.db")
+    assert [file.read_bytes() for file in nextopen.write_source("latin", "then")] == [source]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
+import shlex
 import sqlite3
 from pathlib import Path
 
@@ -100,7 +101,7 @@ def _admit(
     """The record of a mirror on this real account, if it may have the account."""
     stored = StoredMirror(connection, record.run.id)
     if rival := stored.rival_on(real.id):
-        advice = f"Use another, or end that with `nextopen paper mirror {rival} --stop`"
+        advice = f"Use another, or end that with `nextopen paper mirror {shlex.quote(rival)} --stop`"
         raise NextopenError(f"{rival} is already mirrored on this account. {advice}")
     earlier, ours = stored.read(), stored.symbols_seen()
     if earlier is None or earlier.account != real.id:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +69,7 @@ def fills(name: str, file: Sources, *, read: ReadOptions | None = None, db: Path
         stored = StoredMirror(database.driver, record.run.id)
         with database.transaction():
             if (mirror := stored.read()) and mirror.is_active:
-                advice = f"To go on by hand, run `nextopen paper mirror {name} --stop`"
+                advice = f"To go on by hand, run `nextopen paper mirror {shlex.quote(name)} --stop`"
                 raise NextopenError(f"{name} gets its fills from {mirror.broker}. {advice}")
             if mirror and mirror.broker != BY_HAND:  # The export has the mirror's own orders too.
                 sent = max((stored.last_plan() or ("", ""))[1], mirror.until or "")

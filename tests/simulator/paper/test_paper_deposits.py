@@ -139,3 +139,13 @@ def test_an_account_equals_a_replay_and_its_orders_are_what_gets_booked():
         pd.testing.assert_frame_equal(*(table("nextopen.db", view, run) for run in "ab"), check_exact=view != "trades")
     assert "withdrawal" in set(nextopen.load("a").fills["reason"])
     assert nextopen.load().statistics().T.drop_duplicates().nunique(axis=1).max() == 1
+
+
+def test_a_withdrawal_leaves_enough_for_those_on_record_for_later():
+    publish({"A": [100]})
+    open_account()
+    paper.deposit("a", -6000, date=date(5))
+    with pytest.raises(NextopenError, match=r"has 4,000.00, so 5,000.00 cannot be withdrawn"):
+        paper.deposit("a", -5000)
+    paper.deposit("a", 1000, date=date(5))
+    paper.deposit("a", -5000)

@@ -484,3 +484,9 @@ def test_a_cluster_with_no_shared_disk_that_loses_a_worker_gives_the_same_rows(m
     wait_for(lambda: not scheduler.scheduler.workers)
     with pytest.raises(NextopenError, match="no worker"):
         sweep("data", "equal", seeds=2, scheduler=address)
+
+
+def test_a_point_with_a_refused_setting_can_still_be_shown(tmp_path):
+    results = sweep(synthetic(4, 20), "equal", {"borrow_fee": "-1,0"}, jobs=1).results()
+    assert results.summary["status"].tolist() == ["finished", "failed"]
+    assert "greater than or equal to 0" in results.report(tmp_path / "page.html").read_text("utf-8")
