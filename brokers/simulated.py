@@ -166,7 +166,7 @@ class SimulatedBroker(Broker):
             if self._size_at_close:
                 self._fix_shares()
         elif changed:
-            outside = np.ones(len(positions), bool)
+            outside = positions["target_weight"] != 0  # An order to close that is waiting keeps its own reason.
             outside[self._places()] = False
             positions["target_weight"][outside] = positions["target_shares"][outside] = 0.0
             positions["reason"][outside] = INDEX_EXIT

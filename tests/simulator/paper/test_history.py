@@ -138,3 +138,12 @@ def test_eight_real_stocks_through_two_splits(real_data):
     command = [sys.executable, script, real_data / "sp500", "--start", "2014-06-05", "--end", "2014-06-10"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_an_order_to_sell_a_parent_still_covers_its_spin_off_after_a_restart():
+    spin_off = [(2, "A", "spinoff", {"ratio": "1/4", "other": "C"})]
+    prices = {"A": [100, 100, 90, 90, 90, 90], "C": [None, None, None, None, 40, 80]}
+    publish({"A": [100]})
+    open_account((0, "A", 1), (1, "A", 0))
+    follow(*(({name: own[:days] for name, own in prices.items()}, spin_off * (days > 2)) for days in range(2, 7)))
+    assert wealth() == [10_000, 10_000, 9000, 9000, 10_000, 10_000]
