@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nextopen.feeds.rows import Rows, where
+from nextopen.feeds.rows import Rows
 from nextopen.market.dataset import Bools
 from nextopen.support.errors import DataError
 
@@ -32,8 +32,8 @@ class Faults:
 
     def sound(self, rows: Rows) -> Rows:
         """The rows of the symbols that have no fault."""
-        for role in filter(rows.__contains__, ("symbol", "id")) if self.of else ():
-            rows = rows.take(~where(rows[role], self.of.__contains__))
+        for role in rows.present(("symbol", "id") if self.of else ()):
+            rows = rows.take(~rows[role].is_in(self.of))
         return rows
 
     def messages(self) -> list[str]:

@@ -7,7 +7,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,12 +17,15 @@ from nextopen.feeds.formats.arrow import to_arrow
 from nextopen.feeds.manifest import MANIFEST, manifest_text, parse_about
 from nextopen.feeds.names import TABLES
 from nextopen.market.dataset import About, Dataset
+from nextopen.market.tables import flat_columns
 from nextopen.support.errors import DataError
 
 ROW_GROUP = 2**18  # rows; a group this small is decoded in the processor's cache
 
 
-def write_dataset(dataset: Dataset, folder: str | os.PathLike[str], approve: Callable[[], object] = bool) -> Path:
+def write_dataset(
+    dataset: Dataset, folder: str | os.PathLike[str], approve: Callable[[], object] = lambda: None
+) -> Path:
     """Write Parquet tables and `dataset.toml`. The folder then holds the old dataset or the new, never a mix.
 
     `approve` is called before the hidden draft takes the folder's place, and may raise.
@@ -73,9 +75,7 @@ def check_replaceable(folder: Path) -> About | None:
 def _write_files(dataset: Dataset, folder: Path) -> None:
     for name in TABLES:
         if (table := getattr(dataset, name)) is not None:
-            columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
-            columns |= columns.pop("values", {}) | columns.pop("labels", {})
-            arrays = {key: to_arrow(column) for key, column in columns.items() if column is not None}
+            arrays = {key: to_arrow(column) for key, column in flat_columns(table).items()}
             schema = pa.schema(pa.field(key, array.type, array.null_count > 0) for key, array in arrays.items())
             # Prices hardly compress, and plain ones load several times faster.
             pq.write_table(

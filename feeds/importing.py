@@ -13,7 +13,7 @@ import numpy as np
 from nextopen.feeds.folder import check_replaceable, write_dataset
 from nextopen.feeds.reading import read_dataset
 from nextopen.feeds.sources import Sources
-from nextopen.market.checks import check_actions, where_text
+from nextopen.market.checks import check_actions
 from nextopen.market.dataset import About, Dataset
 from nextopen.market.tables import take
 from nextopen.support.errors import DataError
@@ -40,7 +40,7 @@ def _worth_checking(dataset: Dataset) -> Dataset:
     if actions is None or dataset.bars.id is not None or not actions.kind.used_names() <= {"split", "dividend"}:
         return dataset
     check_actions(actions)
-    kept = where_text(actions.kind, "split".__eq__)
+    kept = actions.kind.equals("split")
     kept[np.unique(actions.symbol.codes, return_index=True)[1]] = True
     return replace(dataset, actions=take(actions, kept))
 
@@ -57,7 +57,7 @@ def _with_calendar_of(earlier: About, about: About, calendar_given: bool) -> Abo
 def describe(dataset: Dataset) -> list[str]:
     """What a dataset holds, a line for each table."""
     bars = dataset.bars
-    symbols = sorted(bars.symbol.names[code] for code in np.flatnonzero(np.bincount(bars.symbol.codes)).tolist())
+    symbols = sorted(bars.symbol.used_names())
     listed = ", ".join(symbols[:8]) + (", ..." if len(symbols) > 8 else "")
     closes_only = "; closes only, so trades fill at the next close" if bars.open is None else ""
     kinds = Counter(dataset.actions.kind.tolist() if dataset.actions else ())

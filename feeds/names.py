@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 # Beside one of these, a plain `close` is the adjusted one.
@@ -71,21 +72,13 @@ NAMES = {
 }
 TABLES = ("bars", "actions", "members", "characteristics", "series")
 DATE_ROLES = {"date", "pay_date", "start", "end", "filed", "period"}
-TEXT_ROLES = {
-    "symbol",
-    "id",
-    "kind",
-    "ratio",
-    "other",
-    "side",
-    "series",
-    "share_class",
-    "delisting_flag",
-    "delisting_kind",
-}
-PRICE_ROLES = {"close", "adj_close", "return"}
+TEXT_ROLES = {"symbol", "id", "kind", "ratio", "other", "side", "series"}
+TEXT_ROLES |= {"share_class", "delisting_flag", "delisting_kind"}  # CRSP's.
+PRICE_ROLES = {"close", "adj_close", "return"}  # Any one of these makes a table one of bars.
+PRICES = ("open", "high", "low", "close")
+BESIDE_CLOSE = ("open", "high", "low")
 LAST_DAY_IN = {"mbrenddt", "ending", "thru", "through"}  # ends that are inclusive
-UNITS = {"shrout": 1e3, "dlycap": 1e3, "mthcap": 1e3, "cshoq": 1e6}
+UNITS = {"shrout": 1e3, "dlycap": 1e3, "mthcap": 1e3, "cshoq": 1e6}  # Headers that count in thousands or millions.
 INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v": "volume"}
 # Headers that are not in the table, but too likely to bear on total return to be passed over.
 SUSPECT = {
@@ -123,6 +116,20 @@ def plain(header: str) -> str:
 
 def role_of(header: str) -> str | None:
     return _MEANINGS.get(plain(header))
+
+
+def named_columns(given: object, roles: Collection[str]) -> dict[str, str]:
+    """The option `columns`, from a dict or from `HEADER:MEANING,...`: one of `roles` or `ignore`, by plain header."""
+    pairs = given.items() if isinstance(given, Mapping) else (p.rpartition(":")[::2] for p in str(given).split(","))
+    meanings = {plain(str(header)): str(role).strip() for header, role in pairs}
+    if not set(meanings.values()) <= {*roles, "ignore"}:
+        raise ValueError(f"write HEADER:MEANING, where the meaning is ignore, {', '.join(roles)}")
+    return meanings
+
+
+def is_unnamed(header: str) -> bool:
+    """Whether a header is empty, or is what pandas calls an index that had none."""
+    return plain(header) in ("", "unnamed0")
 
 
 def symbol_in(label: str) -> str:

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from nextopen.feeds.names import NAMES, plain, role_of, symbol_in
+from nextopen.feeds.names import NAMES, named_columns, plain, role_of, symbol_in
 from nextopen.support.errors import DataError
 
 
@@ -69,12 +69,8 @@ class Options(BaseModel):
 
     @field_validator("columns", mode="before")
     @classmethod
-    def _pairs(cls, value: Any) -> dict[str, str]:
-        pairs = value.items() if isinstance(value, Mapping) else (p.rpartition(":")[::2] for p in str(value).split(","))
-        meanings = {plain(str(header)): str(role).strip() for header, role in pairs}
-        if not set(meanings.values()) <= {*NAMES, "ignore"}:
-            raise ValueError(f"write HEADER:MEANING, where the meaning is ignore, {', '.join(NAMES)}")
-        return meanings
+    def _columns(cls, value: Any) -> dict[str, str]:
+        return named_columns(value, NAMES)
 
     @field_validator("separator")
     @classmethod

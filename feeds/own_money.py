@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +14,7 @@ from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.names import RANK, plain, role_of
 from nextopen.feeds.opening import SourceReader
 from nextopen.feeds.options import Options
+from nextopen.feeds.rows import respell, trimmed
 from nextopen.feeds.sources import Sources
 from nextopen.market.dataset import Floats, Text
 from nextopen.support.errors import DataError
@@ -55,7 +55,7 @@ def _rows(sheet: Sheet, setting: str, options: Options) -> Iterator[tuple[str, f
         dates = to_dates(sheet.columns[key_at], "the date", sheet.origin, options)
         keys = np.where(np.isnat(dates), "", dates.astype(str)).tolist()
     else:
-        keys = [unicodedata.normalize("NFKC", cell).strip() for cell in to_text(sheet.columns[key_at]).tolist()]
+        keys = respell(to_text(sheet.columns[key_at]), trimmed).tolist()
     [values] = to_numbers(sheet, numbers_at[:1], options)
     _refuse_other_signs(sheet, values, key_at, number)
     for row, (key, value) in enumerate(zip(keys, values.tolist(), strict=True)):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ from nextopen.feeds.layouts.shapes import CHARACTERISTICS, understand
 from nextopen.feeds.names import ACTION_WORDS, DATE_ROLES, INDEX_WORDS, TABLES, TEXT_ROLES
 from nextopen.feeds.opening import BrokenFile, SourceReader
 from nextopen.feeds.options import Options
-from nextopen.feeds.rows import DATES, TEXT, Rows, is_empty, keys, respell, stack, where
+from nextopen.feeds.rows import DATES, LABEL, NUMBER, TEXT, Rows, is_empty, keys, respell, stack, trimmed
 from nextopen.feeds.sources import Sources
 from nextopen.market.dataset import (
     About,
@@ -164,7 +163,7 @@ def _left_out(
     if faults.of or empty:
         sound = np.count_nonzero(np.bincount(bars.holder.codes))
         allowed = max(FEW * (sound + len(faults.of)), several_files)
-        needed = "other" in actions and where(actions["other"], faults.of.__contains__).any()
+        needed = "other" in actions and actions["other"].is_in(faults.of).any()
         if options.strict or not sound or len(faults.of) > allowed or needed:
             raise refusal([*faults.messages(), *empty.values()])
     elif not len(bars):
@@ -196,7 +195,7 @@ def read_weights(source: Sources, **given: object) -> WeightTable:
     except DataError as error:
         # Here the options are the agent's own parameters.
         raise DataError(str(error).replace("--read ", "the parameter ")) from None
-    short = where(rows.get("side", TEXT), lambda side: side.lower() == "short")
+    short = rows.get("side", TEXT).where(lambda side: side.lower() == "short")
     weights = np.where(short, -np.abs(rows["weight"]), rows["weight"])
     return WeightTable(rows["date"], rows["symbol"], weights, rows.origin)
 
@@ -268,8 +267,8 @@ def _cleaned(rows: Rows, kind: str, options: Options) -> Rows:
     is_log = kind == "members" and "date" in rows and "symbol" not in rows and "id" not in rows
     for role, column in rows.columns.items():
         if role in TEXT_ROLES or (is_log and role != "date"):
-            rows[role] = text = respell(to_text(column), _trimmed)
-            rows.refuse(where(text, lambda name: not name.isprintable()), f"the {role} holds a control character")
+            rows[role] = text = respell(to_text(column), trimmed)
+            rows.refuse(text.where(lambda name: not name.isprintable()), f"the {role} holds a control character")
         elif role in DATE_ROLES:
             rows[role] = to_dates(column, role, rows.origin, options)
     if "id" in rows:
@@ -279,14 +278,9 @@ def _cleaned(rows: Rows, kind: str, options: Options) -> Rows:
         for role in rows.headers:
             blank &= is_empty(rows[role]) if role != "split" else ~(rows[role] > 1)
         rows = rows.take(~blank)
-        if dated == ["date"] and not any(role[0] == "#" for role in rows.columns if kind == "characteristics"):
+        if dated == ["date"] and not any(role[0] == LABEL for role in rows.columns if kind == "characteristics"):
             rows.refuse(np.isnat(rows["date"]), "the date is empty")
     return rows
-
-
-def _trimmed(name: str) -> str:
-    name = unicodedata.normalize("NFKC", name).strip()
-    return name[2:-1] if re.fullmatch(r'=".*"', name) else name  # how exports keep a spreadsheet from eating zeros
 
 
 def _bare(symbol: str) -> str:
@@ -305,7 +299,7 @@ def _unify_case(found: dict[str, list[Rows]], notes: list[str]) -> None:
     if not (mixed := {upper: names for upper, names in spellings.items() if len(names) > 1}):
         return
     bars = stack([rows.only("date", "symbol") for rows in found["bars"]])
-    bars = bars.take(where(bars["symbol"], lambda name: _bare(name) in mixed))
+    bars = bars.take(bars["symbol"].where(lambda name: _bare(name) in mixed))
     upper = respell(bars["symbol"], _bare)
     _, once = np.unique(keys(bars["symbol"].codes, bars["date"]), return_index=True)
     days, counts = np.unique(keys(upper.codes[once] + 1, bars["date"][once]), return_counts=True)
@@ -345,7 +339,9 @@ def _members(rows: Rows) -> MemberTable:
 
 def _characteristics(rows: Rows) -> CharacteristicTable:
     values = {
-        role.lstrip("="): column for role, column in rows.columns.items() if role in CHARACTERISTICS or role[0] == "="
+        role.lstrip(NUMBER): column
+        for role, column in rows.columns.items()
+        if role in CHARACTERISTICS or role[0] == NUMBER
     }
-    labels = {role[1:]: column for role, column in rows.columns.items() if role[0] == "#"}
+    labels = {role[1:]: column for role, column in rows.columns.items() if role[0] == LABEL}
     return CharacteristicTable(rows["date"], rows.get("symbol", TEXT), values, _ids(rows), rows.origin, labels)

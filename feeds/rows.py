@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
+import unicodedata
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from nextopen.market.dataset import Bools, Dates, Ints, Origin, Text
+from nextopen.market.dataset import NAT, Bools, Dates, Ints, Origin, Text
 
 Column = Any  # Floats, Dates or Text, whichever the cells or the meaning of the column call for
-NAT = np.datetime64("NaT", "D")
 LARGE = 200_000  # rows, from which threads pay
+NUMBER, LABEL = "=", "#"  # What marks a characteristic or a label of the user's own among the roles.
 # An empty column of each type.
 TEXT, DATES, NUMBERS = Text.of([]), np.empty(0, NAT.dtype), np.empty(0)
 
 
 @dataclass
 class Rows:
-    """A table of columns, each under its role. `headers` gives the plain header that a column had in its file."""
+    """A table of columns, each under its role. `headers` gives the plain header that a column had in its file.
+
+    A column that the user named has no role of ours. It stands under its name, after NUMBER or LABEL.
+    """
 
     columns: dict[str, Column]
     origin: Origin
@@ -49,8 +54,12 @@ class Rows:
         """The column, or an empty one."""
         return self.columns[role] if role in self.columns else blank(like, len(self))
 
+    def present(self, roles: Iterable[str]) -> list[str]:
+        """Those of the roles that have a column."""
+        return [role for role in roles if role in self.columns]
+
     def only(self, *roles: str) -> Rows:
-        return replace(self, columns={role: self.columns[role] for role in roles if role in self.columns})
+        return replace(self, columns={role: self.columns[role] for role in self.present(roles)})
 
     def take(self, rows: Ints | Bools) -> Rows:
         if rows.dtype == np.bool_ and rows.all():
@@ -64,10 +73,6 @@ class Rows:
 
     def files(self) -> Sequence[str]:
         return self.origin.files.names if self.origin.files else [self.origin.file]
-
-    def row_numbers(self) -> Ints:
-        first = self.origin.first_row
-        return np.arange(first, first + len(self), dtype=np.int32) if self.origin.rows is None else self.origin.rows
 
     def refuse(self, bad: Bools, cause: str) -> None:
         if bad.any():
@@ -89,26 +94,25 @@ def in_threads(work: Callable[[Any], Any], items: Sequence[Any], worthwhile: boo
         yield from (future.result() for future in running)
 
 
-def constant(value: str, size: int) -> Text:
-    return Text(np.zeros(size, np.int32), [value])
-
-
 def blank(like: Column, size: int) -> Column:
-    return constant("", size) if isinstance(like, Text) else np.full(size, NAT if like.dtype.kind == "M" else np.nan)
-
-
-def where(text: Text, test: Callable[[str], Any]) -> Bools:
-    hits = np.array([bool(test(name)) for name in text.names], np.bool_)
-    return hits[text.codes] if hits.any() else np.zeros(len(text), np.bool_)
+    return (
+        Text.repeated("", size) if isinstance(like, Text) else np.full(size, NAT if like.dtype.kind == "M" else np.nan)
+    )
 
 
 def is_empty(column: Column) -> Bools:
-    return where(column, lambda name: not name.strip()) if isinstance(column, Text) else np.isnan(column)
+    return column.where(lambda name: not name.strip()) if isinstance(column, Text) else np.isnan(column)
 
 
 def respell(text: Text, spell: Callable[[str], str]) -> Text:
     spelled = Text.of(map(spell, text.names))
     return Text(text.codes if len(spelled.names) == len(text.names) else spelled.codes[text.codes], spelled.names)
+
+
+def trimmed(cell: str) -> str:
+    """Without outer spaces, full-width letters, or the `="0050"` by which exports protect leading zeros."""
+    cell = unicodedata.normalize("NFKC", cell).strip()
+    return cell[2:-1] if re.fullmatch(r'=".*"', cell) else cell
 
 
 def codes_in(text: Text, names: Sequence[str]) -> Ints:
@@ -118,15 +122,7 @@ def codes_in(text: Text, names: Sequence[str]) -> Ints:
 
 
 def join(columns: Sequence[Column]) -> Column:
-    if not isinstance(columns[0], Text):
-        return np.concatenate(columns)
-    seen: dict[str, int] = {}
-    codes = []
-    for place, text in enumerate(columns):
-        if not place or text.names != columns[place - 1].names:
-            shared = np.array([seen.setdefault(name, len(seen)) for name in text.names], np.int32)
-        codes.append(np.broadcast_to(shared, len(text)) if len(shared) == 1 else shared[text.codes])
-    return Text(np.concatenate(codes), list(seen))
+    return Text.joined(columns) if isinstance(columns[0], Text) else np.concatenate(columns)
 
 
 def stack(parts: Sequence[Rows]) -> Rows:
@@ -137,9 +133,10 @@ def stack(parts: Sequence[Rows]) -> Rows:
     large = sum(map(len, parts)) > LARGE
     joined = in_threads(lambda role: join([part.get(role, likes[role]) for part in parts]), list(likes), large)
     columns = dict(zip(likes, joined, strict=True))
-    files = join([part.origin.files or constant(part.origin.file, len(part)) for part in parts])
+    files = Text.joined([part.origin.row_files(len(part)) for part in parts])
     name = files.names[0] + (f" and {len(files.names) - 1} more" if len(files.names) > 1 else "")
-    return Rows(columns, Origin(name, rows=join([part.row_numbers() for part in parts]), files=files), parts[0].headers)
+    numbers = np.concatenate([part.origin.row_numbers(len(part)) for part in parts])
+    return Rows(columns, Origin(name, rows=numbers, files=files), parts[0].headers)
 
 
 def keys(codes: Ints, dates: Dates) -> Ints:
@@ -173,12 +170,11 @@ def distinct(rows: Rows, compared: Sequence[str], report: Callable[[Rows, int, s
     """Sorted rows without their repeats. One that differs in a `compared` column is reported, or else refused."""
     new = changes(rows.holder.codes) | changes(rows["date"].view(np.int64))
     repeats = np.flatnonzero(~new)
-    pairs = [(rows[role][repeats - 1], rows[role][repeats]) for role in compared if role in rows]
-    clashes = (
-        repeats[np.any([(one != other) & ~(np.isnan(one) & np.isnan(other)) for one, other in pairs], axis=0)]
-        if pairs
-        else repeats[:0]
-    )
+    differs = np.zeros(len(repeats), np.bool_)
+    for role in rows.present(compared):
+        one, other = rows[role][repeats - 1], rows[role][repeats]
+        differs |= (one != other) & ~(np.isnan(one) & np.isnan(other))
+    clashes = repeats[differs]
     for row in clashes[changes(rows.holder.codes[clashes])].tolist():
         other = str(rows.origin.error(row - 1, "")).rstrip(": ")
         cause = f"a duplicate bar for {rows.holder[row]} on {rows['date'][row]} conflicts with {other}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,10 +14,10 @@ import numpy as np
 from nextopen.feeds.formats.dates import to_dates, to_text
 from nextopen.feeds.formats.numbers import is_number, to_numbers
 from nextopen.feeds.formats.sheet import Sheet
-from nextopen.feeds.names import plain
+from nextopen.feeds.names import named_columns, plain
 from nextopen.feeds.opening import SourceReader
 from nextopen.feeds.options import Options
-from nextopen.feeds.rows import Rows, respell, where
+from nextopen.feeds.rows import Rows, respell, trimmed
 from nextopen.feeds.sources import Sources
 from nextopen.market.dataset import Bools, Floats, Text
 from nextopen.support.errors import DataError
@@ -54,28 +53,17 @@ class Trade(NamedTuple):
 
 def read_trades(source: Sources, read: Mapping[str, object]) -> tuple[list[list[Trade]], Counter[str]]:
     """The trades of each table, and a count of the other rows by what they are called, such as `Dividend`."""
-    chosen = _chosen_columns(read.get("columns") or {})
+    try:
+        chosen = named_columns(read.get("columns") or {}, HEADERS)
+    except ValueError as error:
+        raise DataError(f"reading option columns: {error}") from None
     options = Options.of({key: value for key, value in read.items() if key != "columns"})
     tables, others = [], Counter[str]()
     for sheet in SourceReader(options).sheets(source):
-        columns = [respell(column, _trimmed) if isinstance(column, Text) else column for column in sheet.columns]
+        columns = [respell(column, trimmed) if isinstance(column, Text) else column for column in sheet.columns]
         sheet = replace(sheet, columns=columns)
         tables.append(_trades_in(sheet, _places(sheet, chosen), options, others))
     return tables, others
-
-
-def _trimmed(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).strip()
-
-
-def _chosen_columns(given: object) -> dict[str, str]:
-    pairs = given.items() if isinstance(given, Mapping) else (p.rpartition(":")[::2] for p in str(given).split(","))
-    chosen = {plain(str(header)): str(role).strip() for header, role in pairs}
-    if not set(chosen.values()) <= {*HEADERS, "ignore"}:
-        raise DataError(
-            f"reading option columns: write HEADER:MEANING, where the meaning is ignore, {', '.join(HEADERS)}"
-        )
-    return chosen
 
 
 def _places(sheet: Sheet, chosen: dict[str, str]) -> dict[str, list[int]]:
@@ -92,17 +80,17 @@ def _places(sheet: Sheet, chosen: dict[str, str]) -> dict[str, list[int]]:
 
 
 def _is_given(column: Text | Floats) -> Bools:
-    return where(column, bool) if isinstance(column, Text) else ~np.isnan(column)
+    return column.where(bool) if isinstance(column, Text) else ~np.isnan(column)
 
 
 def _trades_in(sheet: Sheet, places: dict[str, list[int]], options: Options, others: Counter[str]) -> list[Trade]:
     sides = _sides(sheet, places["side"])
-    signs = None if sides is None else where(sides, BUY.match).astype(float) - where(sides, SELL.match)
+    signs = None if sides is None else sides.where(BUY.match).astype(float) - sides.where(SELL.match)
     columns = {role: sheet.columns[places[role][0]] for role in NEEDED}
     is_trade = _is_given(columns["quantity"]) & _is_given(columns["symbol"]) if signs is None else signs != 0
     is_by_order = plain(sheet.headers[places["quantity"][0]]).startswith("filled")
     if places["status"] and not is_by_order:
-        is_trade &= where(to_text(sheet.columns[places["status"][0]]), lambda cell: EXECUTED.search(cell) or not cell)
+        is_trade &= to_text(sheet.columns[places["status"][0]]).where(lambda cell: EXECUTED.search(cell) or not cell)
     is_other = ~is_trade & (_is_given(columns["symbol"]) | _is_given(columns["date"]))
     others.update([""] * is_other.sum() if sides is None else sides.take(is_other).tolist())
     if not is_trade.any():

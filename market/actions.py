@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from nextopen.market.assets import Assets, Listing
-from nextopen.market.checks import where_text
 from nextopen.market.dataset import ACTION_KINDS, ActionTable, BarTable, parse_ratio
 from nextopen.market.events import Action, Delisting, Dividend, Merger, Reinvestment, Rename, Spinoff, Split
 from nextopen.market.identity import Identity
@@ -53,7 +52,7 @@ class Actions:
         rows = np.flatnonzero(table.date <= identity.dates[-1])  # later ones are announcements
         ratios = [parse_ratio(text) or Fraction(0) for text in table.ratio.names]
         rank_of = {kind: rank for rank, kind in enumerate(ACTION_KINDS)}
-        new_symbols = set(table.other.take(where_text(table.kind, lambda kind: kind == "rename")).tolist())
+        new_symbols = set(table.other.take(table.kind.equals("rename")).tolist())
         entries: dict[tuple, tuple[tuple[int, int, int], Action, int]] = {}  # (when, action, row)
         for row, listings, day, date, kind, ratio, amount, pay_day in zip(
             rows.tolist(),

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from nextopen.market.dataset import (
@@ -39,24 +37,14 @@ def check_dataset(dataset: Dataset) -> None:
             _refuse(series.origin, np.isinf(values), f"{name} is infinite")
 
 
-def where_text(column: Text, test: Callable[[str], bool]) -> Bools:
-    """Apply a test once for each distinct value, and spread the answers over the rows."""
-    answers = np.array([test(name) for name in column.names], bool)
-    return answers[column.codes] if answers.any() else np.zeros(len(column), bool)
-
-
 def _refuse(origin: Origin, bad: Bools, cause: str, values: Text | np.ndarray | None = None) -> None:
     if bad.any():
         row = int(bad.argmax())
         raise origin.error(row, cause if values is None else cause.format(values[row]))
 
 
-def _is_empty(text: str) -> bool:
-    return not text
-
-
 def _unnamed(symbol: Text, ids: Text | None) -> Bools:
-    return where_text(symbol, _is_empty) if ids is None else where_text(symbol, _is_empty) & where_text(ids, _is_empty)
+    return symbol.equals("") if ids is None else symbol.equals("") & ids.equals("")
 
 
 def _all_positive(values: Floats) -> bool:
@@ -69,9 +57,9 @@ def _check_bars(bars: BarTable) -> None:
     if len(bars.date) > MAX_BARS or len(bars.symbol.names) > MAX_ASSETS:
         raise DataError(f"{origin.file}: the limit is {MAX_BARS:,} bars and {MAX_ASSETS:,} symbols")
     _refuse(origin, np.isnat(bars.date), "the date is empty")
-    _refuse(origin, where_text(bars.symbol, _is_empty), "the symbol is empty")
+    _refuse(origin, bars.symbol.equals(""), "the symbol is empty")
     if bars.id is not None:
-        _refuse(origin, where_text(bars.id, _is_empty), "the id is empty")
+        _refuse(origin, bars.id.equals(""), "the id is empty")
     for name in ("open", "high", "low", "close"):
         if (prices := getattr(bars, name)) is not None and not _all_positive(prices):
             bad = (prices <= 0) | (prices == np.inf)
@@ -87,14 +75,14 @@ def check_actions(actions: ActionTable) -> None:
     origin = actions.origin
 
     def of_kind(*kinds: str) -> Bools:
-        return where_text(actions.kind, lambda kind: kind in kinds)
+        return actions.kind.is_in(kinds)
 
     _refuse(origin, np.isnat(actions.date), "the date is empty")
     _refuse(origin, _unnamed(actions.symbol, actions.id), "the symbol is empty")
     _refuse(origin, ~of_kind(*ACTION_KINDS), f"kind {{!r}} is none of {', '.join(ACTION_KINDS)}", actions.kind)
-    no_ratio, no_other = where_text(actions.ratio, _is_empty), where_text(actions.other, _is_empty)
+    no_ratio, no_other = actions.ratio.equals(""), actions.other.equals("")
     no_amount = np.isnan(actions.amount)
-    bad_ratio = where_text(actions.ratio, lambda text: parse_ratio(text) is None) & ~no_ratio
+    bad_ratio = actions.ratio.where(lambda text: parse_ratio(text) is None) & ~no_ratio
     bad_ratio &= of_kind("split", "rescale", "spinoff", "merger")
     _refuse(origin, bad_ratio, "ratio {!r} is not a number above zero, such as 7, 1.5 or 1/10", actions.ratio)
     _refuse(origin, of_kind("split", "rescale", "spinoff") & no_ratio, "a {} needs a ratio", actions.kind)

@@ -6,7 +6,7 @@ Rows may come in any order. Dates are `datetime64[D]` (NaT when empty) and numbe
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
@@ -21,6 +21,7 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Dates = NDArray[np.datetime64]
 DAY = np.timedelta64(1, "D")
+NAT = np.datetime64("NaT", "D")
 
 # Where a dataset's prices came from, which tells how a later copy from the same source may differ.
 #   as-traded: the source gave them as they were traded, so every digit counts.
@@ -31,6 +32,7 @@ Basis = Literal["as-traded", "recovered", "adjusted", "index"]
 
 # In the order in which the actions of one day apply.
 ACTION_KINDS = ("rename", "split", "rescale", "dividend", "spinoff", "merger", "delist")
+ENDINGS = ("rename", "merger", "delist")  # After each of these, the symbol is free.
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,25 @@ class Text:
         codes = np.array([seen.setdefault(value, len(seen)) for value in values], np.int32)
         return cls(codes, list(seen))
 
+    @classmethod
+    def repeated(cls, value: str, count: int) -> Text:
+        return cls(np.zeros(count, np.int32), [value])
+
+    @classmethod
+    def joined(cls, texts: Sequence[Text]) -> Text:
+        """One column after another. The first keeps its codes."""
+        seen: dict[str, int] = {}
+        parts = []
+        for place, text in enumerate(texts):
+            if not place or text.names != texts[place - 1].names:
+                new_codes = [seen.setdefault(name, len(seen)) for name in text.names]
+                are_same, recoded = new_codes == list(range(len(new_codes))), np.array(new_codes, np.int32)
+            if are_same:
+                parts.append(text.codes)
+            else:
+                parts.append(np.broadcast_to(recoded, len(text)) if len(recoded) == 1 else recoded[text.codes])
+        return cls(np.concatenate(parts), list(seen))
+
     def __len__(self) -> int:
         return len(self.codes)
 
@@ -54,6 +75,17 @@ class Text:
 
     def take(self, rows: Ints | Bools) -> Text:
         return Text(self.codes[rows], self.names)
+
+    def where(self, test: Callable[[str], object]) -> Bools:
+        """Which rows pass a test. It is applied once to each distinct value."""
+        answers = np.array([bool(test(name)) for name in self.names], bool)
+        return answers[self.codes] if answers.any() else np.zeros(len(self), bool)
+
+    def equals(self, value: str) -> Bools:
+        return self.where(lambda name: name == value)
+
+    def is_in(self, values: Container[str]) -> Bools:
+        return self.where(lambda name: name in values)
 
     def used_names(self) -> set[str]:
         """`names` may also have values that no row has any longer."""
@@ -74,6 +106,13 @@ class Origin:
 
     def row(self, index: int | np.integer[Any]) -> int:
         return self.first_row + int(index) if self.rows is None else int(self.rows[index])
+
+    def row_numbers(self, count: int) -> Ints:
+        """Of all the rows of a table that has so many."""
+        return np.arange(self.first_row, self.first_row + count, dtype=np.int32) if self.rows is None else self.rows
+
+    def row_files(self, count: int) -> Text:
+        return self.files or Text.repeated(self.file, count)
 
     def other_row(self, index: int | np.integer[Any]) -> str:
         """For a message about two rows."""
@@ -183,6 +222,8 @@ class About:
 
 @dataclass(frozen=True)
 class Dataset:
+    """Prices as traded and the tables that go with them, as they were read. A `Market` checks them."""
+
     bars: BarTable
     actions: ActionTable | None = None
     members: MemberTable | None = None

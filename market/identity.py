@@ -14,7 +14,6 @@ from operator import itemgetter
 import numpy as np
 
 from nextopen.market.assets import NEVER, Assets, Listing, place_in_id
-from nextopen.market.checks import where_text
 from nextopen.market.dataset import ActionTable, BarTable, Dataset, Dates, Ints
 from nextopen.support.errors import DataError
 
@@ -187,7 +186,7 @@ class _Tracer:
         table, has_ids = self.actions, bool(stretches[0].id)
         for stretch in stretches:
             self.starting[int(self.days[stretch.begin])].append(stretch)
-        relevant = where_text(table.kind, lambda kind: kind not in ("split", "rescale", "dividend"))
+        relevant = table.kind.where(lambda kind: kind not in ("split", "rescale", "dividend"))
         rows = np.flatnonzero(relevant & (table.date >= self.dates[0]) & (table.date <= self.dates[-1]))
         rows_on: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row, day in zip(rows.tolist(), np.searchsorted(self.dates, table.date[rows]).tolist(), strict=True):

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from nextopen.market.checks import MAX_BARS
 from nextopen.market.dataset import (
+    NAT,
     About,
     ActionTable,
     BarTable,
@@ -331,6 +332,6 @@ class _World:
         if not self.events:
             return Dataset(bars, None, None, characteristics, about, series)
         symbol, start, end = np.array(self.spells + [(*spell, -1) for spell in self.members.values()]).T
-        ends = np.where(end < 0, np.datetime64("NaT", "D"), self.dates[end])
+        ends = np.where(end < 0, NAT, self.dates[end])
         members = MemberTable(Text(symbol, self.names), self.dates[start], ends)
         return Dataset(bars, ActionTable.of(self.actions), members, characteristics, about, series)

@@ -35,6 +35,13 @@ def columns_of(table: Table) -> dict[str, Any]:
     return {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
 
 
+def flat_columns(table: Table) -> dict[str, Any]:
+    """The columns as a file or a frame has them: one for each characteristic or series, and none that is lacking."""
+    columns = columns_of(table)
+    columns |= columns.pop("values", {}) | columns.pop("labels", {})
+    return {name: column for name, column in columns.items() if column is not None}
+
+
 def row_count(table: Table) -> int:
     return len(table.start if isinstance(table, MemberTable) else table.date)
 
@@ -49,7 +56,7 @@ def take(table: Table, rows: Ints | Bools, with_origin: bool = True) -> Table:
 
     origin = Origin(table.origin.file)
     if with_origin:
-        origin = replace(origin, rows=_row_numbers(table)[rows], files=pick(table.origin.files))
+        origin = replace(origin, rows=table.origin.row_numbers(row_count(table))[rows], files=pick(table.origin.files))
     return replace(table, origin=origin, **{name: pick(column) for name, column in columns_of(table).items()})
 
 
@@ -66,37 +73,13 @@ def concatenate(parts: Sequence[Table], with_origin: bool = True) -> Table:
             return {name: join([column.get(name) for column in columns]) for name in names}
         sized = zip(columns, sizes, strict=True)
         if isinstance(example, Text):
-            return join_texts([_repeated("", size) if column is None else column for column, size in sized])
+            return Text.joined([Text.repeated("", size) if column is None else column for column, size in sized])
         return np.concatenate([np.full(size, np.nan) if column is None else column for column, size in sized])
 
     origin = Origin(parts[-1].origin.file)
     if with_origin:
-        files = [part.origin.files or _repeated(part.origin.file, row_count(part)) for part in parts]
-        origin = replace(origin, rows=np.concatenate([_row_numbers(part) for part in parts]), files=join_texts(files))
+        origins = [(part.origin, size) for part, size in zip(parts, sizes, strict=True)]
+        rows = np.concatenate([own.row_numbers(size) for own, size in origins])
+        origin = replace(origin, rows=rows, files=Text.joined([own.row_files(size) for own, size in origins]))
     joined = {name: join([getattr(part, name) for part in parts]) for name in columns_of(parts[0])}
     return replace(parts[0], origin=origin, **joined)
-
-
-def join_texts(texts: Sequence[Text]) -> Text:
-    """The first keeps its codes."""
-    names = list(texts[0].names)
-    code_of = {name: code for code, name in enumerate(names)}
-    codes = []
-    for text in texts:
-        if list(text.names) == names[: len(text.names)]:
-            codes.append(text.codes)
-        else:
-            codes.append(
-                np.array([code_of.setdefault(name, len(code_of)) for name in text.names], np.int32)[text.codes]
-            )
-            names += list(code_of)[len(names) :]
-    return Text(np.concatenate(codes), names)
-
-
-def _repeated(name: str, count: int) -> Text:
-    return Text(np.zeros(count, np.int32), [name])
-
-
-def _row_numbers(table: Table) -> Ints:
-    origin = table.origin
-    return np.arange(row_count(table)) + origin.first_row if origin.rows is None else origin.rows

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from nextopen.market.dataset import Floats, Ints
+from nextopen.market.dataset import NAT, Floats, Ints
 from nextopen.market.events import Roster
 from nextopen.market.frames import actions_frame
 from nextopen.market.history import History
@@ -89,7 +89,7 @@ class MarketView:
     def dates(self, n: int) -> np.ndarray:
         """The last `n` trading days, oldest first; NaT before the data begins."""
         known = self._market.dates[max(self._day + 1 - n, 0) : self._day + 1]
-        return np.concatenate([np.full(n - len(known), np.datetime64("NaT", "D")), known])
+        return np.concatenate([np.full(n - len(known), NAT), known])
 
     def earlier(self, n: int) -> MarketView:
         """The market as it was known `n` trading days ago, with the universe of that evening."""

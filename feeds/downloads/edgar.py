@@ -19,6 +19,7 @@ from nextopen.feeds.downloads.results import FetchError
 from nextopen.feeds.downloads.web import WebClient, pause
 from nextopen.feeds.layouts.edgar_facts import Filing, read_filings
 from nextopen.market.assets import NEVER
+from nextopen.market.dataset import epoch_day_of
 from nextopen.market.market import Market
 
 TICKERS = "https://www.sec.gov/files/company_tickers.json"
@@ -30,7 +31,6 @@ FATAL = {
     403: "it wants a real name and e-mail address as the contact, and fewer than ten requests a second",
     429: "it has blocked this address for about ten minutes, which every further request prolongs",
 }
-EPOCH = datetime.date(1970, 1, 1)
 
 
 class Edgar(Source):
@@ -143,7 +143,7 @@ def _shares(filing: Filing, asset: int, classes: list[int], day: int, market: Ma
     prices = daily.last[daily.base[classes] + day]
     if prices.max() > 1.25 * prices.min():
         return math.nan  # The classes are not worth the same, and the filing does not count them apart.
-    counted, known = (filing.counted - EPOCH).days, (filing.known - EPOCH).days
+    counted, known = epoch_day_of(filing.counted), epoch_day_of(filing.known)
     since = math.prod(ratio for date, ratio in market.actions.splits.get(asset, ()) if counted < date <= known)
     shares = filing.shares * since / len(classes)
     slot = daily.base[asset] + day

@@ -22,10 +22,8 @@ from nextopen.feeds.downloads.web import log
 from nextopen.feeds.folder import check_replaceable, recover
 from nextopen.feeds.manifest import MANIFEST
 from nextopen.feeds.reconcile.merging.merge import merge
-from nextopen.feeds.reconcile.merging.symbols import ENDINGS
 from nextopen.market.calendar import LONGEST_CLOSURE, sessions
-from nextopen.market.checks import where_text
-from nextopen.market.dataset import About, ActionTable, Basis, Dataset
+from nextopen.market.dataset import ENDINGS, About, ActionTable, Basis, Dataset
 from nextopen.market.identity import identify
 from nextopen.market.market import Market, MarketRules
 from nextopen.market.tables import KINDS, take
@@ -202,7 +200,7 @@ class _Fetch:
             np.maximum.at(last, bars.symbol.codes, bars.date.view(np.int64))
             dates = last.view("datetime64[D]").tolist()
             last_bars = {symbol: date for symbol, date in zip(bars.symbol.names, dates, strict=True) if date}
-            for row in np.flatnonzero(where_text(actions.kind, lambda kind: kind in ENDINGS)):
+            for row in np.flatnonzero(actions.kind.is_in(ENDINGS)):
                 if last_bars.get(actions.symbol[row], end) < actions.date[row].item() <= end:
                     ended.add(actions.symbol[row])
         everything = source.name not in self.used_before or self.revise
@@ -243,7 +241,7 @@ def _refused_as_invalid() -> Iterator[None]:
 def _check_days_after(last: np.datetime64, dataset: Dataset) -> None:
     """Later days cannot make an earlier dividend invalid, and checking them all is most of an ordinary day's work."""
     if (actions := dataset.actions) is not None:
-        is_checked = where_text(actions.kind, "dividend".__eq__) & (actions.date <= last)
+        is_checked = actions.kind.equals("dividend") & (actions.date <= last)
         dataset = replace(dataset, actions=take(actions, ~is_checked))
     Market(dataset, growing=True)
 
@@ -261,7 +259,7 @@ def _without_actions_of_others(new: Dataset, stored: Dataset | None) -> Dataset:
     if new.actions is None:
         return new
     known = {*new.bars.symbol.names, *(stored.bars.symbol.names if stored else ())}
-    return replace(new, actions=take(new.actions, where_text(new.actions.symbol, known.__contains__)))
+    return replace(new, actions=take(new.actions, new.actions.symbol.is_in(known)))
 
 
 def _download(source: Source, request: Request) -> Download:

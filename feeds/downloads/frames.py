@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nextopen.market.dataset import About, ActionTable, BarTable, CharacteristicTable, Dataset, MemberTable, Text
+from nextopen.market.tables import flat_columns
 
 Tables = dict[str, pd.DataFrame]  # Every table by its name. One that a dataset lacks has no rows.
 
@@ -25,13 +25,10 @@ _EMPTY: dict[str, Any] = {
 
 
 def frame_of(table: Any) -> pd.DataFrame:
-    columns = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "origin"}
-    columns |= columns.pop("values", {}) | columns.pop("labels", {})
     return pd.DataFrame(
         {
             name: pd.Index(list(column.names), dtype=str).take(column.codes) if isinstance(column, Text) else column
-            for name, column in columns.items()
-            if column is not None
+            for name, column in flat_columns(table).items()
         }
     )
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
-from nextopen.feeds.rows import NAT, Column
-from nextopen.market.dataset import Bools, Dates, Floats, Text
+from nextopen.feeds.rows import Column
+from nextopen.market.dataset import NAT, Bools, Dates, Floats, Text
 
 WORDS = pa.dictionary(pa.int32(), pa.string())
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from nextopen.feeds.formats.numbers import MISSING
 from nextopen.feeds.options import Options
-from nextopen.feeds.rows import NAT, Column
-from nextopen.market.dataset import Dates, Origin, Text
+from nextopen.feeds.rows import Column
+from nextopen.market.dataset import NAT, Dates, Origin, Text
 
 FIRST, LAST = np.datetime64("1800-01-01"), np.datetime64("2199-12-31")
 _OPEN_ENDED = {"present", "current", "ongoing", "9999-12-31", "99991231", "12/31/9999", "31/12/9999"}

@@ -9,9 +9,9 @@ import numpy as np
 
 from nextopen.feeds.faults import Faults
 from nextopen.feeds.layouts import crsp, returns, tables, vendors
+from nextopen.feeds.names import PRICES
 from nextopen.feeds.options import Options
 from nextopen.feeds.reconcile.adjust import action_rows, bar_of
-from nextopen.feeds.reconcile.histories import PRICES
 from nextopen.feeds.reconcile.opens import check_runs
 from nextopen.feeds.reconcile.source import hides_splits, reconcile
 from nextopen.feeds.rows import DATES, TEXT, Rows, changes, codes_in, distinct, keys, may_repeat, sort, stack

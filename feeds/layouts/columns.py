@@ -20,7 +20,7 @@ from nextopen.feeds.names import (
     plain,
 )
 from nextopen.feeds.options import Options
-from nextopen.feeds.rows import Column, is_empty
+from nextopen.feeds.rows import NUMBER, Column, is_empty
 from nextopen.market.dataset import Text
 
 
@@ -114,7 +114,7 @@ def typed(sheet: Sheet, used: dict[str, int], options: Options) -> dict[str, Col
     numbers = to_numbers(sheet, list(numeric.values()), options, [(name, role) for role, name in names.items()])
     columns = {role: sheet.columns[place] for role, place in used.items()}
     for (role, name), values in zip(names.items(), numbers, strict=True):
-        columns[role] = values * UNITS[name] if name in UNITS and role[0] != "=" else values
+        columns[role] = values * UNITS[name] if name in UNITS and role[0] != NUMBER else values
     if "split" in used:
         columns["split"] = to_ratios(columns["split"], sheet.origin)
     elif "split_to" in used and "split_from" in used:

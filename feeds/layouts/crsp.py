@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from nextopen.feeds.layouts.returns import without_codes
+from nextopen.feeds.names import PRICES
 from nextopen.feeds.options import Options
 from nextopen.feeds.reconcile.adjust import action_rows, split_in, ticks
-from nextopen.feeds.rows import TEXT, Rows, changes, codes_in, distinct, is_empty, keys, latest, sort, stack, where
-from nextopen.market.dataset import DAY, Bools, Dates, Floats, Text
+from nextopen.feeds.rows import TEXT, Rows, changes, codes_in, distinct, is_empty, keys, latest, sort, stack
+from nextopen.market.dataset import DAY, NAT, Bools, Dates, Floats, Text
 
 _OWN_HEADERS = {"prc", "dlyprc", "mthprc", "permno", "prccd"}  # The last is Compustat's.
 _NEW_RETURNS = ("dlyret", "mthret")  # These include the delisting return.
@@ -21,15 +22,15 @@ def is_crsp(rows: Rows) -> bool:
 
 def is_exit(rows: Rows) -> Bools:
     """The rows whose return includes a delisting, so that they are no bars."""
-    return where(rows.get("delisting_flag", TEXT), lambda flag: flag not in ("", "N"))
+    return rows.get("delisting_flag", TEXT).where(lambda flag: flag not in ("", "N"))
 
 
 def tidy(rows: Rows) -> Rows:
     """Without the codes for missing values, and with each security's ticker on every row."""
     rows = sort(rows)
-    for role in filter(rows.__contains__, ("open", "high", "low", "close")):
+    for role in rows.present(PRICES):
         rows[role] = np.where(rows[role] == 0, np.nan, np.abs(rows[role]))  # a negative price is a mid quote
-    for role in filter(rows.__contains__, ("return", "delisting_return")):
+    for role in rows.present(("return", "delisting_return")):
         rows[role] = without_codes(rows[role])
     if "volume" in rows:
         rows["volume"] = np.where(rows["volume"] < 0, np.nan, rows["volume"])
@@ -118,7 +119,7 @@ def actions_in_returns(rows: Rows, notes: list[str]) -> tuple[Rows, list[Rows]]:
     stated_ratio, stated_cash, pay_dates = _stated(rows, starts)
     rows = distinct(rows, ("close", "return"))
     if pay_dates is not None:
-        rows["pay_date"] = np.where(pay_dates >= rows["date"], pay_dates, np.datetime64("NaT", "D"))
+        rows["pay_date"] = np.where(pay_dates >= rows["date"], pay_dates, NAT)
 
     # A return reaches back to the last price, unless rows were left out of the file in between.
     spacing = np.diff(rows["date"], prepend=rows["date"][:1]).astype(int)
@@ -159,7 +160,7 @@ def _stated(rows: Rows, starts: np.ndarray) -> tuple[Floats, Floats, Dates | Non
     new[starts] = True
     pay_dates = None
     if "pay_date" in rows:
-        pay_dates = np.fmax.reduceat(np.where(cash > 0, rows["pay_date"], np.datetime64("NaT", "D")), starts)
+        pay_dates = np.fmax.reduceat(np.where(cash > 0, rows["pay_date"], NAT), starts)
     return np.multiply.reduceat(np.where(new, factor, 1), starts), np.add.reduceat(cash * new, starts), pay_dates
 
 

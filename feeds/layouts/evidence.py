@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.rows import NUMBER
 from nextopen.market.dataset import Floats
 
 _TICKER = re.compile(r"[^a-z]+|\w{1,4}|.*\d.*|[a-z]{1,5}([.-][a-z]+)?", re.A)
@@ -28,7 +29,7 @@ def check_characteristics(sheet: Sheet, values: dict[str, Floats], has_symbol: b
     """Refuse a table that nothing marks as characteristics, unless it is plainly a date, a symbol and numbers."""
     if _CHARACTERISTICS.search(sheet.label.rpartition("/")[2]):
         return
-    names = [role.removeprefix("=") for role in values]
+    names = [role.removeprefix(NUMBER) for role in values]
     if not has_symbol or has_kind or not "".join(names).isascii() or _are_quotes(list(values.values()), words=True):
         advice = f"if they are prices, {NAME_THEM}; if they are characteristics, put that word in the file's name"
         raise sheet.error(f"the meaning of the columns {', '.join(names[:12])} is not known: {advice}")

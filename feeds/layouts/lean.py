@@ -12,14 +12,14 @@ from nextopen.feeds.formats.dates import to_dates
 from nextopen.feeds.formats.delimited import read_delimited
 from nextopen.feeds.formats.numbers import to_numbers
 from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.names import PRICES
 from nextopen.feeds.options import Options
-from nextopen.feeds.rows import Rows, constant, stack
-from nextopen.market.dataset import DAY, Origin
+from nextopen.feeds.rows import Rows, stack
+from nextopen.market.dataset import DAY, Origin, Text
 from nextopen.support.errors import DataError
 
 SCALE = 10_000  # Prices are stored as whole hundredths of a cent.
 STILL_LISTED = np.datetime64("2050-01-01")
-QUOTES = ("open", "high", "low", "close")
 
 
 def lean_securities(path: Path) -> list[tuple[Path, str]]:
@@ -61,14 +61,14 @@ def read_security(market: Path, name: str, notes: list[str]) -> Iterator[Sheet]:
     for ticker, start, end in spells:
         if (rows := daily[ticker]) is not None:
             rows = rows.take(np.flatnonzero((start <= rows["date"]) & (rows["date"] <= end)))
-            rows["symbol"] = constant(ticker.upper(), len(rows))
+            rows["symbol"] = Text.repeated(ticker.upper(), len(rows))
             parts.append(rows)
     if (own := daily.get(name)) is not None and len(own) and own["date"][0] < spells[-1][1]:
         notes.append(f"{own.origin.file}: by its map file, the first rows are another security's.")
     if not sum(map(len, parts)):
         return
     bars = stack(parts)
-    bars.columns |= {role: bars[role] / SCALE for role in QUOTES} | {"id": constant(name.upper(), len(bars))}
+    bars.columns |= {role: bars[role] / SCALE for role in PRICES} | {"id": Text.repeated(name.upper(), len(bars))}
     bars["adj_close"], bars["split"] = bars["close"].copy(), np.ones(len(bars))
     if (factors := _table(market / "factor_files" / f"{name}.csv", "date,dividends,splits")) is not None:
         at = np.searchsorted(factors["date"], bars["date"]).clip(max=len(factors) - 1)
@@ -78,9 +78,9 @@ def read_security(market: Path, name: str, notes: list[str]) -> Iterator[Sheet]:
     if tickers is not None and ends[-1] < STILL_LISTED:
         columns = [
             ends[-1:] + DAY,
-            constant(spells[-1][0].upper(), 1),
-            constant("delist", 1),
-            constant(name.upper(), 1),
+            Text.repeated(spells[-1][0].upper(), 1),
+            Text.repeated("delist", 1),
+            Text.repeated(name.upper(), 1),
         ]
         yield Sheet(["date", "symbol", "kind", "id"], columns, Origin(tickers.origin.file, len(ends)), "actions")
 

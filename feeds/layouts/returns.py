@@ -78,7 +78,7 @@ def as_fractions(values: Floats, unit: str | None, file: str, notes: list[str]) 
 
 def check_stated(rows: Rows, notes: list[str]) -> None:
     """Keep a previous close or a return beside the closes, the latter as a fraction, only if most days bear it out."""
-    for role in filter(rows.__contains__, ("prev_close", "return") * ("adj_close" not in rows)):
+    for role in rows.present(("prev_close", "return") * ("adj_close" not in rows)):
         ordered = sort(rows.only("date", "symbol", "id", "close", role))
         close = ordered["close"]
         stated, change = (

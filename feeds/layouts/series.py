@@ -14,7 +14,7 @@ from nextopen.feeds.formats.numbers import to_numbers
 from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts.columns import holds_words, places_of
 from nextopen.feeds.layouts.returns import is_french, without_codes
-from nextopen.feeds.names import plain, symbol_in
+from nextopen.feeds.names import is_unnamed, plain, symbol_in
 from nextopen.feeds.options import Options
 from nextopen.market.dataset import DAY, Dates, SeriesTable
 from nextopen.market.tables import take
@@ -83,7 +83,7 @@ def _columns(sheet: Sheet, options: Options) -> tuple[int, dict[str, int]]:
         return date_place, {symbol_in(PurePath(sheet.origin.file).stem).lstrip("^"): roles["close"]}
     places: dict[str, int] = {}
     for place, header in enumerate(map(str.strip, sheet.headers)):
-        if place != date_place and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore":
+        if place != date_place and not is_unnamed(header) and options.role(header) != "ignore":
             if holds_words(sheet.columns[place]):
                 advice = f"give each series a column of numbers, or leave it out with --read 'columns={header}:ignore'"
                 raise sheet.error(f"column {header!r} holds text: {advice}")

@@ -30,11 +30,12 @@ from nextopen.feeds.names import (
     LABEL_WORDS,
     PRICE_ROLES,
     TABLES,
+    is_unnamed,
     plain,
     role_of,
 )
 from nextopen.feeds.options import Options
-from nextopen.feeds.rows import DATES, Column, Rows, changes, constant, is_empty, respell, stack
+from nextopen.feeds.rows import DATES, LABEL, NUMBER, Column, Rows, changes, is_empty, respell, stack
 from nextopen.market.dataset import Text
 
 KEYS = ("date", "symbol", "id")
@@ -106,7 +107,7 @@ def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str
         rows["date"] = rows.get("date", DATES)
     _require(sheet, rows, kind, options)
     if kind == "characteristics" and is_guess and not set(used) & {*CHARACTERISTICS, "filed", "period"}:
-        values = {role: column for role, column in rows.columns.items() if role[0] == "="}
+        values = {role: column for role, column in rows.columns.items() if role[0] == NUMBER}
         has_kind = "kind" in places and holds_words(sheet.columns[places["kind"]])
         evidence.check_characteristics(sheet, values, "symbol" in rows or "id" in rows, has_kind)
     if (
@@ -115,11 +116,11 @@ def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str
         and "id" not in rows
         and _is_one_company(rows, options.symbol_of(sheet.label))
     ):
-        rows["id"] = constant(rows["symbol"][-1], len(rows))  # It has no header, which marks it as ours.
+        rows["id"] = Text.repeated(rows["symbol"][-1], len(rows))  # It has no header, which marks it as ours.
     if "symbol" not in rows and "id" not in rows and not (kind == "members" and "date" in rows):
-        rows["symbol"] = constant(options.symbol_of(sheet.label, sheet.title), len(rows))
+        rows["symbol"] = Text.repeated(options.symbol_of(sheet.label, sheet.title), len(rows))
     if kind == "actions" and "kind" not in rows and "dividend" not in rows and "split" not in rows:
-        rows["kind"] = constant("split" if "ratio" in rows else "dividend", len(rows))
+        rows["kind"] = Text.repeated("split" if "ratio" in rows else "dividend", len(rows))
     return kind, rows
 
 
@@ -247,14 +248,14 @@ def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
 
 
 def _labels(sheet: Sheet, kind: str, used: dict[str, int], options: Options) -> dict[str, int]:
-    """The columns of labels, each under `#` and its name: those called so and, among characteristics, any text."""
+    """The columns of labels, each under LABEL and its name: those called so and, among characteristics, any text."""
     takes_any_text, is_dated = kind == "characteristics", bool(DATE_ROLES & set(used))
     if takes_any_text and not is_dated and not {"symbol", "id"} & set(used):
         return {}
     return {
-        f"#{header.lower()}": place
+        LABEL + header.lower(): place
         for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True))
-        if place not in used.values() and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore"
+        if place not in used.values() and not is_unnamed(header) and options.role(header) != "ignore"
         if (is_named := bool(LABEL_WORDS.search(header))) or (takes_any_text and options.role(header) not in DATE_ROLES)
         if (holds_words(column) and not is_date(first_cells(column)[0])) or (is_named and not is_dated)
     }
@@ -274,10 +275,10 @@ def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[s
     numeric: dict[str, int] = {}
     others = []
     for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
-        if place not in used and plain(header) not in ("", "unnamed0") and options.role(header) != "ignore":
+        if place not in used and not is_unnamed(header) and options.role(header) != "ignore":
             if holds_words(column) or is_dates(column):
                 others.append(header)
-            elif numeric.setdefault(f"={header}", place) != place:
+            elif numeric.setdefault(NUMBER + header, place) != place:
                 raise sheet.error(f"two columns are called {header!r}")
     if others:
         notes.append(f"{sheet.origin.file}: left out what is not a number: {', '.join(others)}.")
@@ -287,7 +288,9 @@ def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[s
 def _melt(sheet: Sheet, tables: dict[str, dict[str, Column]], headers: dict[str, str]) -> Rows:
     if len({getattr(table["date"], "dtype", None) for table in tables.values()}) > 1:
         tables = {symbol: table | {"date": to_text(table["date"])} for symbol, table in tables.items()}
-    parts = [Rows({"symbol": constant(s, len(sheet.columns[0]))} | table, sheet.origin) for s, table in tables.items()]
+    parts = [
+        Rows({"symbol": Text.repeated(s, len(sheet.columns[0]))} | table, sheet.origin) for s, table in tables.items()
+    ]
     if not parts:
         raise sheet.error("no column holds prices")
     rows = stack(parts)
@@ -331,7 +334,7 @@ def _wide(
     across = _runs_across(sheet)
     keys = key_places(sheet, 0 if across else places["date"])
     field = {"weights": "weight", "members": "member"}.get(kind or "") or _field_in(sheet.label)
-    assets = [place for place, header in enumerate(sheet.headers) if plain(header) not in ("", "unnamed0")]
+    assets = [place for place, header in enumerate(sheet.headers) if not is_unnamed(header)]
     assets = [place for place in assets if options.columns.get(plain(sheet.headers[place])) != "ignore"]
     assets = [place for place in assets if place not in (keys[0], keys[place])]
     if words := [place for place in assets if holds_words(sheet.columns[place])]:

@@ -12,8 +12,8 @@ from nextopen.feeds.formats.numbers import ratio_spelling
 from nextopen.feeds.names import LAST_DAY_IN, plain
 from nextopen.feeds.options import Options
 from nextopen.feeds.reconcile.adjust import action_rows
-from nextopen.feeds.rows import DATES, NAT, Rows, changes, is_empty, respell, sort, stack, where
-from nextopen.market.dataset import DAY, Dates, Text
+from nextopen.feeds.rows import DATES, LABEL, NUMBER, Rows, changes, is_empty, respell, sort, stack
+from nextopen.market.dataset import DAY, NAT, Dates, Text
 
 _KINDS = dict.fromkeys(("cash", "cashdividend", "div", "dividends"), "dividend") | {"spinoff": "spinoff"}
 _KINDS |= {"stocksplit": "split", "splits": "split", "delisting": "delist", "delisted": "delist"}
@@ -52,14 +52,14 @@ def listed_actions(rows: Rows, bars: Sequence[Rows] = ()) -> list[Rows]:
 
 def _from_values(rows: Rows, bars: Sequence[Rows]) -> list[Rows]:
     """A vendor's log of events, such as Sharadar's. It covers all its symbols, and files each under today's."""
-    rows = rows.take(~where(rows["kind"], lambda kind: plain(kind) in _INERT))
+    rows = rows.take(~rows["kind"].where(lambda kind: plain(kind) in _INERT))
     last: dict[str, np.datetime64] = {}
     for part in bars:
         days = np.full(len(part.holder.names), NAT)
         np.fmax.at(days, part.holder.codes, part["date"])
         last |= {name: np.fmax(day, last.get(name, NAT)) for name, day in zip(part.holder.names, days, strict=True)}
-    rows = rows.take(where(rows.holder, last.__contains__)) if bars else rows
-    chosen = {kind: where(rows["kind"], kind.__eq__) for kind in ("split", "dividend", "delist")}
+    rows = rows.take(rows.holder.is_in(last)) if bars else rows
+    chosen = {kind: rows["kind"].equals(kind) for kind in ("split", "dividend", "delist")}
     rows.refuse(
         ~np.any(list(chosen.values()), axis=0),
         "this kind of action is not known: give `ratio` and `amount` in place of `value`",
@@ -141,7 +141,7 @@ def dated_characteristics(rows: Rows, options: Options, notes: list[str]) -> Row
         # Of several periods published together, the latest holds.
         rows = sort(rows.take(np.argsort(period, kind="stable")) if len(rows) else rows)
         rows = rows.take(np.roll(changes(rows.holder.codes) | changes(rows["date"]), -1))
-    items = {plain(role): column for role, column in rows.columns.items() if role.startswith("=")}
+    items = {plain(role): column for role, column in rows.columns.items() if role[0] == NUMBER}
     for income, assets in (("niq", "atq"), ("ibq", "atq"), ("ni", "at")):
         if "roa" not in rows and income in items and assets in items:
             rows["roa"] = items[income] / np.where(items[assets] > 0, items[assets], np.nan)
@@ -167,7 +167,7 @@ def labels_taken_from(rows: Rows) -> list[Rows]:
 
     The labels of a symbol's first spell in the index get no date, and so also hold before it.
     """
-    if not (roles := [role for role in rows.columns if role[0] == "#"]) or not {"symbol", "id"} & set(rows.columns):
+    if not (roles := [role for role in rows.columns if role[0] == LABEL]) or not {"symbol", "id"} & set(rows.columns):
         return []
     labels, are_spells = rows.only("symbol", "id", *roles), "date" not in rows
     labels["date"] = rows["start" if are_spells else "date"]
@@ -188,4 +188,4 @@ def without_repeats(parts: list[Rows]) -> Rows:
     names = zip(actions["symbol"].codes.tolist(), actions["date"].tolist(), actions["kind"].codes.tolist(), strict=True)
     firsts: dict[object, int] = {}
     kept = np.array([firsts.setdefault(name, part) == part for name, part in zip(names, source, strict=True)], bool)
-    return actions.take(kept | where(actions["symbol"], lambda symbol: not symbol))
+    return actions.take(kept | actions["symbol"].where(lambda symbol: not symbol))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from nextopen.feeds.faults import Faults
-from nextopen.feeds.names import UNADJUSTED
+from nextopen.feeds.names import BESIDE_CLOSE, PRICES, UNADJUSTED
 from nextopen.feeds.options import Options
-from nextopen.feeds.reconcile.histories import PRICES
-from nextopen.feeds.rows import Rows, changes, constant, is_empty, sort, where
+from nextopen.feeds.rows import Rows, changes, is_empty, sort
+from nextopen.market.dataset import Text
 from nextopen.market.moves import CLEAR
 
 SHARE_SERIES = ("EQ", "BE", "BZ", "SM", "ST", "SZ")  # India's segments for ordinary shares, between which they move
@@ -34,14 +34,14 @@ def without_marks(rows: Rows, faults: Faults) -> Rows:
     if "volume" in rows and np.fmin.reduce(rows["volume"]) < 0:
         rows["volume"][np.isin(rows["volume"], NO_VOLUME)] = np.nan
         faults.add_where(rows, rows["volume"] < 0, "the volume is negative")
-    for role in filter(rows.__contains__, ("dividend", "capital_gain", "split")):
+    for role in rows.present(("dividend", "capital_gain", "split")):
         faults.add_where(rows, rows[role] < 0, f"a {role.replace('_', ' ')} is negative")
     return faults.sound(rows)
 
 
 def one_series(rows: Rows, options: Options, notes: list[str]) -> Rows:
     """An Indian exchange lists a company's bonds and warrants under its symbol, each as another series."""
-    wanted = where(rows["series"], (options.table.upper().split(",") if options.table else SHARE_SERIES).__contains__)
+    wanted = rows["series"].is_in(options.table.upper().split(",") if options.table else SHARE_SERIES)
     if not wanted.any() or wanted.all():
         return rows
     others = ", ".join(sorted(set(rows["series"].take(~wanted).tolist()))[:5])
@@ -67,7 +67,7 @@ def renames(bars: Rows) -> Rows:
     at = np.flatnonzero(changes(bars["symbol"].codes) & ~changes(bars.holder.codes))
     actions = bars.only("date").take(at)
     actions["symbol"], actions["other"] = bars["symbol"].take(at - 1), bars["symbol"].take(at)
-    actions["kind"] = constant("rename", len(at))
+    actions["kind"] = Text.repeated("rename", len(at))
     return actions
 
 
@@ -77,7 +77,7 @@ def with_adjusted_close(rows: Rows, options: Options, notes: list[str]) -> Rows:
         rows["close"] = rows.columns.pop("adj_close")
         if "open" in rows and "adj_open" not in rows:
             notes.append(f"{rows.origin.file}: only the close is adjusted, so the opens were left out.")
-        for role in PRICES[:3]:
+        for role in BESIDE_CLOSE:
             rows.columns.pop(role, None)
         rows.columns |= {"open": rows["adj_open"]} if "adj_open" in rows else {}
     elif "adj_factor" in rows and "adj_close" not in rows:

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from nextopen.feeds.rows import TEXT, Rows, codes_in, constant, keys, where
+from nextopen.feeds.rows import TEXT, Rows, codes_in, keys
 from nextopen.market.dataset import Floats, Ints, Text, parse_ratio
 
 
@@ -51,11 +51,11 @@ def split_in(step: float, noise: float) -> float:
 
 def bar_of(bars: Rows, actions: Rows, kind: str) -> tuple[Ints, Ints]:
     """The rows of one kind of action that fall between two of the sorted `bars`, and the later bar of each."""
-    rows = np.flatnonzero(where(actions["kind"], kind.__eq__) & ~np.isnat(actions["date"]))
+    rows = np.flatnonzero(actions["kind"].equals(kind) & ~np.isnat(actions["date"]))
     if not len(rows) or not len(bars):
         return rows[:0], rows[:0]
     holders, owners = bars.holder.codes, np.full(len(rows), -1)
-    for key in filter(bars.__contains__, ("symbol", "id")):  # An id has the last word.
+    for key in bars.present(("symbol", "id")):  # An id has the last word.
         owner = np.full(len(bars[key].names) + 1, -1)
         owner[bars[key].codes] = holders
         found = owner[codes_in(actions.get(key, TEXT), bars[key].names)[rows]]
@@ -74,7 +74,7 @@ def ratios(actions: Rows, rows: Ints) -> Floats:
 def action_rows(rows: Rows, kind: str, chosen: np.ndarray, values: Floats) -> Rows:
     """Actions of one kind on the `chosen` rows, whose `values` are ratios for a split and else amounts."""
     actions = rows.only("date", "symbol", "id", *["pay_date"] * (kind == "dividend")).take(np.flatnonzero(chosen))
-    actions["kind"] = constant(kind, len(actions))
+    actions["kind"] = Text.repeated(kind, len(actions))
     if kind == "split":
         actions.refuse(~((values[chosen] > 1e-9) & (values[chosen] < 1e9)), "the split here is beyond belief")
         actions["ratio"] = Text.of(map(ratio_text, values[chosen].tolist()))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nextopen.feeds.reconcile.histories import PRICES, REBASED, Histories
+from nextopen.feeds.names import PRICES
+from nextopen.feeds.reconcile.histories import REBASED, Histories
 from nextopen.feeds.rows import changes
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.moves import DECISIVE

@@ -7,12 +7,12 @@ from collections import Counter
 import numpy as np
 
 from nextopen.feeds.faults import Faults
+from nextopen.feeds.names import BESIDE_CLOSE
 from nextopen.feeds.options import Options
 from nextopen.feeds.rows import Rows, changes
 from nextopen.market.dataset import DAY, Floats, Ints
 from nextopen.market.moves import NEARBY, PriceMoves
 
-PRICES = ("open", "high", "low", "close")
 LARGE = 0.1  # of the price: a dividend that cannot go unnoticed
 REBASED = "dividends put on the basis of the shares of their day"
 IN_HUNDREDTHS = "dividends a hundred times too large, as when pence are given for pounds, put right"
@@ -77,7 +77,7 @@ class Histories:
     def rescale(self, bars: slice, factor: float, is_split: bool) -> None:
         """Put some bars in other shares or, if only their closes are known to be off, in another unit."""
         self.close[bars] *= factor
-        for role in filter(self.bars.__contains__, PRICES[:3]):
+        for role in self.bars.present(BESIDE_CLOSE):
             prices = self.bars[role][bars]
             prices[is_split | (np.log(self.close[bars] / prices) / np.log(factor) > 0.5)] *= factor
         if is_split and "volume" in self.bars:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from nextopen.feeds.faults import Faults
+from nextopen.feeds.names import BESIDE_CLOSE
 from nextopen.feeds.reconcile.adjust import later_splits
-from nextopen.feeds.reconcile.histories import PRICES, Histories
+from nextopen.feeds.reconcile.histories import Histories
 from nextopen.feeds.rows import Rows
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.moves import far_apart
@@ -27,7 +28,7 @@ def settle_opens(histories: Histories) -> None:
         own, later = slice(start, stop), later_splits(histories.split[start:stop])
         adjusted = [close[own] / bars["adj_close"][own]] if "adj_close" in bars else []
         if (factor := _factor_for_opens(bars["open"][own], close[own], [later, 1 / later, *adjusted])) is not None:
-            for role in filter(bars.__contains__, PRICES[:3]):
+            for role in bars.present(BESIDE_CLOSE):
                 bars[role][own] *= factor
             histories.counts["symbols whose opens were adjusted unlike their closes, put right"] += 1
     rows, gaps = check_runs(bars, 3, histories.faults, is_sorted=True) if doubtful.any() else (rows, gaps)

@@ -17,8 +17,8 @@ from nextopen.feeds.reconcile.adjust import action_rows, bar_of, ratios, ticks
 from nextopen.feeds.reconcile.histories import IN_HUNDREDTHS, Histories
 from nextopen.feeds.reconcile.implied import find_steps
 from nextopen.feeds.reconcile.opens import settle_opens
-from nextopen.feeds.rows import NAT, TEXT, Rows, sort, stack, where
-from nextopen.market.dataset import Basis, Ints
+from nextopen.feeds.rows import TEXT, Rows, sort, stack
+from nextopen.market.dataset import NAT, Basis, Ints
 from nextopen.market.moves import CLEAR, PriceMoves
 
 IN_PRICES = "dividends in the prices already, so not paid again"
@@ -96,7 +96,7 @@ def _undo_later_splits(histories: Histories, actions: Rows) -> None:
     """Yahoo rescales a history on the morning of a split, which it lists in a last row that has no prices yet."""
     bars, symbols, files = histories.bars, actions.get("symbol", TEXT), actions.origin.files
     spans = {bars["symbol"][stop - 1]: slice(start, stop) for start, stop in pairwise(histories.bounds.tolist())}
-    rows = np.flatnonzero(where(actions["kind"], "split".__eq__))
+    rows = np.flatnonzero(actions["kind"].equals("split"))
     for row, ratio in zip(rows.tolist(), ratios(actions, rows).tolist(), strict=True):
         own = spans.get(symbols[row])
         if own and actions["date"][row] > bars["date"][own.stop - 1] and files and files[row] in bars.files():
@@ -108,7 +108,7 @@ def _check_continuous(histories: Histories, actions: Rows) -> None:
     if "other" in actions and "id" not in histories.bars:
         undone = {histories.bars["symbol"][at] for at, _ in histories.undone}
         cause = "the prices of `other` are split-adjusted, which cannot be undone across this action"
-        actions.refuse(where(actions["other"], undone.__contains__), f"{cause}: give prices as traded")
+        actions.refuse(actions["other"].is_in(undone), f"{cause}: give prices as traded")
 
 
 def _booked(histories: Histories, actions: Rows, listed: Listed, as_listed: dict[str, np.ndarray]) -> Rows:
@@ -139,7 +139,7 @@ def _basis(histories: Histories, lists_actions: bool) -> Basis:
 
 def hides_splits(bars: Rows, actions: Rows, notes: list[str]) -> bool:
     """Whether prices that are said to be as traded run on through over a tenth of their splits."""
-    if not where(actions["kind"], "split".__eq__).any():
+    if not actions["kind"].equals("split").any():
         return False
     bars = sort(bars.only("date", "symbol", "id", "open", "close"))
     (rows, at), (paying, paid) = bar_of(bars, actions, "split"), bar_of(bars, actions, "dividend")

@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextopen.feeds.reconcile.merging.pairs import EARLIEST, Pairs, owners_of
-from nextopen.market.checks import where_text
 from nextopen.market.dataset import Dataset, Dates, Floats, Ints, parse_ratio
 from nextopen.market.identity import identify
 
@@ -73,7 +72,7 @@ def usual_split_near(ratio: float, tolerance: float) -> Fraction | None:
 def find_basis(stored: Dataset, new: Dataset, pairs: Pairs, stale_days: int) -> Basis:
     basis, rescales = Basis(), defaultdict(list)
     if (actions := stored.actions) is not None:
-        for row in np.flatnonzero(where_text(actions.kind, lambda kind: kind == "rescale")).tolist():
+        for row in np.flatnonzero(actions.kind.equals("rescale")).tolist():
             rescales[pairs.owner_number.get(owners_of(actions)[row])].append(row)
     differs = (pairs.new_row >= 0) & (new.bars.close[pairs.new_row] != stored.bars.close)
     owners = {*np.unique(pairs.stored.owners[differs]).tolist(), *rescales}

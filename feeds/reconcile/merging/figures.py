@@ -10,7 +10,6 @@ import numpy as np
 
 from nextopen.feeds.reconcile.merging.changes import Change, Changes
 from nextopen.feeds.reconcile.merging.pairs import Pairs
-from nextopen.market.checks import where_text
 from nextopen.market.dataset import CharacteristicTable, SeriesTable, Text
 from nextopen.market.series import MarketSeries
 from nextopen.market.tables import concatenate, take
@@ -107,5 +106,5 @@ def _with_values(table: CharacteristicTable) -> CharacteristicTable:
     for values in table.values.values():
         empty &= np.isnan(values)
     for text in table.labels.values():
-        empty &= where_text(text, "".__eq__)
+        empty &= text.equals("")
     return take(table, ~empty)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nextopen.feeds.reconcile.merging.changes import Change, Changes
 from nextopen.feeds.reconcile.merging.pairs import NO_END
-from nextopen.market.dataset import DAY, MemberTable, Text, date_of, epoch_day_of
+from nextopen.market.dataset import DAY, NAT, MemberTable, Text, date_of, epoch_day_of
 
 
 class Spell(NamedTuple):
@@ -33,7 +33,7 @@ def spells_of(members: MemberTable) -> list[Spell]:
 def table_of(spells: list[Spell]) -> MemberTable:
     starts, ends = (np.array([spell[column] for spell in spells], "datetime64[D]") for column in (2, 3))
     ids = Text.of(spell.id for spell in spells) if any(spell.id for spell in spells) else None
-    ends[ends == NO_END] = np.datetime64("NaT", "D")
+    ends[ends == NO_END] = NAT
     return MemberTable(Text.of(spell.symbol for spell in spells), starts, ends, ids)
 
 

@@ -13,9 +13,9 @@ from nextopen.feeds.reconcile.merging.changes import Changes
 from nextopen.feeds.reconcile.merging.figures import merge_characteristics, merge_series
 from nextopen.feeds.reconcile.merging.lists import merge_members
 from nextopen.feeds.reconcile.merging.pairs import Pairs
-from nextopen.feeds.reconcile.merging.symbols import ENDINGS, drop_other_companies, follow_moved_histories
-from nextopen.market.checks import check_dataset, where_text
-from nextopen.market.dataset import Dataset, Text
+from nextopen.feeds.reconcile.merging.symbols import drop_other_companies, follow_moved_histories
+from nextopen.market.checks import check_dataset
+from nextopen.market.dataset import ENDINGS, Dataset, Text
 from nextopen.market.identity import identify
 from nextopen.market.market import MarketRules
 from nextopen.market.tables import KINDS, row_count, take
@@ -75,14 +75,12 @@ def _without_dead_actions(dataset: Dataset) -> Dataset:
     """Drop what a feed still lists about symbols that have no bars in it: old actions, and endings of any date."""
     if (actions := dataset.actions) is None:
         return dataset
-    is_rename, is_old = where_text(actions.kind, "rename".__eq__), actions.date <= dataset.bars.date.min()
+    is_rename, is_old = actions.kind.equals("rename"), actions.date <= dataset.bars.date.min()
     known = dataset.bars.symbol.used_names() | actions.other.take(~is_rename & ~is_old).used_names()
-    is_dead = ~where_text(actions.symbol, known.__contains__) & (
-        is_old | where_text(actions.kind, ENDINGS.__contains__)
-    )
+    is_dead = ~actions.symbol.is_in(known) & (is_old | actions.kind.is_in(ENDINGS))
     while True:  # A symbol that an asset had only during a halt has no bars either, but its renames count.
         reached = actions.other.take(is_rename & ~is_dead & ~is_old).used_names()
-        if not (is_reached := is_dead & where_text(actions.symbol, reached.__contains__)).any():
+        if not (is_reached := is_dead & actions.symbol.is_in(reached)).any():
             return replace(dataset, actions=take(actions, ~is_dead)) if is_dead.any() else dataset
         is_dead &= ~is_reached
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from nextopen.market.assets import NEVER
 from nextopen.market.dataset import Dates, Ints, Text
-from nextopen.market.tables import join_texts
 
 EARLIEST, NO_END = np.datetime64("0001-01-01"), np.datetime64("9999-12-31")
 
@@ -64,7 +63,7 @@ class Pairs:
     """A stored table and a new one, with their owners and dates numbered alike."""
 
     def __init__(self, stored: DatedTable, new: DatedTable) -> None:
-        owners, count = join_texts([owners_of(stored), owners_of(new)]), len(stored.date)
+        owners, count = Text.joined([owners_of(stored), owners_of(new)]), len(stored.date)
         self.owners = list(owners.names)
         self.owner_number = {name: number for number, name in enumerate(self.owners)}
         epoch_days = [table.date.view(np.int64) for table in (stored, new)]

@@ -10,11 +10,9 @@ import numpy as np
 from nextopen.feeds.reconcile.merging.basis import LARGEST_ROUNDING, usual_split_near
 from nextopen.feeds.reconcile.merging.changes import Changes
 from nextopen.feeds.reconcile.merging.pairs import EARLIEST, NO_END, Pairs
-from nextopen.market.checks import where_text
-from nextopen.market.dataset import DAY, ActionTable, Bools, Dataset, Floats, Ints, MemberTable, Text
+from nextopen.market.dataset import DAY, ENDINGS, ActionTable, Bools, Dataset, Floats, Ints, MemberTable, Text
 from nextopen.market.tables import Table, concatenate, take
 
-ENDINGS = ("rename", "merger", "delist")  # After each of these, the symbol is free.
 SHARED_CLOSES = 10  # How many of a silent symbol's last closes are looked for under a new symbol.
 LATELY = 60  # A symbol that has been silent for more trading days than this is not expected back under another.
 FAR_OFF = 0.05  # Closes that differ by more than this, on nearly every day, may be those of another company.
@@ -49,7 +47,7 @@ def follow_moved_histories(stored: Dataset, new: Dataset, pairs: Pairs, changes:
 def _renames(dataset: Dataset) -> list[Move]:
     if (actions := dataset.actions) is None:
         return []
-    rows = np.flatnonzero(where_text(actions.kind, lambda kind: kind == "rename"))
+    rows = np.flatnonzero(actions.kind.equals("rename"))
     return [Move(actions.symbol[row], actions.other[row], actions.date[row]) for row in rows]
 
 
@@ -77,7 +75,7 @@ def _listed_moves(stored: Dataset, new: Dataset, pairs: Pairs) -> list[Move]:
 def _names_early(table: Table, column: str, move: Move) -> Bools:
     """The rows that use the successor's symbol before it had it. An index spell goes by its start."""
     dates = table.start if isinstance(table, MemberTable) else table.date
-    return where_text(getattr(table, column), move.successor.__eq__) & (dates < move.date)
+    return getattr(table, column).equals(move.successor) & (dates < move.date)
 
 
 def _is_named_early(new: Dataset, move: Move) -> bool:
@@ -124,7 +122,7 @@ def _same_closes(stored: Dataset, new: Dataset, pairs: Pairs, owner: int, candid
 def _ending_dates(dataset: Dataset) -> dict[str, list[np.datetime64]]:
     found: dict[str, list[np.datetime64]] = {}
     if (actions := dataset.actions) is not None:
-        for row in np.flatnonzero(where_text(actions.kind, lambda kind: kind in ENDINGS)):
+        for row in np.flatnonzero(actions.kind.is_in(ENDINGS)):
             found.setdefault(actions.symbol[row], []).append(actions.date[row])
     return found
 
@@ -137,13 +135,13 @@ def _moved_back(new: Dataset, move: Move) -> Dataset:
         return replace(table, **{column: Text(codes, names)})  # type: ignore[arg-type]
 
     # What the old symbol has on the days that move back is a leftover, or a newcomer's.
-    start = np.append(new.bars.date[where_text(new.bars.symbol, move.successor.__eq__)], move.date).min()
+    start = np.append(new.bars.date[new.bars.symbol.equals(move.successor)], move.date).min()
     new = _without_days(new, move.symbol, start, move.date)
     actions = ActionTable.of([]) if new.actions is None else relabelled(relabelled(new.actions), "other")
     if move.is_rename:  # The rename keeps the date that it has here, whichever the new copy gives it.
-        is_same = where_text(actions.kind, lambda kind: kind == "rename")
-        is_same &= where_text(actions.symbol, lambda name: name == move.symbol)
-        is_same &= where_text(actions.other, lambda name: name in move[:2])
+        is_same = actions.kind.equals("rename")
+        is_same &= actions.symbol.equals(move.symbol)
+        is_same &= actions.other.is_in(move[:2])
         rename = {"date": move.date, "symbol": move.symbol, "kind": "rename", "other": move.successor}
         actions = concatenate([take(actions, ~is_same), ActionTable.of([rename])])
     members = new.members and relabelled(new.members)
@@ -154,12 +152,12 @@ def _moved_back(new: Dataset, move: Move) -> Dataset:
 def _without_days(new: Dataset, symbol: str, start: np.datetime64, stop: np.datetime64) -> Dataset:
     """Drop a symbol's bars, splits and dividends from `start` up to `stop`."""
     bars, actions = new.bars, new.actions
-    dropped = where_text(bars.symbol, lambda name: name == symbol) & (start <= bars.date) & (bars.date < stop)
+    dropped = bars.symbol.equals(symbol) & (start <= bars.date) & (bars.date < stop)
     if not dropped.any():
         return new
     if actions is not None:
-        own = where_text(actions.symbol, lambda name: name == symbol)
-        own &= where_text(actions.kind, lambda kind: kind in ("split", "dividend"))
+        own = actions.symbol.equals(symbol)
+        own &= actions.kind.is_in(("split", "dividend"))
         actions = take(actions, ~(own & (start <= actions.date) & (actions.date <= stop)))
     return replace(new, bars=take(bars, ~dropped, with_origin=False), actions=actions)
 
