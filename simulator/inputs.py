@@ -20,9 +20,9 @@ from nextopen.engine.agent_run import AgentRun
 from nextopen.feeds.quality import caveats
 from nextopen.market.dataset import Dataset
 from nextopen.market.market import Market
-from nextopen.provenance import EMBEDDED, data_source
+from nextopen.provenance import data_source
 from nextopen.settings import Settings
-from nextopen.storage.provenance import Provenance
+from nextopen.storage.provenance import EMBEDDED, Provenance
 from nextopen.storage.runs import Mode, RunRecord, Standing
 from nextopen.support.blame import is_users
 from nextopen.support.errors import NextopenError

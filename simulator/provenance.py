@@ -6,7 +6,6 @@ import ast
 import hashlib
 import inspect
 import json
-import os
 import platform
 import sys
 import tokenize
@@ -23,13 +22,12 @@ from nextopen.agents.base import Agent
 from nextopen.agents.config.recipes import quick_recipe_of
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
-from nextopen.storage.provenance import Provenance, SourceFile
+from nextopen.storage.provenance import EMBEDDED, Provenance, SourceFile, stored_path
 from nextopen.support.blame import cause_of, is_users
 from nextopen.support.errors import AgentError
 from nextopen.support.references import files_behind, reference_to
 from nextopen.support.usercode import imported_files
 
-EMBEDDED = "synthetic"  # Given as the data, this names the market that needs no file.
 MAX_RECIPE_BYTES = 10_000_000
 LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "scipy")  # Those of ours that can change a result.
 
@@ -63,13 +61,11 @@ def data_source(data: object, read: Mapping[str, object] | None) -> str | None:
             return {str(name): paths(part) for name, part in source.items() if part is not None}
         if isinstance(source, list | tuple):
             return list(map(paths, source))
-        if source is None or (isinstance(source, str) and source == EMBEDDED and not Path(source).exists()):
-            return EMBEDDED
-        return os.path.abspath(os.path.expanduser(source))  # type: ignore[call-overload]
+        return stored_path(EMBEDDED if source is None else source)  # type: ignore[arg-type]
 
     try:
         found = paths(data)
-    except TypeError:
+    except TypeError:  # Something in it is a frame, and not a path.
         return None
     return json.dumps({"paths": [found] if isinstance(found, str) else found, "read": dict(read or {})}, default=str)
 
@@ -90,7 +86,7 @@ def checksum(path: Path) -> str:
 
 @lru_cache(maxsize=256)
 def _data_checksum(path: Path, modified: int, size: int) -> str:
-    """A file of data may be large, and every point of a sweep asks for it."""
+    """A file of data may be large, and every point of a sweep asks for it. The time and size key the cache."""
     return checksum(path)
 
 

@@ -29,6 +29,7 @@ from nextopen.support.errors import NextopenError
 
 if TYPE_CHECKING:
     from nextopen.arguments import DataLike
+    from nextopen.support.references import Locate
 
 # Two runs that traded differently differ in one of these columns of `equity`, on the same day.
 BOOKS = ("equity", "cash", "traded", "gross_exposure", "largest_weight")
@@ -109,16 +110,8 @@ def rerun(
         raise NextopenError(f"{run} booked no day, so there is nothing to repeat")
     if data is None and provenance.data is None:
         raise NextopenError(f"{run} was given its data in Python, not as files. Name the same data with --data")
-    places, root = Places(Path(history[-1].home), Path(db).resolve().parent), _root(provenance.files)
-
-    def locate(path: str) -> Path:
-        is_source = path not in provenance.files or provenance.files[path].text is not None
-        in_copy = code is not None and is_source and Path(path).is_relative_to(root)
-        return Path(code or "").absolute() / Path(path).relative_to(root) if in_copy else places.locate(path)
-
-    if missing := [path for path in provenance.files if not locate(path).is_file()]:
-        advice = f". `nextopen runs rerun {shlex.quote(run)} --write-source DIR` writes out the stored source"
-        raise NextopenError(f"{locate(missing[0])} is gone{advice if provenance.files[missing[0]].text else ''}")
+    places = Places(Path(history[-1].home), Path(db).resolve().parent)
+    locate = _locator(run, provenance.files, places, code)
     source = json.loads(provenance.data or '{"paths": null, "read": {}}')
     settings = json.loads(record.settings)
     if recorded:
@@ -136,6 +129,23 @@ def rerun(
     found = _compare(stored, _Side("the rerun", again, again.provenance, results.store.columns("equity", 0)))
     found.remarks.extend(_remarks_on_rerun(stored, history, results, bool(found.code)))
     return found
+
+
+def _locator(run: str, files: Mapping[str, SourceFile], places: Places, code: Path | str | None) -> Locate:
+    """Says where each of a run's files is today. Source is in the folder `code`, if given. None may be missing."""
+    root = _root(files)
+
+    def locate(path: str) -> Path:
+        is_source = path not in files or files[path].text is not None
+        if code is not None and is_source and Path(path).is_relative_to(root):
+            return Path(code).absolute() / Path(path).relative_to(root)
+        return places.locate(path)
+
+    for path, file in files.items():
+        if not locate(path).is_file():
+            advice = f". `nextopen runs rerun {shlex.quote(run)} --write-source DIR` writes out the stored source"
+            raise NextopenError(f"{locate(path)} is gone{advice if file.text else ''}")
+    return locate
 
 
 def write_source(run: str, folder: Path | str, db: Path | str = DEFAULT_PATH) -> list[Path]:
@@ -175,6 +185,7 @@ def _latest(run: str, history: list[StoredProvenance]) -> StoredProvenance:
 
 
 def _located(paths: Any, places: Places) -> Any:
+    """The `paths` of a stored source as they are today, in the form that a replay takes."""
     if isinstance(paths, dict):
         return {name: _located(part, places) for name, part in paths.items()}
     if isinstance(paths, list):
@@ -235,14 +246,11 @@ def _facts(side: _Side, settings: dict[str, Any], with_provenance: bool) -> dict
 
 
 def _code_changes(one: _Side, other: _Side) -> Iterator[str]:
-    ours, theirs = (
-        {
-            name: file.text
-            for name, file in _by_name(side.provenance.files if side.provenance else {}).items()
-            if file.text
-        }
-        for side in (one, other)
-    )
+    def texts(side: _Side) -> dict[str, str]:
+        files = _by_name(side.provenance.files) if side.provenance else {}
+        return {name: file.text for name, file in files.items() if file.text}
+
+    ours, theirs = texts(one), texts(other)
     pairs = [(name, name) for name in ours | theirs]
     gone, new = [name for name in ours if name not in theirs], [name for name in theirs if name not in ours]
     if len(gone) == len(new) == 1:  # One file is a copy of the other, under another name.
@@ -260,6 +268,7 @@ def _compare_books(one: _Side, other: _Side) -> tuple[str | None, bool, str]:
         return None, False, "They have no day in common."
     dates = days.astype("datetime64[D]")
     a, b = (np.nan_to_num([side.curve[name][rows] for name in BOOKS]) for side, rows in ((one, ours), (other, theirs)))
+    # Sums of money are measured against equity, and the last two columns are shares of it already.
     scale = np.where(np.arange(len(BOOKS))[:, None] < BOOKS.index("gross_exposure"), np.abs(a[0]), 1.0)
     if len(parted := np.flatnonzero((np.abs(a - b) > ROUNDING * scale).any(axis=0))):
         day = parted[0]

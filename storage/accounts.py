@@ -26,7 +26,7 @@ class AccountRecord:
     version: str  # Of Nextopen, on the last day booked.
     calendar: str  # JSON: the `calendar` and `closures` of its data.
     revision_seen: int = 0  # The books reflect the stored market's revisions up to this one.
-    checked_at: str | None = None
+    checked_at: str | None = None  # When its last job ended.
     watched: bool = True  # False once it is stopped.
 
     @property
@@ -82,6 +82,11 @@ def read_accounts(connection: sqlite3.Connection, names: str | Sequence[str] | N
     if unknown := [name for name in wanted if name not in found]:
         raise StorageError(f"there is no paper account {unknown[0]!r}; there are: {', '.join(found) or 'none'}")
     return [found[name] for name in wanted]
+
+
+def find_account(connection: sqlite3.Connection, name: str) -> AccountRecord | None:
+    """None if it has been deleted."""
+    return next((record for record in read_accounts(connection) if record.run.run == name), None)
 
 
 def read_state(connection: sqlite3.Connection, run_id: int) -> bytes:

@@ -35,6 +35,7 @@ class DailyBooks:
     @classmethod
     def of(cls, store: Store, position: int) -> DailyBooks:
         curve, stretches = store.columns("equity", position), store.columns("stretch", position)
+        # Each stretch becomes a row for each of its days. `starts` has its first row, and `owner` each row's stretch.
         firsts = np.searchsorted(curve["day"], stretches["day"])
         lengths = np.searchsorted(curve["day"], stretches["last_day"]) - firsts + 1
         starts, owner = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(lengths)), lengths)
@@ -63,7 +64,7 @@ class DailyBooks:
             [price] = lined_up(prices, prices["price"])
         price[starts + lengths - 1] = stretches["price"]
 
-        before = np.empty(len(keys))
+        before = np.empty(len(keys))  # The shares held at each open.
         before[starts] = stretches["quantity"]
         for offset in range(1, lengths.max(initial=0)):
             rows = starts[lengths > offset] + offset
@@ -87,9 +88,8 @@ class DailyBooks:
     def short_pnl(self) -> Floats:
         """The part of `pnl` that short holdings made. A fill that changes the side divides its day between the two."""
         side = np.sign(self.quantity)
-        on_new_side = (
-            np.where(self.side_before == 0, self.pnl, self.pnl_since_fill) * (side != 0) * (side != self.side_before)
-        )
+        has_new_side = (side != 0) & (side != self.side_before)
+        on_new_side = np.where(self.side_before == 0, self.pnl, self.pnl_since_fill) * has_new_side
         return on_new_side * (side < 0) + (self.pnl - on_new_side) * (self.side_before < 0)
 
     def holdings(self) -> Columns:

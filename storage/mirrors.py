@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from nextopen.storage.runs import RunRows
+
 BY_HAND = "by hand"  # What stands in place of a broker's name when the user imports the fills.
 
 # An order is `stored` before it is sent, and `open` while the broker has it. The other states are final.
@@ -48,6 +50,13 @@ class MirrorOrder(NamedTuple):
     detail: str | None = None
 
 
+class Plan(NamedTuple):
+    """A decision for which a mirror has worked out its orders."""
+
+    decided: str
+    session: str  # The date of the open that they are for.
+
+
 class MirrorFill(NamedTuple):
     """Shares that changed hands at a real broker. The fills of one mirrored order make one row, under its id."""
 
@@ -82,38 +91,25 @@ class Gap(NamedTuple):
     gap: float | None
 
 
-@dataclass(frozen=True)
-class StoredMirror:
+class StoredMirror(RunRows):
     """The mirror's rows of one paper account. Write inside a transaction."""
-
-    driver: sqlite3.Connection
-    id: int
-
-    def _ask(self, query: str, **values: Any) -> sqlite3.Cursor:
-        return self.driver.execute(query, {"id": self.id, **values})
-
-    def _insert(self, how: str, table: str, names: Iterable[str], rows: Iterable[tuple[Any, ...]]) -> int:
-        names = list(names)
-        insert = f"{how} INTO {table} (run_id, {', '.join(names)}) VALUES ({self.id:d}{', ?' * len(names)})"
-        return self.driver.executemany(insert, rows).rowcount
 
     def read(self) -> MirrorRecord | None:
         row = self._ask(f"SELECT {', '.join(MirrorRecord._fields)} FROM mirror_rows WHERE run_id = :id").fetchone()
         return row and MirrorRecord(*row)
 
     def write(self, record: MirrorRecord) -> None:
-        self._insert("REPLACE", "mirror_rows", MirrorRecord._fields, [record])
+        self._insert("mirror_rows", MirrorRecord._fields, [record], "REPLACE")
 
     def update(self, **columns: object) -> None:
-        changes = ", ".join(f"{name} = :{name}" for name in columns)
-        self._ask(f"UPDATE mirror_rows SET {changes} WHERE run_id = :id", **columns)
+        self._update("mirror_rows", columns)
 
     def is_worth_a_visit(self, is_open: bool) -> bool:
         """Whether `paper run` has anything to do for it. `is_open` says whether the paper account is."""
-        record = self.read()
-        return bool(
-            record and ((is_open and (record.is_active or record.broker == BY_HAND)) or self.unsettled_orders())
-        )
+        if (record := self.read()) is None:
+            return False
+        is_followed = is_open and (record.is_active or record.broker == BY_HAND)
+        return is_followed or bool(self.unsettled_orders())
 
     def rival_on(self, account: str) -> str | None:
         """The name of another open paper account whose mirror is on this real account."""
@@ -123,13 +119,13 @@ class StoredMirror:
 
     def add_plan(self, decided: str, date: str, orders: Iterable[MirrorOrder]) -> None:
         """A decision has one plan, which may have no orders."""
-        self._insert("INSERT", "mirror_plan_rows", ("decided", "date"), [(decided, date)])
-        self._insert("INSERT", "mirror_order_rows", MirrorOrder._fields, orders)
+        self._insert("mirror_plan_rows", ("decided", "date"), [(decided, date)])
+        self._insert("mirror_order_rows", MirrorOrder._fields, orders)
 
-    def last_plan(self) -> tuple[str, str] | None:
-        """The day of its decision, and the session that it was for."""
+    def last_plan(self) -> Plan:
+        """If there has been none, both dates are empty, and so come before any other."""
         query = "SELECT decided, date FROM mirror_plan_rows WHERE run_id = :id ORDER BY decided DESC LIMIT 1"
-        return self._ask(query).fetchone()
+        return Plan(*self._ask(query).fetchone() or ("", ""))
 
     def orders_of(self, decided: str) -> list[MirrorOrder]:
         return self._orders("decided = :decided", decided=decided)
@@ -147,11 +143,11 @@ class StoredMirror:
 
     def set_fill(self, fill: MirrorFill) -> None:
         """An order's row grows while the order is being filled."""
-        self._insert("REPLACE", "mirror_fill_rows", MirrorFill._fields, [fill])
+        self._insert("mirror_fill_rows", MirrorFill._fields, [fill], "REPLACE")
 
     def add_fills(self, fills: Iterable[MirrorFill]) -> int:
         """Returns how many were new."""
-        return self._insert("INSERT OR IGNORE", "mirror_fill_rows", MirrorFill._fields, fills)
+        return self._insert("mirror_fill_rows", MirrorFill._fields, fills, "INSERT OR IGNORE")
 
     def fills(self) -> list[MirrorFill]:
         query = f"SELECT {', '.join(MirrorFill._fields)} FROM mirror_fill_rows WHERE run_id = :id ORDER BY date"
@@ -166,11 +162,11 @@ class StoredMirror:
         self, date: str, equity: float, rows: Iterable[tuple[str, str, float, float, float | None]]
     ) -> None:
         """Each row has the date, the symbol, the real and the simulated shares, and the close."""
-        self._insert("REPLACE", "mirror_day_rows", ("date", "equity"), [(date, equity)])
+        self._insert("mirror_day_rows", ("date", "equity"), [(date, equity)], "REPLACE")
         self._ask("DELETE FROM mirror_holding_rows WHERE run_id = :id AND date = :date", date=date)
-        self._insert("INSERT", "mirror_holding_rows", ("date", "symbol", "quantity", "simulated", "close"), rows)
+        self._insert("mirror_holding_rows", ("date", "symbol", "quantity", "simulated", "close"), rows)
 
-    def book(self, date: str) -> tuple[float, Mapping[str, float]]:
+    def simulated_on(self, date: str) -> tuple[float, Mapping[str, float]]:
         """The simulated account's equity and shares on its last day."""
         own = "WHERE run = (SELECT run FROM runs WHERE id = :id) AND date = :date"
         [(equity,)] = self._ask(f"SELECT equity FROM equity {own}", date=date)
@@ -219,8 +215,9 @@ class MirrorSummary:
 
     def lines(self) -> list[str]:
         stopped = f", stopped after {self.stopped_after}" if self.stopped_after else ""
-        counts = f"{self.fills:,} filled, {self.partial:,} of them in part; {self.missed:,} missed"
-        lines = [f"Mirror ({self.broker}{stopped}): {counts}{f'; {self.queued:,} queued' * bool(self.queued)}."]
+        queued = f"; {self.queued:,} queued" if self.queued else ""
+        counts = f"{self.fills:,} filled, {self.partial:,} of them in part; {self.missed:,} missed{queued}"
+        lines = [f"Mirror ({self.broker}{stopped}): {counts}."]
         if self.price_bps is not None:
             prices = f"{abs(self.price_bps):.1f} bps {'better' if self.price_bps < 0 else 'worse'}"
             lines.append(

@@ -6,9 +6,8 @@ import datetime
 import json
 import sqlite3
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,13 @@ from nextopen.market import calendar
 from nextopen.market.dataset import Floats
 from nextopen.storage.accounts import ACCOUNT_COLUMNS, AccountRecord, Correction, Outcome
 from nextopen.storage.batches import EQUITY_COLUMNS
+from nextopen.storage.runs import RunRows
+
+# The tables that hold nothing but what the broker derived, day by day.
+_BOOKS = (
+    "equity", "funding", "impact", "fills", "positions", "cash_flows", "accruals", "share_flows", "stretch", "trade",
+    "traced",
+)  # fmt: skip
 
 
 class Decision(NamedTuple):
@@ -36,26 +42,18 @@ class Checkpoint(NamedTuple):
     books: bytes | None  # None stands for the day before it opened.
 
 
-@dataclass(frozen=True)
-class StoredAccount:
+class StoredAccount(RunRows):
     """One paper account's rows."""
-
-    driver: sqlite3.Connection
-    id: int
-
-    def _ask(self, query: str, **values: Any) -> sqlite3.Cursor:
-        return self.driver.execute(query, {"id": self.id, **values})
 
     def create(self, record: AccountRecord) -> None:
         self._ask("INSERT INTO accounts (run_id) VALUES (:id)")
         self.update(**{name: getattr(record, name) for name in ACCOUNT_COLUMNS})
 
     def update(self, **columns: object) -> None:
-        changes = ", ".join(f"{name} = :{name}" for name in columns)
-        self._ask(f"UPDATE accounts SET {changes} WHERE run_id = :id", **columns)
+        self._update("accounts", columns)
 
     def move_to(self, dataset_id: int) -> None:
-        """Follow another stored market, none of whose revisions has been booked yet."""
+        """Follow another stored market."""
         self._ask("UPDATE runs SET dataset_id = :dataset WHERE id = :id", dataset=dataset_id)
 
     def is_at(self, last_day: str) -> bool:
@@ -83,11 +81,10 @@ class StoredAccount:
         self._ask(f"INSERT INTO notices_rows {row}", day=day, kind=kind, detail=detail)
 
     def add_deposit(self, date: str, amount: float, recorded_at: str) -> None:
-        insert = "INSERT INTO deposit_rows (run_id, date, amount, recorded_at) VALUES (:id, :date, :amount, :at)"
-        self._ask(insert, date=date, amount=amount, at=recorded_at)
+        self._insert("deposit_rows", ("date", "amount", "recorded_at"), [(date, amount, recorded_at)])
 
     def add_checkpoints(self, checkpoints: Iterable[Checkpoint]) -> None:
-        self.driver.executemany(f"INSERT OR REPLACE INTO checkpoint_rows VALUES ({self.id:d}, ?, ?, ?)", checkpoints)
+        self._insert("checkpoint_rows", Checkpoint._fields, checkpoints, "REPLACE")
 
     def checkpoint_before(self, member: str, day: int) -> Checkpoint:
         """The latest before a day or, if there is none, the earliest."""
@@ -134,19 +131,7 @@ class StoredAccount:
         self._ask(
             f"INSERT OR IGNORE INTO first_equity_rows SELECT run_id, day, equity FROM equity_rows WHERE {own}", day=day
         )
-        for table in (
-            "equity",
-            "funding",
-            "impact",
-            "fills",
-            "positions",
-            "cash_flows",
-            "accruals",
-            "share_flows",
-            "stretch",
-            "trade",
-            "traced",
-        ):
+        for table in _BOOKS:
             self._ask(f"DELETE FROM {table}_rows WHERE {own}", day=day)
         self._ask(f"DELETE FROM notices_rows WHERE {own} AND source = 'broker'", day=day)
         self._ask("DELETE FROM pnl_rows WHERE run_id = :id AND coalesce(settled_on >= :day, 1)", day=day)
@@ -160,9 +145,7 @@ class StoredAccount:
         self._ask("UPDATE pnl_rows SET settled_on = :day WHERE run_id = :id AND settled_on = 0", day=first_day)
 
     def add_correction(self, correction: Correction) -> None:
-        names = Correction._fields
-        insert = f"INSERT INTO correction_rows (run_id, {', '.join(names)}) VALUES (:id, :{', :'.join(names)})"
-        self._ask(insert, **correction._asdict())
+        self._insert("correction_rows", Correction._fields, [correction])
 
     def start_job(self, started_at: str) -> int:
         insert = "INSERT INTO job_rows (run_id, started_at, outcome, days_booked) VALUES (:id, :at, 'running', 0)"

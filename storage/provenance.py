@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
+
+EMBEDDED = "synthetic"  # Given as the data, this names the market that needs no file.
+
+
+def stored_path(data: str | Path) -> str:
+    """The path of some data as it is recorded. A link such as `latest` is kept, as it may point elsewhere tomorrow."""
+    is_embedded = isinstance(data, str) and data == EMBEDDED and not os.path.exists(data)
+    return EMBEDDED if is_embedded else os.path.abspath(os.path.expanduser(data))
 
 
 class SourceFile(NamedTuple):

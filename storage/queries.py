@@ -10,19 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 from nextopen.market.dataset import epoch_day_of
 from nextopen.storage.batches import STILL_OPEN
+from nextopen.storage.runs import Holding
 
 _OWN = "run_id = (SELECT id FROM runs WHERE run = :run)"
 _OWN_DATA = "dataset_id = (SELECT dataset_id FROM runs WHERE run = :run)"
 _TRADES_BETWEEN = f"{_OWN} AND day >= :start AND opened <= :end"  # Those that were open at any time between.
-
-
-class HoldingRow(NamedTuple):
-    """One position at a close."""
-
-    symbol: str
-    quantity: float
-    price: float
-    value: float
 
 
 class ProfitRow(NamedTuple):
@@ -86,11 +78,11 @@ class RunQueries:
     def _ask(self, query: str, **values: Any) -> sqlite3.Cursor:
         return self.connection.execute(query, {"run": self.run, **values})
 
-    def holdings(self, date: str, view: Literal["holdings", "positions"]) -> list[HoldingRow]:
+    def holdings(self, date: str, view: Literal["holdings", "positions"]) -> list[Holding]:
         """The largest first. `positions` has only some dates, but needs neither stored prices nor fills."""
         query = f"""SELECT symbol, quantity, price, value FROM {view} WHERE run = :run AND date = :date
                     ORDER BY abs(value) DESC, symbol"""
-        return list(map(HoldingRow._make, self._ask(query, date=date)))
+        return list(map(Holding._make, self._ask(query, date=date)))
 
     def trade_totals(self, start: str, end: str) -> TradeTotals:
         query = f"""SELECT count(*), count(pnl), avg(pnl > 0), avg(iif(pnl > 0, pnl, NULL)),

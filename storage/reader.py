@@ -104,7 +104,8 @@ def _check_prices(
     has_prices = dict(connection.execute("SELECT run, has_prices FROM runs"))
     texts = {text.replace("''", "'") for text in re.findall("'((?:[^']|'')*)'", query)}
     texts |= set(map(str, parameters.values() if isinstance(parameters, Mapping) else parameters))
-    if lacking := [run for run in [run for run in has_prices if run in texts] or has_prices if not has_prices[run]]:
+    named = [run for run in has_prices if run in texts]
+    if lacking := [run for run in named or has_prices if not has_prices[run]]:
         if not any(has_prices.values()):
             raise StorageError(without_prices(lacking))
         warn(without_prices(lacking))
@@ -116,8 +117,3 @@ def without_prices(runs: Sequence[str]) -> str:
         f"no prices, holdings, daily_pnl or trades are stored for {names}. Runs with keep=equity and runs from "
         "Nextopen 0.1 have none: replay them again to get these"
     )
-
-
-def as_dicts(cursor: sqlite3.Cursor) -> list[dict[str, Any]]:
-    names = [column[0] for column in cursor.description]
-    return [dict(zip(names, row, strict=True)) for row in cursor]

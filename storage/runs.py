@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sqlite3
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nextopen.storage.provenance import Provenance
 
@@ -54,6 +55,15 @@ class RunRecord(Standing):
 RUN_COLUMNS = tuple(one.name for one in fields(RunRecord) if one.repr)
 
 
+class Holding(NamedTuple):
+    """One position at a close."""
+
+    symbol: str
+    quantity: float
+    price: float
+    value: float
+
+
 def read_runs(connection: sqlite3.Connection, ids: list[int] | None = None) -> list[RunRecord]:
     """Every run, or those with these ids, oldest first."""
     chosen = "" if ids is None else f"WHERE id IN ({', '.join(map(str, ids))})"
@@ -75,3 +85,23 @@ def unique_name(name: str, taken: set[str]) -> str:
         candidate = f"{name}#{count}"
     taken.add(candidate)
     return candidate
+
+
+@dataclass(frozen=True)
+class RunRows:
+    """The base of the classes that read and write the rows of one run. In their queries, `:id` is its id."""
+
+    driver: sqlite3.Connection
+    id: int
+
+    def _ask(self, query: str, **values: object) -> sqlite3.Cursor:
+        return self.driver.execute(query, {"id": self.id, **values})
+
+    def _insert(self, table: str, names: Sequence[str], rows: Iterable[Sequence[object]], how: str = "INSERT") -> int:
+        """Returns the number of rows written."""
+        insert = f"{how} INTO {table} (run_id, {', '.join(names)}) VALUES ({self.id:d}{', ?' * len(names)})"
+        return self.driver.executemany(insert, rows).rowcount
+
+    def _update(self, table: str, columns: dict[str, object]) -> None:
+        changes = ", ".join(f"{name} = :{name}" for name in columns)
+        self._ask(f"UPDATE {table} SET {changes} WHERE run_id = :id", **columns)

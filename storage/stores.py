@@ -26,8 +26,13 @@ if TYPE_CHECKING:
 Directory = tuple[list[str | None], list[str | None]]
 
 
-_KINDS = COLUMNS | {"stretch": STRETCH_COLUMNS, "price": {"open": float, "price": float, "has_close": int}}
-_KINDS["impact"] = {"cost": float, "measured": float}
+# The types of the columns of each table that a store can give, after `day` and any `listing`.
+_KINDS: dict[str, dict[str, type]] = {
+    **COLUMNS,
+    "stretch": STRETCH_COLUMNS,
+    "price": {"open": float, "price": float, "has_close": int},
+    "impact": {"cost": float, "measured": float},
+}
 
 
 def _names(view: str) -> list[str]:
@@ -96,10 +101,9 @@ class DatabaseStore:
 
     def first_figures(self, position: int) -> dict[int, float]:
         """A run's equity as first booked, on the days since 1970 that have been worked out again since."""
+        query = "SELECT day, equity FROM first_equity_rows WHERE run_id = ?"
         with self.connection() as connection:
-            return dict(
-                connection.execute("SELECT day, equity FROM first_equity_rows WHERE run_id = ?", [self._ids[position]])
-            )
+            return dict(connection.execute(query, [self._ids[position]]))
 
     def count(self, view: str, position: int) -> int:
         with self.connection() as connection:

@@ -5,21 +5,18 @@ from __future__ import annotations
 import datetime
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from filelock import Timeout
 from sqlalchemy import select
 
 from nextopen.storage import schema
 from nextopen.storage.batches import Batch
 from nextopen.storage.database import Database
+from nextopen.storage.locks import sweep_lock
 from nextopen.storage.runs import RunRecord, unique_name
 from nextopen.support.errors import StorageError
-
-LOCK_SECONDS = 1.0  # The workers of a killed sweep hold its lock for a moment longer.
 
 
 @dataclass(frozen=True)
@@ -65,6 +62,7 @@ class SweepWriter:
             self.id = connection.execute(sweeps.insert(), row).lastrowid
 
     def missing(self, size: int) -> list[int]:
+        """The numbers of the points that are not stored yet, in a grid of this size."""
         with self._database.transaction() as connection:
             stored = set(connection.scalars(select(schema.points.c.point).where(schema.points.c.sweep_id == self.id)))
         return [number for number in range(1, size + 1) if number not in stored]
@@ -81,27 +79,13 @@ class SweepWriter:
                 connection.execute(schema.points.insert(), row | {"parameters": json.dumps(point.parameters)})
 
 
-@contextmanager
-def sole_writer(database: Database, name: str, fingerprint: str) -> Iterator[None]:
-    """Two copies of a sweep would both run its missing points."""
-    lock = database.lock(f"sweep-{fingerprint}")
-    try:
-        lock.acquire(LOCK_SECONDS)
-    except Timeout:
-        raise StorageError(f"the sweep {name} is running in another process: wait for it, or stop it") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def delete(database: Database, name: str) -> None:
     sweeps, points, runs = schema.sweeps, schema.points, schema.runs
     with database.transaction() as connection:
         sweep = connection.execute(select(sweeps).where(sweeps.c.sweep == name)).first()
     if sweep is None:
         raise StorageError(f"there is no sweep {name!r} in {database.path}")
-    with sole_writer(database, name, sweep.fingerprint):
+    with sweep_lock(database, name, sweep.fingerprint):
         with database.transaction() as connection:
             own = select(runs.c.run).join(points, points.c.run_id == runs.c.id).where(points.c.sweep_id == sweep.id)
             names = connection.scalars(own).all()

@@ -70,7 +70,7 @@ class Attribution:
         if self._curve["deposit"][1:].any():
             if not self._run.has_prices:
                 raise StorageError(without_prices([self._run.run]))
-            weighted = copy(self)
+            weighted = copy(self)  # It adds up the same groups, but from each day's time-weighted profits.
             weighted._is_whole, weighted._days = False, self._time_weighted_days()
             gains, opening = weighted._sums(grouping), float(self._curve["wealth"][0])
         shares = [
@@ -100,11 +100,13 @@ class Attribution:
         On the day of a deposit the account has two sizes. What that leaves over is shared by the size of the profits.
         """
         curve, days = self._curve, self._days
-        places = np.searchsorted(curve["day"], days.day) - 1
+        places = np.searchsorted(curve["day"], days.day) - 1  # Each row's step from one close to the next.
+        # As in a fund, equity is units times wealth, and only a deposit or a withdrawal changes the units.
         units = np.divide(curve["equity"], curve["wealth"], out=np.zeros(len(curve["day"])), where=curve["wealth"] != 0)
         scale = 1 / np.maximum(units[:-1], units[1:])[places]
-        explained, sizes = (np.bincount(places, part, len(units) - 1) for part in (days.pnl * scale, abs(days.pnl)))
-        scale += np.sign(days.pnl) * ((np.diff(curve["wealth"]) - explained) / np.where(sizes, sizes, 1.0))[places]
+        left_over = np.diff(curve["wealth"]) - np.bincount(places, days.pnl * scale, len(units) - 1)
+        sizes = np.bincount(places, abs(days.pnl), len(units) - 1)
+        scale += np.sign(days.pnl) * (left_over / np.where(sizes, sizes, 1.0))[places]
         return replace(days, pnl=days.pnl * scale, pnl_since_fill=days.pnl_since_fill * scale)
 
     @cached_property

@@ -35,7 +35,7 @@ def break_even_bps(curve: Columns) -> float:
     if not (free[0] < free[-1] < math.inf and turnover.any()):
         return math.nan
     gain, low, high = math.log(free[-1] / free[0]), 0.0, 1 / turnover.max()
-    for _ in range(40):
+    for _ in range(40):  # Bisection, between no cost and one that takes everything on the busiest day.
         middle = (low + high) / 2
         low, high = (middle, high) if gain + np.log1p(-middle * turnover).sum() > 0 else (low, middle)
     return 10_000 * low
@@ -49,10 +49,12 @@ def capacity(curve: Columns, impact: float, slippage_bps: float) -> float:
     """
     active = simple_returns(curve["wealth"])
     active = active - (curve["benchmark"][1:] / curve["benchmark"][:-1] - 1)[: len(active)]
+    # Each column, on the days for which both the run and its benchmark have a return.
     days = {name: column[1:][: len(active)][~np.isnan(active)] for name, column in curve.items()}
     per_equity = _share(days["turnover"], days["traded"])  # One over the equity at the open.
-    paid = (days["slippage"] - days["traded"] * slippage_bps / 10_000) @ per_equity if impact else 0.0
-    gain, measured = np.nansum(active) + paid, days["impact_measured"] @ per_equity
+    impact_paid = (days["slippage"] - days["traded"] * slippage_bps / 10_000) @ per_equity if impact else 0.0
+    gain, measured = np.nansum(active) + impact_paid, days["impact_measured"] @ per_equity
+    # The sum of the daily drags on an account whose equity is 1.
     drag_at_one = (impact or USUAL_IMPACT) * days["impact_cost"] @ per_equity**1.5
     if gain <= ROUNDING or drag_at_one <= 0 or measured < LEAST_MEASURED * days["turnover"].sum():
         return math.nan

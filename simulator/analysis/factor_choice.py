@@ -23,20 +23,16 @@ LARGEST_TYPICAL_RETURN = 0.2
 
 @dataclass(frozen=True)
 class FactorChoice:
-    """With neither tables nor names, it stands for whichever of French's factors the data has."""
+    """The factors that a user asked for. With neither tables nor names, they are French's, if the data has them."""
 
     tables: Sequence[Factor] = ()
     names: Sequence[str] = ()
 
     @classmethod
     def of(cls, given: FactorsLike | None, read: ReadOptions | None) -> FactorChoice:
-        """Text that is no file, and has no file's ending or folder, names series, as in `Mkt-RF+SMB`."""
         items: list[Any] = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-        named = [
-            isinstance(item, str) and not (re.search(r"[/\\]|\.\w+$", item) or Path(item).is_file()) for item in items
-        ]
-        names = [name for item, is_name in zip(items, named, strict=True) if is_name for name in item.split("+")]
-        if not (tables := [item for item, is_name in zip(items, named, strict=True) if not is_name]):
+        names = [name for item in items if _names_series(item) for name in item.split("+")]
+        if not (tables := [item for item in items if not _names_series(item)]):
             return cls((), names)
         from nextopen.analysis.user_tables import read_factors  # The readers are slow to load.
 
@@ -58,6 +54,11 @@ class FactorChoice:
             if name not in factors:
                 factors[name] = _stored_factor(queries, stored[name])
         return list(factors.values())
+
+
+def _names_series(item: object) -> bool:
+    """Text that is no file, and has no file's ending or folder, names series, as in `Mkt-RF+SMB`."""
+    return isinstance(item, str) and not (re.search(r"[/\\]|\.\w+$", item) or Path(item).is_file())
 
 
 def _stored_factor(queries: RunQueries, name: str) -> Factor:

@@ -81,7 +81,8 @@ class WindowRanking:
         self.candidates: list[Candidate] = []  # Best first.
         # Points that failed or were ruined stay among those tried, because leaving them out would use hindsight.
         self._tried: list[PointRecord] = []
-        self._sums, self._lengths = np.empty((len(points), 2, luck.BLOCKS)), np.empty(len(points), np.int64)
+        self._sums = np.empty((len(points), 2, luck.BLOCKS))  # The `block_sums` of each point tried.
+        self._lengths = np.empty(len(points), np.int64)  # The number of returns that each had before it stopped.
         if self._days >= luck.FEWEST_RETURNS:
             for point in points:
                 self._add(point)

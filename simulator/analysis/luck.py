@@ -86,8 +86,11 @@ class Trials:
         return mean / np.sqrt(variance * (count / (count - 1)))
 
     def overfitting(self) -> float:
-        """The share of the ways to halve the blocks in which the best trial of one half is below the median in the
-        other (Bailey, Borwein, López de Prado and Zhu, 2017). Exactly at the median counts as half."""
+        """The probability of backtest overfitting (Bailey, Borwein, López de Prado and Zhu, 2017).
+
+        It is the share of the ways to halve the blocks in which the best trial of one half is below the median in the
+        other. Exactly at the median counts as half.
+        """
         chosen = np.array(list(combinations(range(BLOCKS), BLOCKS // 2)))
         halves, every = np.zeros((BLOCKS, len(chosen))), np.arange(len(chosen))
         halves[chosen.T, every] = 1
@@ -99,10 +102,8 @@ class Trials:
             inside = self.sharpe(halves, group)
             winner = inside.argmax(axis=0)
             better = inside[winner, every] > best_inside
-            best_inside[better], its_outside[better] = (
-                inside[winner, every][better],
-                inside[winner, every[::-1]][better],
-            )
+            best_inside[better] = inside[winner, every][better]
+            its_outside[better] = inside[winner, every[::-1]][better]
         lead = np.zeros(len(chosen))  # How many trials the winner beats in the other half, less how many beat it.
         for group in groups:
             gaps = its_outside - self.sharpe(halves, group)[:, ::-1]

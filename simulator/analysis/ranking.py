@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self, TypedDict
 import numpy as np
 
 from nextopen.analysis.judging import Score, judge
-from nextopen.analysis.summary import LABEL_MEANINGS
+from nextopen.analysis.summary import remarks_on_inputs
 from nextopen.analysis.verdict import Verdict
 from nextopen.market.dataset import Floats
 from nextopen.storage.points import AxisValue, PointRecord, count_other_runs, read_points, read_sweep
@@ -132,6 +132,7 @@ class RankedSweep:
         Each cell is the mean over the other axes, because taking their best would be another search.
         """
         names = [name for name in self.axes if name != "dates"]
+        # An axis with one value shows nothing, and a seed is only luck, so those two kinds come last.
         names.sort(key=lambda name: (len(self.axes[name]) == 1, _is_seed(name), -len(self.axes[name])))
         if not names:
             return None
@@ -210,7 +211,9 @@ def _remarks_on_comparison(
     if len(windows) > 1:
         said.append("Points are ranked within their date window. Every window's points count as trials.")
     if costs := [name for name in axes if name.removeprefix("settings.") in COSTS and len(axes[name]) > 1]:
-        said.append(f"The ranking favours kind values of {', '.join(costs)}, which a trader does not get to choose.")
+        said.append(
+            f"The ranking favours the most lenient values of {', '.join(costs)}, which a trader does not get to choose."
+        )
     for verdict in verdicts:
         if verdict.start != (first_day := windows[verdict.window][0].first_day):
             said.append(f"Points from {first_day} are compared from {verdict.start}, when all were trading.")
@@ -232,11 +235,9 @@ def _remark_on_seeds(points: Sequence[RankedPoint], verdict: Verdict) -> str | N
 
 
 def _remarks_on_data(points: Sequence[PointRecord], other_runs: int) -> list[str]:
-    labels = sorted({label for point in points for label in point.labels.split(", ") if label})
-    said = [LABEL_MEANINGS.get(label, label) for label in labels]
-    fullest = max(sorted({point.caveats for point in points}), key=len, default="[]")
-    if caveats := json.loads(fullest):
-        said.append(f"Data: {'; '.join(caveats)}. `nextopen data check` has the details.")
+    labels = sorted({label for point in points for label in point.labels.split(", ")})
+    longest_caveats = max(sorted({point.caveats for point in points}), key=len, default="[]")
+    said = remarks_on_inputs(labels, longest_caveats)
     if other_runs:
         said.append(
             f"Other runs on this data: {other_runs:,}. If they were part of the search, count them as prior trials."

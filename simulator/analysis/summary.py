@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,7 @@ def compared_part(curve: Columns, run: RunRecord, start: str, end: str) -> Colum
 
 
 def figures(curve: Columns) -> dict[str, Any]:
+    """The columns of the summary, over all the days of a curve that `equity_curve` gave."""
     dates, wealth = curve["day"].astype("datetime64[D]"), curve["wealth"]
     returns, periods = statistics.simple_returns(wealth), statistics.periods_per_year(dates)
     years, traded = statistics.years_between(dates), curve["traded"][1:].sum()
@@ -117,13 +118,15 @@ def for_display(figures: Mapping[str, Any]) -> dict[str, Any]:
     """The figures, with NaN in place of those that would mislead, such as yearly returns of thirty digits."""
     compounded = ("yearly_return", "before_costs", "alpha", "money_weighted")
     absurd = [name for name in compounded if figures.get(name, 0) > LARGEST_YEARLY_SHOWN]
-    absurd += ["calmar"] if "yearly_return" in absurd and "calmar" in figures else []
+    if "yearly_return" in absurd and "calmar" in figures:
+        absurd.append("calmar")
     if figures.get("status") == "insolvent":  # Huge swings on the way to ruin can give a fine mean return.
         absurd += [name for name in figures if "sharpe" in name or name in ("sortino", "information_ratio", "alpha")]
     return {**figures, **dict.fromkeys(absurd, math.nan)}
 
 
 def summarise(store: Store) -> list[dict[str, Any]]:
+    """A row for each run. Its sums of money cover the whole run, and its other figures the days that all share."""
     start, end, rows = common_start(store.runs), common_end(store.runs), []
     for position, run in enumerate(store.runs):
         row: dict[str, Any] = {"run": run.run, "status": run.status, "labels": run.labels}
@@ -137,47 +140,52 @@ def summarise(store: Store) -> list[dict[str, Any]]:
 def remarks(runs: Sequence[RunRecord], rows: Sequence[dict[str, Any]]) -> list[str]:
     """What a reader should know before believing the table."""
     about: dict[str, list[str]] = {}  # For each remark, the runs that it is about.
-    large: list[str] = []
+    large_orders: list[str] = []
     latest = max((row.get("end", "") for row in rows), default="")
-
-    def remark(text: str, run: RunRecord) -> None:
-        about.setdefault(text, []).append(run.run)
-
     for run, row in zip(runs, rows, strict=True):
-        for label in filter(None, run.labels.split(", ")):
-            remark(LABEL_MEANINGS.get(label, label), run)
-        if caveats := json.loads(run.caveats):
-            remark(f"Data: {'; '.join(caveats)}. `nextopen data check` has the details.", run)
-        if run.status in ("insolvent", "interrupted"):
-            remark(f"{run.status.capitalize()}: {run.message}.", run)
-        if "start" not in row:
-            continue
-        if "money_weighted" in row:
-            remark(_about_flows(row), run)
-        if not run.trading_from and run.status != "failed":
-            remark("Never had the history that it needs, so it only held cash.", run)
-        if (row["start"], row["end"]) != (run.first_day, run.last_day):
-            until = "" if row["end"] == run.last_day else f" to {row['end']}"
-            days = f"from {row['start']}{until}, when all were trading"
-            remark(f"Compared {days}; final equity and costs cover the whole run.", run)
-        if run.mode == "paper" and row["end"] < latest:
-            remark(f"Its figures stop at its last day, {row['end']}, while others go on to {latest}.", run)
-        if math.isnan(for_display(row)["yearly_return"]) and row["total_return"] > 0:
-            remark(f"Too short to give a yearly return. It made {row['total_return']:,.1%} in all.", run)
-        if row["before_costs"] - row["yearly_return"] > max(row["before_costs"] / 2, -row["before_costs"], 0.01):
-            harm = "take most of the return" if row["before_costs"] > 0 else "take more than the trading itself loses"
-            advice = " The rule speed=auto slows an agent to the pace that has paid after costs."
-            remark(f"Costs {harm}.{advice * ('speed=auto' not in run.agent)}", run)
-        if row["benchmark_coverage"] < NEARLY_ALL_DAYS:
-            days = f"{row['benchmark_coverage']:.0%} of the days"
-            remark(f"The benchmark has a price on only {days}, and figures against it cover those alone.", run)
-        if row["over_volume"] > 0:
+        for text in _remarks_on(run, row, latest):
+            about.setdefault(text, []).append(run.run)
+        if row.get("over_volume", 0) > 0:
             share = f"{row['over_volume']:.1%}" if row["over_volume"] >= 0.001 else "under 0.1%"
-            large.append(f"{share} of trading" + (f" in {run.run}" if len(runs) > 1 else ""))
+            large_orders.append(f"{share} of trading" + (f" in {run.run}" if len(runs) > 1 else ""))
     said = [text if len(names) == len(runs) else f"{', '.join(names)}: {text}" for text, names in about.items()]
-    if large:
-        said.append(f"Orders above 10% of daily volume would cost more than this assumes: {', '.join(large)}.")
+    if large_orders:
+        said.append(f"Orders above 10% of daily volume would cost more than this assumes: {', '.join(large_orders)}.")
     return said
+
+
+def remarks_on_inputs(labels: Iterable[str], caveats: str) -> list[str]:
+    """What some labels mean, and the faults of the data, which are JSON as in `runs.caveats`."""
+    said = [LABEL_MEANINGS.get(label, label) for label in labels if label]
+    if faults := json.loads(caveats):
+        said.append(f"Data: {'; '.join(faults)}. `nextopen data check` has the details.")
+    return said
+
+
+def _remarks_on(run: RunRecord, row: Mapping[str, Any], latest: str) -> Iterator[str]:
+    """`row` has the run's figures, and `latest` is the last day of any run in the table."""
+    yield from remarks_on_inputs(run.labels.split(", "), run.caveats)
+    if run.status in ("insolvent", "interrupted"):
+        yield f"{run.status.capitalize()}: {run.message}."
+    if "start" not in row:  # It booked no day.
+        return
+    if "money_weighted" in row:
+        yield _about_flows(row)
+    if not run.trading_from and run.status != "failed":
+        yield "Never had the history that it needs, so it only held cash."
+    if (row["start"], row["end"]) != (run.first_day, run.last_day):
+        until = "" if row["end"] == run.last_day else f" to {row['end']}"
+        yield f"Compared from {row['start']}{until}, when all were trading; final equity and costs cover the whole run."
+    if run.mode == "paper" and row["end"] < latest:
+        yield f"Its figures stop at its last day, {row['end']}, while others go on to {latest}."
+    if math.isnan(for_display(row)["yearly_return"]) and row["total_return"] > 0:
+        yield f"Too short to give a yearly return. It made {row['total_return']:,.1%} in all."
+    if row["before_costs"] - row["yearly_return"] > max(row["before_costs"] / 2, -row["before_costs"], 0.01):
+        harm = "take most of the return" if row["before_costs"] > 0 else "take more than the trading itself loses"
+        advice = " The rule speed=auto slows an agent to the pace that has paid after costs."
+        yield f"Costs {harm}.{'' if 'speed=auto' in run.agent else advice}"
+    if (coverage := row["benchmark_coverage"]) < NEARLY_ALL_DAYS:
+        yield f"The benchmark has a price on only {coverage:.0%} of the days, and figures against it cover those alone."
 
 
 def _about_flows(row: Mapping[str, Any]) -> str:

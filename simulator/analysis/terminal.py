@@ -35,4 +35,4 @@ def summary_text(store: Store) -> str:
     said = remarks(runs, rows)
     if notices := sum(row["notices"] for row in rows):
         said.append(f"The view `notices` has {notices:,} about missed trades and what was assumed.")
-    return "\n".join([*lines, *[""] * bool(said), *map(printable, said)])
+    return "\n".join([*lines, "", *map(printable, said)] if said else lines)

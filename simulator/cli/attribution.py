@@ -58,6 +58,8 @@ def _print_regressions(regressions: "dict[str, Regression]", format: Format) -> 
             for one in found.loadings
         ]
         cells.append(["alpha", "", f"{found.alpha_error:.2%}", figure(found.alpha_t, "{:z.1f}"), f"{found.alpha:z.2%}"])
-        print("\n" * bool(place) + printable(run) + "\n")
+        if place:
+            print()
+        print(f"{printable(run)}\n")
         print_rows(["Factor", "Beta", "Error", "t", "A year"], cells)
         print(f"\n{found.conclusion}")

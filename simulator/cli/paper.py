@@ -1,14 +1,18 @@
 """`nextopen paper`"""
 
 import sys
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nextopen.cli import common
 from nextopen.cli.output import Format, FormatOption, print_rows, progress_bar
 from nextopen.paper.limits import TIME_LIMIT
-from nextopen.support.text import printable
+from nextopen.support.text import fitted_lines, printable
+
+if TYPE_CHECKING:
+    from nextopen.paper.overview import AccountStatus
 
 app = typer.Typer(no_args_is_help=True, help="Paper-trade: the same books as a replay, one more day at a time.")
 
@@ -56,7 +60,6 @@ def run(
     db: common.Db = common.DEFAULT_DB,
 ) -> None:
     """Refresh the data, correct the books, and book every finished day that is owed. Safe to repeat."""
-
     from nextopen.paper import booking
 
     with progress_bar("Booking") as progress:
@@ -78,45 +81,51 @@ def run(
 @app.command()
 def status(names: Names = None, format: FormatOption = Format.table, db: common.Db = common.DEFAULT_DB) -> None:
     """Show equity, the last day booked, holdings, corrections and anything wrong. Name an account to see all."""
-    from nextopen.paper.overview import Holding, statuses
+    from nextopen.paper.overview import statuses
 
     accounts = statuses(names, db)
-    header = ["run", "agent", "status", "last_day", "equity", "cash", "return", "labels", "holdings"]
-    rows: list[dict[str, Any]] = [
-        vars(account) | {"return": account.total_return, "holdings": len(account.holdings)} for account in accounts
-    ]
     if format != Format.table:
-        lists = ["problems", "corrections", "caveats"]
-        cells = (
-            [
-                *map(row.get, header),
-                *("; ".join(map(str, row[key])) for key in lists),
-                row["data"],
-                str(row["mirror"] or ""),
-            ]
-            for row in rows
-        )
-        print_rows([*header, *lists, "data", "mirror"], cells, format)
-        return
-    money = [row | {key: f"{round(row[key], 2) + 0.0:,.2f}" for key in ("equity", "cash")} for row in rows]
-    print_rows(header, ([(row | {"return": f"{row['return']:.2%}"})[key] for key in header] for row in money))
+        return print_rows([*_STANDING, *_DETAILS], ([*_standing(one), *_details(one)] for one in accounts), format)
+    print(*fitted_lines(_STANDING, [_standing(account, rounded=True) for account in accounts]), sep="\n")
     for account in accounts:
-        holdings = account.holdings if names else account.holdings[:HOLDINGS_SHOWN]
-        corrections = account.corrections if names else account.corrections[-CORRECTIONS_SHOWN:]
-        lines = [f"{account.run}, on {account.data}", *(f"! {problem}" for problem in account.problems)]
-        lines += [f"Data: {'; '.join(account.caveats)}."] if account.caveats else []
-        lines += [f"To be booked: a {_transfer(amount)}, from {date}." for date, amount in account.pending_deposits]
-        if earlier := len(account.corrections) - len(corrections):
-            lines.append(f"Earlier corrections: {earlier}")
-        lines += [f"On {correction.learnt_at[:10]}, {correction}" for correction in corrections]
-        if account.mirror:
-            misses = account.mirror.latest_misses[: HOLDINGS_SHOWN if names else CORRECTIONS_SHOWN]
-            lines += [*account.mirror.lines(), *(f"  {miss}" for miss in misses)]
-        print("", *map(printable, lines), sep="\n")
-        if holdings:
-            print_rows(Holding._fields, holdings)
-        if more := len(account.holdings) - len(holdings):
-            print(f"and {more} more")
+        _print_account(account, in_full=bool(names))
+
+
+_STANDING = ("run", "agent", "status", "last_day", "equity", "cash", "return", "labels", "holdings")
+_DETAILS = ("problems", "corrections", "caveats", "data", "mirror")
+
+
+def _standing(account: "AccountStatus", rounded: bool = False) -> list[object]:
+    figures: Sequence[object] = account.equity, account.cash, account.total_return
+    if rounded:
+        figures = f"{account.equity:z,.2f}", f"{account.cash:z,.2f}", f"{account.total_return:.2%}"
+    named = account.run, account.agent, account.status, account.last_day
+    return [*named, *figures, account.labels, len(account.holdings)]
+
+
+def _details(account: "AccountStatus") -> list[str]:
+    lists = account.problems, map(str, account.corrections), account.caveats
+    return [*map("; ".join, lists), account.data, str(account.mirror or "")]
+
+
+def _print_account(account: "AccountStatus", in_full: bool) -> None:
+    holdings = account.holdings if in_full else account.holdings[:HOLDINGS_SHOWN]
+    corrections = account.corrections if in_full else account.corrections[-CORRECTIONS_SHOWN:]
+    lines = [f"{account.run}, on {account.data}", *(f"! {problem}" for problem in account.problems)]
+    if account.caveats:
+        lines.append(f"Data: {'; '.join(account.caveats)}.")
+    lines += [f"To be booked: a {_transfer(amount)}, from {date}." for date, amount in account.pending_deposits]
+    if earlier := len(account.corrections) - len(corrections):
+        lines.append(f"Earlier corrections: {earlier}")
+    lines += [f"On {correction.learnt_at[:10]}, {correction}" for correction in corrections]
+    if account.mirror:
+        misses = account.mirror.latest_misses[: 10 if in_full else 3]
+        lines += [*account.mirror.lines(), *(f"  {miss}" for miss in misses)]
+    print("", *map(printable, lines), sep="\n")
+    if holdings:
+        print_rows(holdings[0]._fields, holdings)
+    if more := len(account.holdings) - len(holdings):
+        print(f"and {more} more")
 
 
 @app.command()
@@ -165,7 +174,7 @@ def mirror(
         raise typer.BadParameter("name a broker, such as alpaca, or give --stop alone")
     report = attaching.mirror(name, broker, take_over=take_over, dry_run=dry_run, db=db)
     if report.orders:
-        header = ["symbol", "weight", "held", "quantity", "close", *["status"] * (not dry_run), "detail"]
+        header = ["symbol", "weight", "held", "quantity", "close", *([] if dry_run else ["status"]), "detail"]
         print_rows(header, ([getattr(order, key) for key in header] for order in report.orders))
     print(printable(str(report)), file=sys.stderr if report.problem else sys.stdout)
     if report.problem:

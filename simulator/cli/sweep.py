@@ -71,35 +71,39 @@ def sweep(
     if show:
         return _print(load_sweep(show, db, prior_trials), top, format)
     if delete:
-        return delete_sweep(delete, db)
+        delete_sweep(delete, db)
+        return print(printable(f"Deleted {delete}."))
+    from nextopen.settings import Settings
     from nextopen.sweeps import running
 
-    given: dict[str, Any] = {"data": data}
-    if data and data.lower().endswith(".toml"):
-        from nextopen.sweeps.config import read_sweep_file
-
-        given = read_sweep_file(Path(data))
+    # The flags override what a file gives, and add to its grid, its reading options and its settings.
+    given = _given_by(data)
     flags = {"agent": agent, "seeds": seeds, "windows": window, "start": start, "end": end, "name": name}
     given |= {key: value for key, value in (flags | {"prior_trials": prior_trials}).items() if value is not None}
-    if not given.get("agent"):
+    if not (agents := given.pop("agent", None)):
         raise NextopenError("a sweep needs an --agent")
     if len(axes := common.pairs(grid, "--grid")) < len(grid or ()):
         raise NextopenError("--grid names the same key twice: list its values together, as in p=0,0.5")
     given["grid"] = given.get("grid", {}) | axes
     given["read"] = given.get("read", {}) | common.pairs(read, "--read")
-    settings = _checked(given.pop("settings", {})) | common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
+    settings = Settings.of(**given.pop("settings", {})).model_dump(exclude_unset=True)
+    settings |= common.settings_from(set_, cash=cash, cost_bps=cost_bps, seed=seed)
+
     logging.getLogger("distributed.client").disabled = True  # It logs tracebacks for what we say in a sentence.
     with progress_bar("Sweeping") as bar:
-        progress = bar if sys.stderr.isatty() else None
-        how: dict[str, Any] = {"db": db, "jobs": jobs, "scheduler": scheduler, "progress": progress, "say": _say}
-        result = running.sweep(given.pop("data", None), given.pop("agent"), **given, **how, **settings)
+        progress = bar if sys.stderr.isatty() else None  # Without a terminal, the sweep says a line now and then.
+        given |= {"db": db, "jobs": jobs, "scheduler": scheduler, "progress": progress, "say": _say}
+        result = running.sweep(given.pop("data", None), agents, **given, **settings)
     _print(result, top, format)
 
 
-def _checked(settings: dict[str, Any]) -> dict[str, Any]:
-    from nextopen.settings import Settings
+def _given_by(data: str | None) -> dict[str, Any]:
+    """The arguments of `sweep` that DATA gives, which may be a file that describes the whole sweep."""
+    if not (data and data.lower().endswith(".toml")):
+        return {"data": data}
+    from nextopen.sweeps.config import read_sweep_file
 
-    return Settings.of(**settings).model_dump(exclude_unset=True)
+    return read_sweep_file(Path(data))
 
 
 def _say(text: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -29,7 +28,7 @@ from nextopen.paper.clock import is_late, stamp
 from nextopen.paper.places import DataSource, Places
 from nextopen.paper.rebooking import is_checkpoint
 from nextopen.paper.state import OWN, AccountState, Orders, Quotes, encode_books, members_of
-from nextopen.provenance import provenance_of
+from nextopen.provenance import checksum, provenance_of
 from nextopen.settings import Settings
 from nextopen.storage.accounts import AccountRecord, read_accounts, read_deposits, read_state
 from nextopen.storage.batches import Batch
@@ -37,6 +36,7 @@ from nextopen.storage.database import Database
 from nextopen.storage.markets import StoredMarket
 from nextopen.storage.paper import Checkpoint, Decision, StoredAccount
 from nextopen.storage.provenance import Provenance
+from nextopen.storage.runs import Standing
 from nextopen.support.blame import blamed_on
 from nextopen.support.errors import AgentError
 from nextopen.support.references import resolve
@@ -55,7 +55,7 @@ def broker_class_of(record: AccountRecord, places: Places) -> type[Broker]:
 
 
 def checksums_of(agent: Agent) -> dict[str, str]:
-    return {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files_of(agent)}
+    return {str(file): checksum(file) for file in files_of(agent)}
 
 
 class PaperAccount:
@@ -109,9 +109,9 @@ class PaperAccount:
         live.run.follow(self.conditions())
         live.trading_from = record.run.trading_from if saved.has_ordered else None
         earlier = set(json.loads(record.code).values())
-        for file, checksum in live.checksums.items():
-            if checksum not in earlier:
-                live.notices.append(("agent changed", f"{file} now has the SHA-256 {checksum[:16]}..."))
+        for file, sha256 in live.checksums.items():
+            if sha256 not in earlier:
+                live.notices.append(("agent changed", f"{file} now has the SHA-256 {sha256[:16]}..."))
         if record.version != __version__:
             live.notices.append(("version changed", f"from {record.version} to {__version__}"))
         return live
@@ -128,7 +128,7 @@ class LiveAgent:
         self.first = int(np.searchsorted(market.dates, np.datetime64(first_day)))
         self.newcomers = list(members_of(self.run))  # The members whose first day is the next.
         self.notices: list[tuple[str, str]] = []  # The kind and detail of each that belongs to the next day.
-        self.trading_from: str | None = None
+        self.trading_from: str | None = None  # The account's own date, which outlasts a change of agent.
         self.provenance: Provenance | None = None  # To be recorded with the next day, if it has changed.
 
     def trade(self, day: int) -> Ints:
@@ -155,31 +155,42 @@ class LiveAgent:
         except AgentError as error:
             raise AgentError(f"{run.spec} failed on {market.dates[day]}: {error}") from error
 
-        epoch_day, universe = market.epoch_days[day], market.universe(day)
-        checkpoints = [Checkpoint(name, epoch_day - 1, None) for name in self.newcomers]
-        self.newcomers = []
+        calendar = json.dumps({"calendar": market.about.calendar, "closures": market.about.closures})
+        columns = {"state": encoded, "code": json.dumps(self.checksums), "version": __version__, "calendar": calendar}
+        decision, checkpoints = self._decision(day, now), self._checkpoints(day, state)
+        batch = run.journal.drain(market, run.broker, self._standing(caveats))
+        booked = BookedDay(batch, decision, checkpoints, columns, self.provenance)
+        self.newcomers, self.provenance = [], None
+        return booked
+
+    def _decision(self, day: int, now: datetime.datetime) -> Decision:
+        run, market, universe = self.run, self.market, self.market.universe(day)
         members = members_of(run)
-        for name, saved in members_of(state.run).items() if is_checkpoint(market, day) else ():
-            if members[name].solvent:
-                checkpoints.append(Checkpoint(name, epoch_day, encode_books(saved.books)))
         weights = {name: member.order for name, member in members.items() if member.order is not None}
+        reasons = {name: dict(members[name].reasons) for name in weights if members[name].reasons}
         ids = [market.assets.keys[asset] for asset in universe.assets.tolist()]
+        orders = Orders(ids, list(universe.symbols), weights, reasons)
         kind: Literal["hold", "partial", "target"]
         kind = "hold" if run.order is None else "partial" if np.isnan(run.order).any() else "target"
         late = is_late(market.about, market.calendar_dates[day], now)
-        reasons = {name: dict(members[name].reasons) for name in weights if members[name].reasons}
-        orders = Orders(ids, list(universe.symbols), weights, reasons)
-        decision = Decision(epoch_day, stamp(now), late, kind, orders.encode())
+        return Decision(market.epoch_days[day], stamp(now), late, kind, orders.encode())
 
-        now_standing = replace(standing(run, market, self.first), caveats=caveats)
-        now_standing = replace(now_standing, trading_from=self.trading_from or now_standing.trading_from)
-        if run.status != "insolvent":
-            idle = None if run.trading_from else run.idle_because or None
-            now_standing = replace(now_standing, status="active", message=idle)
-        calendar = json.dumps({"calendar": market.about.calendar, "closures": market.about.closures})
-        columns = {"state": encoded, "code": json.dumps(self.checksums), "version": __version__, "calendar": calendar}
-        batch, provenance, self.provenance = run.journal.drain(market, run.broker, now_standing), self.provenance, None
-        return BookedDay(batch, decision, checkpoints, columns, provenance)
+    def _checkpoints(self, day: int, state: AccountState) -> list[Checkpoint]:
+        """An empty one from before each newcomer's first day and, once a month, every solvent member's books."""
+        epoch_day, members = self.market.epoch_days[day], members_of(self.run)
+        found = [Checkpoint(name, epoch_day - 1, None) for name in self.newcomers]
+        if is_checkpoint(self.market, day):
+            for name, saved in members_of(state.run).items():
+                if members[name].solvent:
+                    found.append(Checkpoint(name, epoch_day, encode_books(saved.books)))
+        return found
+
+    def _standing(self, caveats: str) -> Standing:
+        run, now = self.run, standing(self.run, self.market, self.first)
+        now = replace(now, caveats=caveats, trading_from=self.trading_from or now.trading_from)
+        if run.status == "insolvent":
+            return now
+        return replace(now, status="active", message=None if run.trading_from else run.idle_because or None)
 
 
 @dataclass(frozen=True)

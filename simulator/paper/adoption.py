@@ -35,19 +35,17 @@ def first_copy(database: Database, records: Sequence[AccountRecord], dataset: Da
         ids += books.assets.ids
         closures |= set(json.loads(record.calendar)["closures"])
         present = bars.symbol.take(bars.date <= np.datetime64(books.date)).used_names()
-        names = dict(
-            zip(books.assets.numbers.tolist(), zip(books.assets.ids, books.assets.symbols, strict=True), strict=True)
-        )
+        keys, symbols = books.assets.ids, books.assets.symbols
+        place_of = {number: place for place, number in enumerate(books.assets.numbers.tolist())}
         positions = books.broker["positions"]
         for asset, shares, price in zip(positions["asset"], positions["shares"], positions["price"], strict=True):
-            if shares and price and names[asset][1] not in present:
-                lost[books.date, *names[asset]] = price
+            if shares and price and symbols[place_of[asset]] not in present:
+                lost[books.date, keys[place_of[asset]], symbols[place_of[asset]]] = price
     if lost:
-        dates, keys, symbols = zip(*lost, strict=True)
-        closes, own_ids = np.array(list(lost.values())), bars.id and Text.of(keys)
-        bars = concatenate(
-            [bars, BarTable(np.array(dates, "datetime64[D]"), Text.of(symbols), None, closes, id=own_ids)]
-        )
+        dates, lost_keys, lost_symbols = zip(*lost, strict=True)
+        closes, own_ids = np.array(list(lost.values())), bars.id and Text.of(lost_keys)
+        last_bars = BarTable(np.array(dates, "datetime64[D]"), Text.of(lost_symbols), None, closes, id=own_ids)
+        bars = concatenate([bars, last_bars])
     extra = dataset.about.extra | {LEARNT_CLOSURES: sorted(closures - set(dataset.about.closures))}
     return replace(dataset, bars=bars, about=replace(dataset.about, ids=tuple(ids), extra=extra))
 

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from pathlib import Path
-
-from filelock import Timeout
 
 from nextopen.arguments import DateLike, Progress
 from nextopen.inputs import parse_date
@@ -19,29 +16,13 @@ from nextopen.paper.jobs import AccountTask, FeedTask, Job, PaperWork
 from nextopen.paper.limits import TIME_LIMIT
 from nextopen.paper.places import DataSource
 from nextopen.paper.workers import Lost, run_tasks
-from nextopen.storage.accounts import AccountRecord, last_job, read_accounts
+from nextopen.storage.accounts import AccountRecord, find_account, last_job, read_accounts
 from nextopen.storage.database import Database
-from nextopen.storage.format import DEFAULT_PATH, explained
+from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.locks import paper_lock
 from nextopen.storage.mirrors import StoredMirror
 from nextopen.storage.paper import StoredAccount, mark_jobs_interrupted
-from nextopen.support.errors import NextopenError, StorageError
-
-WAIT_FOR_ANOTHER_RUN = 3600  # In seconds.
-
-
-@contextmanager
-def paper_lock(database: Database) -> Iterator[None]:
-    """Only the holder of this lock changes a stored market, or books an account."""
-    lock = database.lock("paper")
-    with explained(str(database.path)):
-        try:
-            lock.acquire(WAIT_FOR_ANOTHER_RUN)
-        except Timeout:
-            raise StorageError(f"another `paper run` has been busy with {database.path} for an hour") from None
-    try:
-        yield
-    finally:
-        lock.release()
+from nextopen.support.errors import NextopenError
 
 
 def run(
@@ -65,36 +46,21 @@ def run(
         raise NextopenError(f"the time limit must be a number of minutes above zero, not {time_limit}")
     last_wanted = None if until is None else parse_date(until, "until")
     accepted = {str(parse_date(date, "accept")) for date in ([accept] if isinstance(accept, str) else accept) if date}
+    work = PaperWork(Path(db).absolute(), clock, last_wanted, accepted, revise)
     with Database(db, create=False) as database, paper_lock(database):
         with database.transaction():
-            mark_jobs_interrupted(database.driver)
-            records = [record for record in read_accounts(database.driver, names) if record.follows_feed]
+            driver = database.driver
+            mark_jobs_interrupted(driver)
+            chosen = read_accounts(driver, names)
+            records = [record for record in chosen if record.follows_feed]
             job_ids = {
-                record.run.run: StoredAccount(database.driver, record.run.id).start_job(stamp(clock()))
+                record.run.run: StoredAccount(driver, record.run.id).start_job(stamp(clock()))
                 for record in records
                 if record.is_open
             }
-            mirrored = [
-                record.run.run
-                for record in read_accounts(database.driver, names)
-                if StoredMirror(database.driver, record.run.id).is_worth_a_visit(record.is_open)
-            ]
-            tasks: deque[FeedTask | AccountTask] = deque(_feed_tasks(records, db))
+            mirrored = [one.run.run for one in chosen if StoredMirror(driver, one.run.id).is_worth_a_visit(one.is_open)]
         database.close()  # A connection must not be open in the process from which workers are forked.
-
-        work, jobs = PaperWork(Path(db).absolute(), clock, last_wanted, accepted, revise), {}
-        for task, result in run_tasks(work, tasks, 60 * time_limit, progress):
-            if isinstance(task, FeedTask):
-                news = (
-                    FeedNews(failure=f"reading the data {_how_lost(result, time_limit)}")
-                    if isinstance(result, Lost)
-                    else result
-                )
-                tasks.extendleft(AccountTask(name, job_ids.get(name), news) for name in reversed(task.names))
-            elif isinstance(result, Lost):
-                jobs[task.name] = _record_loss(task, _how_lost(result, time_limit), db, clock)
-            else:
-                jobs[task.name] = result
+        jobs = _book_all(work, records, job_ids, time_limit, progress)
     if mirrored:
         from nextopen.paper.mirroring.after_booking import MirrorWork, follow_all
 
@@ -104,13 +70,28 @@ def run(
     return [job for record in records if (job := jobs[record.run.run])]
 
 
+def _book_all(
+    work: PaperWork, records: list[AccountRecord], job_ids: dict[str, int], time_limit: float, progress: Progress | None
+) -> dict[str, Job | None]:
+    """Read each feed, and book its accounts before going on to the next."""
+    tasks: deque[FeedTask | AccountTask] = deque(_feed_tasks(records, work.db))
+    jobs = {}
+    for task, result in run_tasks(work, tasks, 60 * time_limit, progress):
+        how_lost = _how_lost(result, time_limit) if isinstance(result, Lost) else ""
+        if isinstance(task, FeedTask):
+            news = FeedNews(failure=f"reading the data {how_lost}") if how_lost else result
+            tasks.extendleft(AccountTask(name, job_ids.get(name), news) for name in reversed(task.names))
+        else:
+            jobs[task.name] = _record_loss(task, how_lost, work.db, work.clock) if how_lost else result
+    return jobs
+
+
 def _feed_tasks(records: list[AccountRecord], db: Path | str) -> list[FeedTask]:
     """One for each stored market. Accounts of format 1 have none yet, and will share one if they share a feed."""
     groups = defaultdict(list)
     for record in records:
-        groups[record.run.dataset_id or (DataSource.of(record, db), settings_of(record).stale_days)].append(
-            record.run.run
-        )
+        market = record.run.dataset_id or (DataSource.of(record, db), settings_of(record).stale_days)
+        groups[market].append(record.run.run)
     return [FeedTask(tuple(names)) for names in groups.values()]
 
 
@@ -122,10 +103,9 @@ def _how_lost(lost: Lost, time_limit: float) -> str:
 
 def _record_loss(task: AccountTask, how: str, db: Path | str, clock: Clock) -> Job | None:
     with Database(db, create=False) as database, database.transaction():
-        found = [record for record in read_accounts(database.driver) if record.run.run == task.name]
-        if not found or not (job := last_job(database.driver, task.name)) or job.job != task.job:
+        record, job = find_account(database.driver, task.name), last_job(database.driver, task.name)
+        if not (record and job and job.job == task.job):
             return None
-        [record] = found
         advice = f"Mend the agent, or name another with `nextopen paper edit {shlex.quote(task.name)} --agent SPEC`"
         detail = f"the day after {record.last_day} {how}. {advice}"
         stored = StoredAccount(database.driver, record.run.id)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from dataclasses import replace
+from dataclasses import fields, replace
 from operator import attrgetter
 
 import numpy as np
@@ -39,7 +39,8 @@ def correct(account: PaperAccount, now: datetime.datetime) -> Correction | None:
     rerun = _Rerun(account, revisions, last_decided) if revisions else None
     with account.transaction() as connection:
         stored.update(revision_seen=unseen[-1].id)
-        correction = rerun.store(connection, now) if rerun and rerun.own.journal.day >= 0 else None
+        has_days = rerun and rerun.own.journal.day >= 0  # The data may have lost every day of the account.
+        correction = rerun.store(connection, now) if rerun and has_days else None
     account.reload()
     return correction
 
@@ -61,9 +62,8 @@ class _Rerun:
         self.orders = {day: Orders.decode(data) for day, data in stored.orders_after(since)}
         self.runs, conditions = {}, account.conditions()
         for name, member in members.items():
-            journal, broker = (
-                (FullJournal(False), account.broker_class) if name == OWN else (Journal(), SimulatedBroker)
-            )
+            journal = FullJournal(keep_targets=False) if name == OWN else Journal()
+            broker = account.broker_class if name == OWN else SimulatedBroker
             settings = shadow_settings(account.settings, member.pays_costs)
             run = self.runs[name] = RecordedRun(name, self.orders, settings, journal, broker)
             run.follow(conditions)
@@ -73,42 +73,39 @@ class _Rerun:
 
     def store(self, connection: Connection, now: datetime.datetime) -> Correction | None:
         """Replace the rows that may differ. It is a correction only if equity, cash or the shares held now do."""
-        account, stored, first = self.account, self.account.stored, self.starts[OWN].day + 1
-        old, new = stored.equity_from(first), _equity_rows(self.own, account)
-        odd_days = np.setxor1d(old[:, 0], new[:, 0])
-        old, new = old[~np.isin(old[:, 0], odd_days)], new[~np.isin(new[:, 0], odd_days)]
-        differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
-        # Share counts and symbols can change while every figure of equity stays the same.
+        account, stored = self.account, self.account.stored
         relevant = _relevant(self.revisions, account, self.orders)
-        revised_days = [epoch_day_of(item.date) for item in relevant if item.date <= account.record.last_day]
-        changed_days = [*odd_days, *new[differs[:, :_BENCHMARK].any(axis=1), 0], *revised_days]
-
-        before, shares_before = stored.last_equity(), stored.last_quantities()
-        if changed_days:
-            first = max(first, int(min(changed_days)))
-            stored.drop_books_from(first)
-            account.database.write(connection, stored.id, _batch_from(first, self.own, account))
-        stored.set_benchmark((row[_BENCHMARK], int(row[0])) for row in new[differs[:, _BENCHMARK]].tolist())
+        equity_before, shares_before = stored.last_equity(), stored.last_quantities()
+        widest_gap = self._replace_books(connection, relevant)
         for name, run in self.runs.items():
             stored.drop_checkpoints_after(name, self.starts[name].day)
             stored.add_checkpoints(run.checkpoints)
         account.state.quotes = Quotes.of(account.market, self.own.journal.day, account.settings)
         stored.update(state=account.state.encode())
 
-        after = stored.last_equity()
-        widest_gap, shares = (
-            abs(old - new)[:, [_EQUITY, _CASH]].max(initial=abs(after - before)),
-            stored.last_quantities(),
-        )
-        if (
-            widest_gap < HALF_A_CENT
-            and len(shares) == len(shares_before)
-            and np.allclose(shares, shares_before, 1e-9, 0)
-        ):
+        equity, shares = stored.last_equity(), stored.last_quantities()
+        same_money = max(widest_gap, abs(equity - equity_before)) < HALF_A_CENT
+        if same_money and len(shares) == len(shares_before) and np.allclose(shares, shares_before, rtol=1e-9, atol=0):
             return None
-        correction = _described(relevant or self.revisions, account, now, before, after)
+        correction = _described(relevant or self.revisions, account, now, equity_before, equity)
         stored.add_correction(correction)
         return correction
+
+    def _replace_books(self, connection: Connection, relevant: list[StoredRevision]) -> float:
+        """Write the rows from the first day that differs. Returns the largest change to any day's equity or cash."""
+        account, stored, first = self.account, self.account.stored, self.starts[OWN].day + 1
+        old, new = stored.equity_from(first), _equity_rows(self.own, account)
+        unshared_days = np.setxor1d(old[:, 0], new[:, 0])
+        old, new = old[~np.isin(old[:, 0], unshared_days)], new[~np.isin(new[:, 0], unshared_days)]
+        differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
+        # Share counts and symbols can change while every figure of equity stays the same.
+        revised_days = [epoch_day_of(item.date) for item in relevant if item.date <= account.record.last_day]
+        if changed_days := [*unshared_days, *new[differs[:, :_BENCHMARK].any(axis=1), 0], *revised_days]:
+            first = max(first, int(min(changed_days)))
+            stored.drop_books_from(first)
+            account.database.write(connection, stored.id, _batch_from(first, self.own, account))
+        stored.set_benchmark((row[_BENCHMARK], int(row[0])) for row in new[differs[:, _BENCHMARK]].tolist())
+        return float(abs(old - new)[:, [_EQUITY, _CASH]].max(initial=0))
 
 
 def _equity_rows(run: RecordedRun, account: PaperAccount) -> Floats:
@@ -136,7 +133,7 @@ def _relevant(
 def _batch_from(first: int, run: RecordedRun, account: PaperAccount) -> Batch:
     """The rerun's rows from a day since 1970 on."""
     record, market = account.record.run, account.market
-    standing = Standing(**{name: getattr(record, name) for name in vars(Standing(status="active"))})
+    standing = Standing(**{field.name: getattr(record, field.name) for field in fields(Standing)})
     standing = replace(standing, last_day=str(market.dates[run.journal.day]))
     if run.status == "insolvent":
         standing = replace(standing, status="insolvent", message=run.message or record.message)

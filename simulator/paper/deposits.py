@@ -12,12 +12,12 @@ from nextopen.engine.conditions import check_broker
 from nextopen.inputs import parse_date
 from nextopen.market.dataset import date_of
 from nextopen.paper.account import broker_class_of
-from nextopen.paper.booking import paper_lock
 from nextopen.paper.clock import Clock, stamp, utc_now
 from nextopen.paper.places import Places
 from nextopen.storage.accounts import read_accounts, read_deposits
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.locks import paper_lock
 from nextopen.storage.paper import StoredAccount
 from nextopen.support.errors import NextopenError
 

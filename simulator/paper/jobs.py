@@ -25,7 +25,7 @@ from nextopen.paper.doubts import Doubts, FeedNews, Wait
 from nextopen.paper.feed import MarketUpdate, download, read_copy
 from nextopen.paper.mirroring.reports import MirrorReport
 from nextopen.paper.places import DataSource
-from nextopen.storage.accounts import AccountRecord, Correction, Outcome, read_accounts
+from nextopen.storage.accounts import AccountRecord, Correction, Outcome, find_account, read_accounts
 from nextopen.storage.database import Database
 from nextopen.storage.format import explained
 from nextopen.storage.markets import StoredMarket
@@ -47,9 +47,10 @@ class Job:
     mirror: MirrorReport | None = None
 
     def __str__(self) -> str:
-        booked = f"booked {self.days_booked} day{'s' * (self.days_booked != 1)} to" if self.days_booked else "at"
+        booked = {0: "at", 1: "booked 1 day to"}.get(self.days_booked, f"booked {self.days_booked} days to")
         state = "" if self.outcome == "booked" else f"; {self.outcome}"
-        return f"{self.run}: {booked} {self.last_day}{state}{': ' * bool(self.detail)}{self.detail}"
+        detail = f": {self.detail}" if self.detail else ""
+        return f"{self.run}: {booked} {self.last_day}{state}{detail}"
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class PaperWork:
     until: np.datetime64 | None
     accepted: Collection[str]
     revise: bool
-    _dataset: tuple[int, Dataset] | None = None
+    _dataset: tuple[int, Dataset] | None = None  # The stored market that was used last, with its id.
     _markets: dict[MarketRules, Market] = field(default_factory=dict)
 
     @cached_property
@@ -119,16 +120,17 @@ class PaperWork:
         copy, rules = read_copy(source, self.clock(), self.accepted), settings_of(records[0]).market_rules
         if place.id:
             records = [record for record in read_accounts(database.driver) if record.run.dataset_id == place.id]
-        else:
+        else:  # These accounts are of format 1, which stored no market.
             copy.dataset = adoption.first_copy(database, records, copy.dataset)
         decided = [record.last_day for record in records if record.is_open]
         update = MarketUpdate(place.read() if place.id else None, copy, rules, decided, self.accepted, self.revise)
         with database.transaction():
-            is_new = not place.id
-            place = StoredMarket.create(database.driver, str(source), origin_id=0) if is_new else place
-            update.store(place)
-            for record in records if is_new else ():
-                adoption.adopt(database, record, place, update.market)
+            if place.id:
+                update.store(place)
+            else:
+                update.store(place := StoredMarket.create(database.driver, str(source), origin_id=0))
+                for record in records:
+                    adoption.adopt(database, record, place, update.market)
         self._dataset, self._markets = (place.id, update.dataset), {rules: update.market}
         return update.news
 
@@ -141,10 +143,10 @@ class PaperWork:
         return self._markets[rules]
 
     def _attempt(self, task: AccountTask, progress: Progress) -> Job | None:
-        found = [record for record in read_accounts(self.database.driver) if record.run.run == task.name]
-        if not found:
+        """Returns None if there is nothing to tell: the account is deleted, or is insolvent and stays so."""
+        if (record := find_account(self.database.driver, task.name)) is None:
             return None
-        [record], started_at = found, stamp(self.clock())
+        started_at = stamp(self.clock())
         job, stored = Job(task.name, record.last_day), StoredAccount(self.database.driver, record.run.id)
         job_id, agent_failed = task.job, False
         try:
@@ -165,12 +167,13 @@ class PaperWork:
             raise
         except Exception as error:
             job.outcome, job.detail, agent_failed = "failed", describe(error), isinstance(error, AgentError)
-            job.detail += ". Mend it, or name another agent with `nextopen paper edit NAME --agent SPEC`" * agent_failed
+            if agent_failed:
+                job.detail += ". Mend it, or name another agent with `nextopen paper edit NAME --agent SPEC`"
         if task.news.failure and job.outcome != "failed":
             job.outcome, job.detail = "failed", task.news.failure
-        job.detail = "; ".join(filter(None, (job.detail, str(job.correction or ""), task.news.note))).replace(
-            "edit NAME", f"edit {shlex.quote(task.name)}"
-        )
+        # Advice about a feed is shared by its accounts, so only now does it get this one's name.
+        details = "; ".join(filter(None, (job.detail, str(job.correction or ""), task.news.note)))
+        job.detail = details.replace("edit NAME", f"edit {shlex.quote(task.name)}")
         with self.database.transaction():
             stored.finish_job(job_id, stamp(self.clock()), job.outcome, job.detail)
             if agent_failed:
@@ -179,6 +182,7 @@ class PaperWork:
         return None if job_id is None else job
 
     def _catch_up(self, account: PaperAccount, job: Job, job_id: int, news: FeedNews, progress: Progress) -> None:
+        """Book each day that is owed, and keep `job` up to date. Raises `Wait` at the first that cannot be booked."""
         market, record = account.market, account.record
         if not record.is_open:
             job.outcome, job.detail = "insolvent", record.run.message or ""
@@ -204,7 +208,8 @@ class PaperWork:
                 return
             progress(day + 1 - first, stop - first)
         if not job.days_booked:
-            job.detail = record.run.message or "" if record.run.status == "active" else ""
+            if record.run.status == "active":  # It may be holding cash for lack of history.
+                job.detail = record.run.message or ""
             if self.until is None or self.until > max(market.dates[-1], np.datetime64(job.last_day)):
                 doubts.expect_more(datetime.date.fromisoformat(job.last_day), self.clock())
 

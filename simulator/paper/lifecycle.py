@@ -22,7 +22,6 @@ from nextopen.engine.loop import one_blas_thread
 from nextopen.inputs import caveats_of, new_run, parameters_as_json, span
 from nextopen.market.market import Market
 from nextopen.paper.account import LiveAgent, checksums_of, settings_of
-from nextopen.paper.booking import paper_lock
 from nextopen.paper.clock import Clock, utc_now
 from nextopen.paper.doubts import Doubts, Wait
 from nextopen.paper.feed import Copy, MarketUpdate, read_copy
@@ -33,6 +32,7 @@ from nextopen.settings import Settings
 from nextopen.storage.accounts import AccountRecord, read_accounts, read_state
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.locks import paper_lock
 from nextopen.storage.markets import StoredMarket
 from nextopen.storage.mirrors import StoredMirror
 from nextopen.storage.paper import StoredAccount, save_calendars
@@ -57,7 +57,8 @@ def start(
     if terms.keep != "all":
         raise NextopenError("a paper account keeps all its rows, so `keep` cannot be set")
     check_broker(broker, beyond_fixed_terms(terms))
-    recipe, source, reference = recipe_of(build_agent(agent)), DataSource.given(data, read), _reference(broker)
+    recipe, source = recipe_of(build_agent(agent)), DataSource.given(data, read)
+    reference = None if broker is SimulatedBroker else json.dumps(reference_to(broker))
     copy = read_copy(source, clock())
     if not len(copy.dataset.bars.date):
         raise NextopenError(f"the account cannot start yet: {copy.unfinished[min(copy.unfinished)]}")
@@ -84,16 +85,11 @@ def start(
             if stored_name != name:
                 raise StorageError(f"there is already a run called {name!r}. Choose another name")
             stored, home = StoredAccount(database.driver, run_id), str(database.path.parent)
-            stored.create(
-                AccountRecord(run, source.to_json(), recipe, reference, home, "", "", "", place.last_revision())
-            )
+            record = AccountRecord(run, source.to_json(), recipe, reference, home, code="", version="", calendar="")
+            stored.create(replace(record, revision_seen=place.last_revision()))  # The day fills the empty columns.
             day.store(database, connection, stored)
             save_calendars(database.driver)
     return market.calendar_dates[first]
-
-
-def _reference(broker: type[Broker]) -> str | None:
-    return None if broker is SimulatedBroker else json.dumps(reference_to(broker))
 
 
 def _accounts_on(database: Database, source: DataSource, settings: Settings) -> list[AccountRecord]:
@@ -108,6 +104,7 @@ def _accounts_on(database: Database, source: DataSource, settings: Settings) -> 
 
 
 def _first_day(market: Market, doubts: Doubts, copy: Copy, start: DateLike, now: datetime.datetime) -> int:
+    """The first trading day from `start` or, without one, the latest day whose bars are whole."""
     reason = ""
     try:
         days = reversed(range(len(market))) if start is None else span(market, start, None)[:1]

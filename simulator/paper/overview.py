@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from nextopen.paper.places import DataSource
 from nextopen.storage.accounts import (
@@ -22,22 +22,15 @@ from nextopen.storage.accounts import (
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.mirrors import MirrorSummary, summarise_mirror
 from nextopen.storage.reader import reading
+from nextopen.storage.runs import Holding
 
 if TYPE_CHECKING:
     import pandas as pd
 
 LONG_WEEKEND = 4  # In days.
 LONG_JOB = datetime.timedelta(seconds=30)
-_ROUTINE = ("no pay date", "shrunk", "warm-up", "edited", "deposits")  # A lack of history is in the run's message.
-
-
-class Holding(NamedTuple):
-    """One position at an account's last close."""
-
-    symbol: str
-    quantity: float
-    price: float
-    value: float
+# These kinds of notice are no problem. A warm-up is one, but the run's message usually tells of it already.
+_ROUTINE = ("no pay date", "shrunk", "warm-up", "edited", "deposits")
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from nextopen.storage.accounts import AccountRecord
+from nextopen.storage.provenance import EMBEDDED, stored_path
 from nextopen.support.errors import NextopenError
-
-EMBEDDED = "synthetic"  # Given as the data, this names the market that needs no file.
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,7 @@ class DataSource:
             raise NextopenError(
                 "a paper account reads its data anew each day, so it needs a folder or file, not frames"
             )
-        paths = (item if item == EMBEDDED and not Path(item).exists() else _absolute(item) for item in items)
-        return cls(tuple(paths), json.dumps(dict(read or {}), sort_keys=True, default=str))
+        return cls(tuple(map(stored_path, items)), json.dumps(dict(read or {}), sort_keys=True, default=str))
 
     @classmethod
     def of(cls, account: AccountRecord, db: Path | str) -> DataSource:
@@ -75,8 +73,3 @@ class DataSource:
         """For a message: the paths, and how they are read."""
         options = ", ".join(f"{name}={value}" for name, value in json.loads(self.options).items())
         return f"{self} (read with {options})" if options else str(self)
-
-
-def _absolute(path: str | Path) -> str:
-    """A link such as `latest` is kept, since it may point elsewhere tomorrow."""
-    return os.path.abspath(os.path.expanduser(path))

@@ -29,6 +29,7 @@ class RecordedRun(Run):
         super().__init__(settings, journal, broker_class)
         self.member, self._recorded = member, orders
         self._by_day: dict[int, Orders] = {}
+        # The last universe, ids and symbols for which `_places` was worked out, and its result. Most days repeat them.
         self._last_match: tuple[Roster, list[str], list[str], Ints] | None = None
         self.checkpoints: list[Checkpoint] = []
 

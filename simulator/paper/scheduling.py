@@ -20,11 +20,11 @@ from pathlib import Path
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from nextopen.feeds.downloads import FINAL_AFTER
-from nextopen.market.calendar import next_session, sessions
+from nextopen.market.calendar import Session, next_session, sessions
 from nextopen.market.dataset import About
 from nextopen.paper.clock import Clock, close_of, utc_now
 from nextopen.paper.limits import TIME_LIMIT
-from nextopen.storage.accounts import last_job, read_accounts, read_jobs
+from nextopen.storage.accounts import AccountRecord, last_job, read_accounts, read_jobs
 from nextopen.storage.format import DEFAULT_PATH
 from nextopen.storage.mirrors import StoredMirror
 from nextopen.storage.reader import reading
@@ -68,7 +68,7 @@ class Scheduler:
         self._child: subprocess.Popen[str] | None = None
         self._owed: dict[str, datetime.datetime] = {}  # When the latest day of each account that is behind fell due.
         self._retries, self._retry_at, self._alerted = 0, clock(), False
-        self._said = ""
+        self._said = ""  # The last message, which is not logged twice in a row.
 
     def serve(self) -> None:
         """Until `stopping` is set. A day that is being booked is then either whole or absent."""
@@ -106,16 +106,7 @@ class Scheduler:
             mirrors = {account.run.id: StoredMirror(connection, account.run.id).read() for account in accounts}
         for account in accounts:
             about, last = About(**json.loads(account.calendar)), datetime.date.fromisoformat(account.last_day)
-            # An insolvent account books no day, but its feed is looked at once a session in case it was wrong.
-            checked = (
-                None
-                if account.is_open or not account.checked_at
-                else datetime.datetime.fromisoformat(account.checked_at)
-            )
-            due = next_session(about, max(last, checked.date() - 2 * ONE_DAY) if checked else last)
-            while checked and due.close + self.delay <= checked:
-                due = next_session(about, due.date)
-            mirror = mirrors[account.run.id]
+            due, mirror = self._first_session_owed(account, about), mirrors[account.run.id]
             is_unsent = mirror and mirror.is_active and account.is_open and mirror.sent_through != account.last_day
             if is_unsent and now < due.open:  # The mirror is tried again for as long as its orders would be in time.
                 owed[account.run.run] = close_of(about, last) + self.delay
@@ -125,6 +116,17 @@ class Scheduler:
                 since = sessions(about, due.date, now.date() + ONE_DAY)
                 owed[account.run.run] = max(day.close + self.delay for day in since if day.close + self.delay <= now)
         return owed, min(upcoming, default=None)
+
+    def _first_session_owed(self, account: AccountRecord, about: About) -> Session:
+        last = datetime.date.fromisoformat(account.last_day)
+        if account.is_open or not account.checked_at:
+            return next_session(about, last)
+        # An insolvent account books no day, but its feed is looked at once a session in case it was wrong.
+        checked = datetime.datetime.fromisoformat(account.checked_at)
+        session = next_session(about, max(last, checked.date() - 2 * ONE_DAY))
+        while session.close + self.delay <= checked:
+            session = next_session(about, session.date)
+        return session
 
     def _attempt(self, now: datetime.datetime, due: datetime.datetime) -> None:
         self._retry_at = now + min(FIRST_RETRY * 2 ** min(self._retries, 10), LONGEST_RETRY)
@@ -144,7 +146,8 @@ class Scheduler:
         ]
         outcomes = {job.outcome for job in jobs}
         failed = bool(crash) or bool(outcomes & {"failed", "insolvent", "running"})
-        lines += [crash] if crash and "failed" not in outcomes else []
+        if crash and "failed" not in outcomes:
+            lines.append(crash)
         for line in lines:
             log.log(logging.ERROR if failed else logging.INFO, printable(line))
         behind, _ = self._survey(self.clock())

@@ -70,6 +70,7 @@ class Benchmark:
         return for_display(ratios(self.dates, self.wealth, self.riskless))
 
     def includes(self, other: Benchmark) -> bool:
+        """Whether the other is this curve, or its beginning."""
         days = len(other.dates)
         curves = (self.wealth, other.wealth), (self.riskless, other.riskless)
         return np.array_equal(self.dates[:days], other.dates) and all(np.allclose(a[:days], b) for a, b in curves)
@@ -79,7 +80,7 @@ class Comparison:
     """Runs over the same days, the best Sharpe ratio first and insolvent ones last."""
 
     def __init__(self, runs: list[MeasuredRun]) -> None:
-        self.first = runs[0].position  # It names this part of the page.
+        self.first = runs[0].position  # The anchors in this part of the page are numbered by it.
         self.runs = sorted(runs, key=lambda run: -np.nan_to_num(run.shown.get("sharpe", math.nan), nan=-math.inf))
         self.drawn = [run for run in self.runs if run.has_returns]
         self.datasets = list(dict.fromkeys(run.record.dataset for run in runs))
@@ -104,7 +105,8 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        return f"{self.runs[0].name if len(self.runs) == 1 else f'{len(self.runs)} runs'}, {self.span}"
+        subject = self.runs[0].name if len(self.runs) == 1 else f"{len(self.runs)} runs"
+        return f"{subject}, {self.span}"
 
     @property
     def span(self) -> str:
@@ -148,6 +150,7 @@ class Comparison:
         return Scale.of(np.ravel(plausible or bounds).tolist())
 
     def chart(self, name: ChartName) -> TimeChart:
+        """Each chart is made by the method of its name, below."""
         return getattr(self, f"_{name}")()
 
     def _lines(
@@ -160,7 +163,7 @@ class Comparison:
         lines = self._lines(lambda run: _from_one(run.curve["wealth"]), lambda benchmark: benchmark.wealth)
         for place, run in enumerate(self.drawn):
             lines[place] = replace(lines[place], money=run.curve["equity"])
-        note = "What 1 grew to after costs, on a log scale." + " Deposits do not move it." * self.has_flows
+        note = "What 1 grew to after costs, on a log scale." + (" Deposits do not move it." if self.has_flows else "")
         return TimeChart("Wealth", note, lines, "times", log=True, level=1)
 
     def _equity(self) -> TimeChart:
@@ -186,7 +189,7 @@ class Comparison:
         return TimeChart("Drawdown", "The fall from the highest wealth so far.", lines, "percent", level=0)
 
     @cached_property
-    def window(self) -> int:
+    def rolling_window(self) -> int:
         """For the rolling Sharpe ratio: a year but 36 returns at least, or a third of a short record; 0 for none."""
         longest = max(self.drawn, key=lambda run: len(run.dates))
         window = min(max(round(longest.periods), 36), len(longest.returns) // 3)
@@ -196,14 +199,15 @@ class Comparison:
         def rolling(dates: Dates, wealth: Floats, riskless: Floats) -> Floats:
             excess, periods = excess_returns(wealth, riskless), statistics.periods_per_year(dates)
             found = np.full(len(dates), np.nan)
-            found[1 : len(excess) + 1] = statistics.rolling_sharpe(excess, self.window, periods)
+            found[1 : len(excess) + 1] = statistics.rolling_sharpe(excess, self.rolling_window, periods)
             return found
 
         lines = self._lines(
             lambda run: rolling(run.dates, run.curve["wealth"], run.curve["riskless"]),
             lambda benchmark: rolling(benchmark.dates, benchmark.wealth, benchmark.riskless),
         )
-        return TimeChart("Rolling Sharpe ratio", f"Over the last {self.window} returns.", lines, "ratio", level=0)
+        note = f"Over the last {self.rolling_window} returns."
+        return TimeChart("Rolling Sharpe ratio", note, lines, "ratio", level=0)
 
     def _turnover(self) -> TimeChart:
         def smoothed(run: MeasuredRun) -> Floats:

@@ -17,8 +17,9 @@ from nextopen.analysis.measures import MeasuredRun, regress_run
 from nextopen.market.dataset import Dates
 from nextopen.reporting.options import ReportOptions
 from nextopen.reporting.tables import typed
-from nextopen.storage.queries import HoldingRow, RunQueries, TradeRow, TradeTotals
+from nextopen.storage.queries import RunQueries, TradeRow, TradeTotals
 from nextopen.storage.reader import without_prices
+from nextopen.storage.runs import Holding
 from nextopen.storage.stores import Store
 from nextopen.support.errors import AgentError, DataError, StorageError
 
@@ -71,7 +72,7 @@ class RunDetails:
         return found
 
     @cached_property
-    def holdings(self) -> list[HoldingRow] | str:
+    def holdings(self) -> list[Holding] | str:
         """On the last day shown, or why they are not known."""
         date, stored = str(self._dates[-1]), self._store.runs[self.run.position]
         if date == stored.last_day:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class LiveAccount:
+class AccountCard:
     """What its owner needs to know of an account this evening."""
 
     position: int  # Its place among the page's runs.
@@ -36,7 +36,7 @@ def live_names(connection: sqlite3.Connection) -> list[str]:
     return [account.run.run for account in read_accounts(connection) if account.follows_feed]
 
 
-def live_accounts(store: Store, connection: sqlite3.Connection, today: datetime.date) -> list[LiveAccount]:
+def live_accounts(store: Store, connection: sqlite3.Connection, today: datetime.date) -> list[AccountCard]:
     """Those with a problem come first."""
     live = {name: store.names.index(name) for name in live_names(connection) if name in store.names}
     if not live or not isinstance(store, DatabaseStore):
@@ -48,7 +48,7 @@ def live_accounts(store: Store, connection: sqlite3.Connection, today: datetime.
         day_return = wealth[-1] / wealth[-2] - 1 if len(wealth) > 1 else math.nan
         days_old = (today - datetime.date.fromisoformat(standing.last_day)).days
         orders = _orders(store, position, connection)
-        accounts.append(LiveAccount(position, standing, days_old, day_return, orders, fills))
+        accounts.append(AccountCard(position, standing, days_old, day_return, orders, fills))
     return sorted(accounts, key=lambda account: not account.standing.problems)
 
 

@@ -12,7 +12,7 @@ from nextopen.market.dataset import Dates, Floats
 from nextopen.reporting.charts import Figure, as_text, colour, time_layout
 from nextopen.reporting.details import RunDetails
 
-STRETCHES = 100  # A run's days are counted in at most this many equal stretches.
+MOST_BINS = 100  # A run's days are counted in at most this many equal bins.
 MOST_NAMED = 12
 MOST_ARM_ROWS = 70
 ARM_COLOURS = {"systematic": "213,94,0", "idiosyncratic": "0,90,148"}  # Red, green and blue.
@@ -55,12 +55,12 @@ def _ranks(dates: Dates, values: list[float | str]) -> tuple[Dates, Floats] | No
 
 
 def _shares(dates: Dates, choices: np.ndarray, kinds: int) -> tuple[Dates, Floats]:
-    """The edges of equal stretches of days, and the share of each stretch that went to each kind of choice."""
-    count = min(STRETCHES, max(len(dates) // 5, 1))
-    stretch = np.arange(len(dates)) * count // len(dates)
+    """The edges of equal bins of days, and the share of each bin that went to each kind of choice."""
+    count = min(MOST_BINS, max(len(dates) // 5, 1))
+    bins = np.arange(len(dates)) * count // len(dates)
     tally = np.zeros((kinds, count))
-    np.add.at(tally, (choices, stretch), 1)
-    return np.append(dates[np.searchsorted(stretch, np.arange(count))], dates[-1]), tally / tally.sum(axis=0)
+    np.add.at(tally, (choices, bins), 1)
+    return np.append(dates[np.searchsorted(bins, np.arange(count))], dates[-1]), tally / tally.sum(axis=0)
 
 
 def _followed(dates: Dates, values: list[float | str]) -> Picture:

@@ -38,7 +38,8 @@ def shown(value: Any, kind: str) -> str:
     text = format(value, ".4f" if is_small else _FORMATS[kind])
     if len(text) > 22:
         return f"{value:.1e}".replace("-", "−")
-    return text.lstrip("-") if not text.strip("-0.%") else text.replace("-", "−")
+    rounds_to_zero = not text.strip("-0.%")
+    return text.lstrip("-") if rounds_to_zero else text.replace("-", "−")
 
 
 def typed(value: Any) -> str:
@@ -47,9 +48,8 @@ def typed(value: Any) -> str:
         return "+".join(map(typed, value)) or "none"
     if isinstance(value, dict) and len(value) > MOST_ENTRIES:  # A table of deposits, say.
         checksum = zlib.crc32(json.dumps(value).encode())  # Tables that differ must not look the same.
-        return (
-            f"{typed(dict(list(value.items())[:MOST_ENTRIES]))} and {len(value) - MOST_ENTRIES:,} more ({checksum:08x})"
-        )
+        first = dict(list(value.items())[:MOST_ENTRIES])
+        return f"{typed(first)} and {len(value) - MOST_ENTRIES:,} more ({checksum:08x})"
     if isinstance(value, float):
         return f"{value:.15g}"
     if value is None:

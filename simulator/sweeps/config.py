@@ -11,7 +11,7 @@ from typing import Any
 import pydantic
 
 from nextopen.agents.base import explain
-from nextopen.provenance import EMBEDDED
+from nextopen.storage.provenance import EMBEDDED
 from nextopen.support.errors import NextopenError
 
 _Date = str | datetime.date

@@ -26,7 +26,7 @@ from nextopen.support.blame import blamed_on
 from nextopen.support.errors import NextopenError
 from nextopen.sweeps.code import FileWatch
 from nextopen.sweeps.grid import Grid, Point
-from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult
+from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult, most_fills
 
 # A task's rows are held in memory until it ends, and are lost if the sweep is stopped.
 POINTS_A_TASK = 32
@@ -91,7 +91,7 @@ class Coordinator:
         self._pool.submit(ticket, Task(agents, points[0].settings, points[0].point.days))
 
     def _next_task(self) -> list[ReadyPoint]:
-        """Points that cannot even start are stored as failed on the way."""
+        """The next few points of one scenario. Those that cannot even start are stored as failed on the way."""
         points: list[ReadyPoint] = []
         refused: list[FinishedPoint] = []
         scenario, size = self._grid.point(self._waiting[0]).scenario, 1
@@ -101,15 +101,17 @@ class Coordinator:
             self._waiting.popleft()
             try:
                 points.append(self._ready(point))
-                size = self._task_size(points[0]) if len(points) == 1 else size
+                if len(points) == 1:
+                    size = self._task_size(points[0])
             except NextopenError as error:
                 refused.append(self._refused(point, str(error)))
         self._store(refused)
         return points
 
     def _task_size(self, first: ReadyPoint) -> int:
-        days, market = len(first.point.days), first.market
-        fills = days * market.daily.bounds[-1] / len(market) if first.settings.keep == "all" else 1
+        """How many points like the first to put in one task."""
+        days = len(first.point.days)
+        fills = most_fills(first.market, first.point.days) if first.settings.keep == "all" else 1
         # Tasks shrink towards the end, so that the workers finish together.
         share = math.ceil(len(self._waiting) / (2 * self._pool.capacity - 1))
         limits = POINTS_A_TASK, DAYS_A_TASK / days, FILLS_A_TASK / fills, SECONDS_A_TASK / self._seconds_a_point, share
@@ -133,8 +135,8 @@ class Coordinator:
         return self._provenances.setdefault(key, provenance_of(agent, SimulatedBroker, source_of(self._markets.base)))
 
     def _row(self, point: Point, agent: Agent, settings: Settings, market: Market) -> RunRecord:
-        trader = AgentRun(agent, settings, Journal(), SimulatedBroker)
-        return new_run(f"{self._stored.name}/{point.label}", "sweep", trader, market, point.days[0], None)
+        run = AgentRun(agent, settings, Journal())
+        return new_run(f"{self._stored.name}/{point.label}", "sweep", run, market, point.days[0], None)
 
     def _refused(self, point: Point, cause: str) -> FinishedPoint:
         """A failed point whose agent could not be built. Its row of `runs` records what was asked for."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -35,8 +35,8 @@ class Point:
     number: int  # Counted from 1.
     scenario: int  # Points of one scenario have the same settings and days, so they can share a task.
     parameters: dict[str, Any]  # Its place on each axis, as shown.
-    template: Agent
-    changes: dict[str, Any]
+    template: Agent  # Its agent as the user gave it.
+    changes: dict[str, Any]  # The parameters that the grid gives that agent.
     settings: dict[str, Any]
     days: range
 
@@ -52,8 +52,8 @@ class Point:
 class SweptAgent:
     """An agent, and the axes that it has a parameter for."""
 
-    def __init__(self, template: Agent, axes: Sequence[Axis]) -> None:
-        self.template = template
+    def __init__(self, name: str, template: Agent, axes: Sequence[Axis]) -> None:
+        self.name, self.template = name, template
         self.variants = [template]  # Between them, these name every file that any of its points uses.
         own = parameters_of(template)
         self.axes = [self._read_once(axis) for axis in axes if axis.key in own]
@@ -79,67 +79,61 @@ class Grid:
     ) -> None:
         """`fixed` names the settings that the user gave a single value, which therefore cannot be swept."""
         self.settings, self._days = settings, dates
-        own = [axis for axis in axes if not _is_setting(axis)]
-        templates = _templates(agents, own)
+        parameter_axes = [axis for axis in axes if not _is_setting(axis)]
+        templates = _templates(agents, parameter_axes)
         parameters = {name for template in templates.values() for name in parameters_of(template)}
         _check_names(axes, parameters, {name.replace("-", "_") for name in fixed})
+        self.agents = [SweptAgent(name, template, parameter_axes) for name, template in templates.items()]
+
         # A setting needs its prefix only if an agent has a parameter of the same name.
         axes = [axis if axis.key in parameters else replace(axis, name=axis.key) for axis in axes]
-        self.agents = [SweptAgent(template, own) for template in templates.values()]
-        self._labels = list(templates)
-
+        setting_axes = [_with_files_read(axis) for axis in axes if _is_setting(axis)]
+        date_axes = [dates] if isinstance(dates, Axis) else []
         # Settings that need the market to be built again come first, so that they change least often.
-        scenarios = map(_with_files_read, filter(_is_setting, axes))
-        self._scenarios = sorted(scenarios, key=lambda axis: axis.key not in _MARKET_RULES)
-        self.tables = {axis.key: axis.values for axis in self._scenarios if axis.key in _READERS}
-        self.axes = {"agent": self._labels} if len(templates) > 1 else {}
-        self.axes |= {axis.name: axis.shown for axis in axes}
-        if isinstance(dates, Axis):
-            self._scenarios.append(dates)
-            self.axes[dates.name] = dates.shown
+        self._scenario_axes = sorted(setting_axes, key=lambda axis: axis.key not in _MARKET_RULES) + date_axes
+        self.tables = {axis.key: axis.values for axis in setting_axes if axis.key in _READERS}  # The files' rows.
+        self.axes = {"agent": list(templates)} if len(templates) > 1 else {}  # The values of each, as shown.
+        self.axes |= {axis.name: axis.shown for axis in [*axes, *date_axes]}
         if not self.axes:
             raise NextopenError("there is nothing to sweep: give a grid, seeds, windows or several agents")
 
+        # Where each agent's points begin within a scenario. The last entry is the number of points in one.
         self._starts = list(accumulate((swept.size for swept in self.agents), initial=0))
-        self.size = self._starts[-1] * math.prod(len(axis.values) for axis in self._scenarios)
+        self.size = self._starts[-1] * math.prod(len(axis.values) for axis in self._scenario_axes)
         if self.size > MAX_POINTS:
             raise NextopenError(f"this grid has {self.size:,} points, and the limit is {MAX_POINTS:,}")
 
     def point(self, number: int) -> Point:
-        scenario, rest = divmod(number - 1, self._starts[-1])
-        position = bisect_right(self._starts, rest) - 1
+        """Points are numbered scenario by scenario, and within each agent by agent."""
+        scenario, within = divmod(number - 1, self._starts[-1])
+        position = bisect_right(self._starts, within) - 1
         swept = self.agents[position]
-        own, shared = (
-            list(_places(swept.axes, rest - self._starts[position])),
-            list(_places(self._scenarios, scenario)),
-        )
-        shown = {"agent": self._labels[position]} | {axis.name: axis.shown[place] for axis, place in own + shared}
+        own, shared = _places(swept.axes, within - self._starts[position]), _places(self._scenario_axes, scenario)
+        changes = {axis.key: axis.values[place] for axis, place in own}
         settings = self.settings.model_dump(exclude_unset=True)
         settings |= {axis.key: None if axis.shown[place] is None else axis.values[place] for axis, place in shared}
         days = settings.pop("dates", self._days)
-        changes = {axis.key: axis.values[place] for axis, place in own}
+        shown = {"agent": swept.name} | {axis.name: axis.shown[place] for axis, place in own + shared}
         parameters = {name: shown[name] for name in self.axes if name in shown}
         return Point(number, scenario, parameters, swept.template, changes, settings, days)
 
 
-def _places(axes: Sequence[Axis], index: int) -> Iterator[tuple[Axis, int]]:
+def _places(axes: Sequence[Axis], index: int) -> list[tuple[Axis, int]]:
     """The place on each axis of the combination numbered `index`. The last axis changes fastest."""
+    places = []
     for axis in reversed(axes):
         index, place = divmod(index, len(axis.values))
-        yield axis, place
+        places.append((axis, place))
+    return places
 
 
 def _with_files_read(axis: Axis) -> Axis:
     """Files of deposits or holdings are read now, so that editing one cannot change later points."""
     if (read := _READERS.get(axis.key)) is None:
         return axis
+    pairs = zip(axis.values, axis.shown, strict=True)
     try:
-        return replace(
-            axis,
-            values=[
-                None if shown is None else read(value) for value, shown in zip(axis.values, axis.shown, strict=True)
-            ],
-        )
+        return replace(axis, values=[None if shown is None else read(value) for value, shown in pairs])
     except ValueError as error:
         raise NextopenError(f"{axis.key}: {error}") from None
 

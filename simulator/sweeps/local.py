@@ -107,11 +107,7 @@ class WorkerProcesses(Pool):
     def _start(self) -> ProcessPoolExecutor:
         inputs: tuple[MarketCache, Grid] | Path
         if self._forked:
-            # A replay of two days loads the compiled kernels once, for all the workers.
-            days = range(min(2, len(self._markets.base)))
-            unfit = {"holdings", "cash", *RATES}  # These may fit the sweep's own days alone.
-            settings = Settings(**self._grid.settings.model_dump(exclude=unfit))
-            run_task(Task([None], settings, days), self._markets, lambda _: Equal())
+            self._load_kernels()
             context, inputs = multiprocessing.get_context("fork"), (self._markets, self._grid)
         else:
             from joblib.externals.loky.backend import get_context
@@ -127,6 +123,13 @@ class WorkerProcesses(Pool):
         except BrokenProcessPool:
             raise NextopenError("a worker process could not start. With one job, none is needed") from None
         return self._executor
+
+    def _load_kernels(self) -> None:
+        """Replay the data's first two days, so that every forked worker finds the compiled kernels loaded."""
+        days = range(min(2, len(self._markets.base)))
+        left_out = {"holdings", "cash", *RATES}  # These may be valid only from the sweep's own first day.
+        settings = Settings(**self._grid.settings.model_dump(exclude=left_out))
+        run_task(Task([None], settings, days), self._markets, lambda _: Equal())
 
     def _stop(self) -> None:
         if self._executor:

@@ -16,10 +16,12 @@ from nextopen.agents.base import spec_of
 from nextopen.analysis.ranking import check_prior_trials
 from nextopen.arguments import AgentsLike, DataLike, DateLike, ReadOptions, SettingsKeywords
 from nextopen.inputs import market_for, settings_for, span
-from nextopen.storage import sweeps as stored_sweeps
+from nextopen.market.market import Market
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.locks import sweep_lock
 from nextopen.storage.points import DEFINITION_FORMAT
+from nextopen.storage.sweeps import SweepWriter
 from nextopen.support.errors import NextopenError
 from nextopen.sweeps.axes import Axis, date_axis
 from nextopen.sweeps.code import AgentCode, FileWatch
@@ -27,7 +29,7 @@ from nextopen.sweeps.coordinator import Coordinator
 from nextopen.sweeps.grid import Grid
 from nextopen.sweeps.local import ThisProcess, WorkerProcesses, can_fork
 from nextopen.sweeps.result import Sweep, load_sweep
-from nextopen.sweeps.tasks import MarketCache, Pool
+from nextopen.sweeps.tasks import MarketCache, Pool, most_fills
 
 MAX_JOBS = 1024
 SECONDS_A_PROGRESS_LINE = 10.0
@@ -82,44 +84,34 @@ def sweep(
     code = AgentCode([agent for swept in points.agents for agent in swept.variants])
     if code.not_portable and (scheduler or (jobs not in (None, 1) and not can_fork())):
         raise code.not_portable
-    definition = {
-        "format": DEFINITION_FORMAT,
-        "data": market.fingerprint,
-        "days": [str(market.dates[days[0]]), str(market.dates[days[-1]])],
-        "agents": [spec_of(swept.template) for swept in points.agents],
-        "axes": points.axes,
-        "points": points.size,
-        "settings": terms.model_dump(mode="json") | points.tables,
-        "code": code.digest,
-        "nextopen": __version__,
-    }
     if code.not_portable and db is not None:
         say(f"This sweep cannot be resumed if it is stopped, as {code.not_portable}.")
-    if terms.keep == "all" and points.size * market.daily.bounds[-1] * len(days) / len(market) > MANY_FILLS:
+    if terms.keep == "all" and points.size * most_fills(market, days) > MANY_FILLS:
         say("Storing every fill of this sweep may take gigabytes. The setting keep=equity is much smaller and faster.")
 
     scratch = TemporaryDirectory(prefix="nextopen-") if db is None else None
     path = Path(scratch.name, DEFAULT_PATH) if scratch else Path(db or "")
-    name = name or "+".join(list(dict.fromkeys(swept.template._name for swept in points.agents))[:3])
+    kinds = list(dict.fromkeys(swept.template._name for swept in points.agents))
+    name = name or "+".join(kinds[:3])
+    definition = _definition(points, market, days, code)
+    notes = {} if prior_trials is None else {"prior_trials": prior_trials}
     with Database(path) as database:
-        notes = {} if prior_trials is None else {"prior_trials": prior_trials}
-        stored = stored_sweeps.SweepWriter(database, name, definition, notes)
-        with stored_sweeps.sole_writer(database, stored.name, stored.fingerprint):
+        stored = SweepWriter(database, name, definition, notes)
+        with sweep_lock(database, stored.name, stored.fingerprint):
             missing = stored.missing(points.size)
             if stored.namesake:
-                changed = ", ".join(
-                    words for part, words in _PARTS.items() if stored.namesake[part] != definition[part]
-                )
-                say(f"Starting {stored.name}: the last sweep called {name} differs in its {changed or 'name'}.")
+                changes = _changes(stored.namesake, definition)
+                say(f"Starting {stored.name}: the last sweep called {name} differs in its {changes}.")
             elif len(missing) < points.size:
                 say(f"Resuming {stored.name}: {points.size - len(missing):,} of {points.size:,} points are stored.")
             if missing:
                 markets = MarketCache(market)
-                token = hashlib.sha256(f"{platform.node()} {database.path} {stored.fingerprint}".encode()).hexdigest()
-                pool, watched = _pool(points, markets, code, jobs, scheduler, len(missing), token[:16])
+                if scheduler:
+                    pool, watch = _cluster(scheduler, market, code, f"{database.path} {stored.fingerprint}")
+                else:
+                    pool, watch = _local_pool(points, markets, code, jobs, len(missing))
                 with pool:
-                    coordinator = Coordinator(points, markets, stored, pool, FileWatch(watched))
-                    coordinator.run(missing, progress or _in_lines(say))
+                    Coordinator(points, markets, stored, pool, watch).run(missing, progress or _in_lines(say))
     result = load_sweep(stored.name, path)
     result.scratch = scratch
     if failed := sum(point["status"] == "failed" for point in result.points):
@@ -158,19 +150,44 @@ def _axes(grid: Mapping[str, object], seeds: int | Iterable[int] | None) -> list
     return axes
 
 
-def _pool(
-    grid: Grid, markets: MarketCache, code: AgentCode, jobs: int | None, scheduler: str | None, points: int, token: str
-) -> tuple[Pool, list[Path]]:
-    """Where the points run, and the files that will be read there from this machine's disk."""
-    if scheduler:
-        from nextopen.sweeps.cluster import Cluster
+def _definition(grid: Grid, market: Market, days: range, code: AgentCode) -> dict[str, object]:
+    """All that makes a sweep what it is. A stored one is resumed only if it has the same."""
+    return {
+        "format": DEFINITION_FORMAT,
+        "data": market.fingerprint,
+        "days": [str(market.dates[days[0]]), str(market.dates[days[-1]])],
+        "agents": [spec_of(swept.template) for swept in grid.agents],
+        "axes": grid.axes,
+        "points": grid.size,
+        "settings": grid.settings.model_dump(mode="json") | grid.tables,
+        "code": code.digest,
+        "nextopen": __version__,
+    }
 
-        return Cluster(scheduler, markets.base, code.files, token), []
+
+def _changes(earlier: Mapping[str, object], definition: Mapping[str, object]) -> str:
+    return ", ".join(words for part, words in _PARTS.items() if earlier[part] != definition[part]) or "name"
+
+
+def _cluster(scheduler: str, market: Market, code: AgentCode, identity: str) -> tuple[Pool, FileWatch]:
+    """The cluster gets its own copy of every file, so none needs watching. `identity` is the sweep's on this host."""
+    from nextopen.sweeps.cluster import Cluster
+
+    token = hashlib.sha256(f"{platform.node()} {identity}".encode()).hexdigest()[:16]
+    return Cluster(scheduler, market, code.files, token), FileWatch([])
+
+
+def _local_pool(
+    grid: Grid, markets: MarketCache, code: AgentCode, jobs: int | None, points_left: int
+) -> tuple[Pool, FileWatch]:
+    """Where the points run on this machine, and the files that they will read as they go."""
+    forked = can_fork()
     data_files = [file for file in code.files if file.suffix != ".py"]  # Python files have been loaded already.
-    if jobs == 1 or (code.not_portable and not can_fork()):
-        return ThisProcess(markets), data_files
+    if jobs == 1 or (code.not_portable and not forked):
+        return ThisProcess(markets), FileWatch(data_files)
     if jobs is None:
         from joblib import cpu_count  # It knows a container's share of the cores.
 
         jobs = cpu_count()
-    return WorkerProcesses(min(jobs, points), markets, grid, can_fork()), data_files if can_fork() else code.files
+    pool = WorkerProcesses(min(jobs, points_left), markets, grid, forked)
+    return pool, FileWatch(data_files if forked else code.files)

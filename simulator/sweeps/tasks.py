@@ -49,7 +49,10 @@ class TaskResult:
 
 
 class MarketCache:
-    """The sweep's market, and the one most recently built from the same data under other settings, with signals."""
+    """What the points that one process runs can share: markets, and the signals that agents compute from them.
+
+    It keeps the sweep's own market, and the last that was built from the same data under other settings.
+    """
 
     def __init__(self, market: Market) -> None:
         self.base = self._latest = market
@@ -60,6 +63,11 @@ class MarketCache:
             return self.base
         self._latest = market_for(self._latest, settings)
         return self._latest
+
+
+def most_fills(market: Market, days: range) -> float:
+    """About how many fills a run makes if it trades every asset on every day."""
+    return float(len(days) * market.daily.bounds[-1] / len(market))
 
 
 def run_task(task: Task, markets: MarketCache, build: Callable[[Any], Agent]) -> TaskResult:

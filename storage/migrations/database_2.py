@@ -99,9 +99,8 @@ def migrate(connection: sqlite3.Connection) -> sqlite3.Connection:
         connection.execute(statement)
     [(file,)] = connection.execute("SELECT file FROM pragma_database_list WHERE name = 'main'")
     for run_id, recipe in connection.execute("SELECT run_id, recipe FROM accounts").fetchall():
-        encoded = codec.encode(
-            _agent(json.loads(recipe)), split=lambda part: part.parts if type(part) is _Tag else None
-        )
+        agent = _agent(json.loads(recipe))
+        encoded = codec.encode(agent, split=lambda part: part.parts if type(part) is _Tag else None)
         values = encoded, str(Path(file).parent), run_id
         connection.execute("UPDATE accounts SET recipe = ?, home = ? WHERE run_id = ?", values)
     return connection

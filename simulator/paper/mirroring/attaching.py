@@ -10,22 +10,22 @@ from pathlib import Path
 
 from nextopen.brokers.mirrors.base import Mirror, RealAccount
 from nextopen.paper.clock import Clock, utc_now
-from nextopen.paper.mirroring.books import doubt_about, read_book
 from nextopen.paper.mirroring.following import (
     BUILT_IN,
     check_ownership,
     follow,
     id_prefix,
     last_rival_order,
-    mirror_lock,
     symbols_behind,
 )
-from nextopen.paper.mirroring.planning import Book, plan, respelled
+from nextopen.paper.mirroring.planning import SimulatedAccount, plan, respelled
 from nextopen.paper.mirroring.reports import MirrorReport
+from nextopen.paper.mirroring.simulated import doubt_about, read_simulated
 from nextopen.paper.preview import next_open
 from nextopen.storage.accounts import AccountRecord, read_accounts
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
+from nextopen.storage.locks import mirror_lock
 from nextopen.storage.mirrors import BY_HAND, MirrorRecord, StoredMirror
 from nextopen.storage.reader import reading
 from nextopen.support.blame import blamed_on
@@ -53,29 +53,40 @@ def mirror(
         [record] = read_accounts(connection, name)
         if not record.is_open:
             raise NextopenError(f"{name} is {record.run.status}, so there is nothing to mirror")
-        book = read_book(connection, record, db)
+        simulated = read_simulated(connection, record, db)
         with blamed_on(kind.__name__, NextopenError):
             client = kind()
-            real = respelled(client.account(), book.closes)
+            real = respelled(client.account(), simulated.closes)
         if dry_run:
-            stored = StoredMirror(connection, record.run.id)
-            admitted = _admit(connection, record, book, kind, real, take_over)
-            if record.last_day == (stored.last_plan() or ("",))[0]:
-                return MirrorReport(name, stored.orders_of(book.decided), note="these orders were stored earlier")
-            with blamed_on(kind.__name__, NextopenError):
-                orders = plan(
-                    book, real, symbols_behind(stored, admitted), client.allows_fractions, id_prefix(admitted)
-                )
-            is_late = clock() >= next_open(record).open
-            reason = f"the open of {book.session} has passed" if is_late else doubt_about(connection, record, book, ())
-            return MirrorReport(
-                name, orders, note="this is a dry run" + f", and none would be sent, as {reason}" * bool(reason)
-            )
+            admitted = _admit(connection, record, simulated, kind, real, take_over)
+            return _dry_run(connection, record, simulated, client, real, admitted, clock)
     with Database(db, create=False) as database:
-        with mirror_lock(database, record), database.transaction():
-            admitted = _admit(database.driver, record, book, kind, real, take_over)
+        with mirror_lock(database, record.run.id, name), database.transaction():
+            admitted = _admit(database.driver, record, simulated, kind, real, take_over)
             StoredMirror(database.driver, record.run.id).write(admitted)
         return follow(database, name, clock)
+
+
+def _dry_run(
+    connection: sqlite3.Connection,
+    record: AccountRecord,
+    simulated: SimulatedAccount,
+    client: Mirror,
+    real: RealAccount,
+    admitted: MirrorRecord,
+    clock: Clock,
+) -> MirrorReport:
+    name, stored = record.run.run, StoredMirror(connection, record.run.id)
+    if stored.last_plan().decided == simulated.decided:
+        return MirrorReport(name, stored.orders_of(simulated.decided), note="these orders were stored earlier")
+    with blamed_on(type(client).__name__, NextopenError):
+        orders = plan(simulated, real, symbols_behind(stored, admitted), client.allows_fractions, id_prefix(admitted))
+    if clock() >= next_open(record).open:
+        obstacle = f"the open of {simulated.session} has passed"
+    else:
+        obstacle = doubt_about(connection, record, simulated, ())
+    note = f"this is a dry run, and none would be sent, as {obstacle}" if obstacle else "this is a dry run"
+    return MirrorReport(name, orders, note=note)
 
 
 def _mirror_class(broker: str | type[Mirror]) -> type[Mirror]:
@@ -93,7 +104,7 @@ def _mirror_class(broker: str | type[Mirror]) -> type[Mirror]:
 def _admit(
     connection: sqlite3.Connection,
     record: AccountRecord,
-    book: Book,
+    simulated: SimulatedAccount,
     kind: type[Mirror],
     real: RealAccount,
     take_over: bool,
@@ -105,9 +116,9 @@ def _admit(
         raise NextopenError(f"{rival} is already mirrored on this account. {advice}")
     earlier, ours = stored.read(), stored.symbols_seen()
     if earlier is None or earlier.account != real.id:
-        earlier, ours = MirrorRecord("", book.session, account=real.id, token=secrets.token_hex(4)), set()
+        earlier, ours = MirrorRecord("", simulated.session, account=real.id, token=secrets.token_hex(4)), set()
     elif not earlier.is_active:
-        earlier = earlier._replace(since=book.session, until=None)
+        earlier = earlier._replace(since=simulated.session, until=None)
     name, reference = _name_and_reference(kind)
     admitted = earlier._replace(
         broker=name,
@@ -124,9 +135,8 @@ def _name_and_reference(kind: type[Mirror]) -> tuple[str, str | None]:
         if kind is built_in:
             return name, None
     reference = reference_to(kind)
-    return f"{Path(reference['file']).name}:{kind.__name__}" if "file" in reference else kind.__name__, json.dumps(
-        reference
-    )
+    name = f"{Path(reference['file']).name}:{kind.__name__}" if "file" in reference else kind.__name__
+    return name, json.dumps(reference)
 
 
 def stop_mirror(name: str, db: Path | str = DEFAULT_PATH) -> None:
@@ -134,7 +144,7 @@ def stop_mirror(name: str, db: Path | str = DEFAULT_PATH) -> None:
     with Database(db, create=False) as database:
         [record] = read_accounts(database.driver, name)
         stored = StoredMirror(database.driver, record.run.id)
-        with mirror_lock(database, record), database.transaction():
+        with mirror_lock(database, record.run.id, name), database.transaction():
             if not (found := stored.read()) or found.broker == BY_HAND:
                 raise NextopenError(f"{name} is not mirrored at a broker")
             stored.update(until=found.until or record.last_day, problem=None)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from nextopen.arguments import ReadOptions
 from nextopen.feeds.sources import Sources
-from nextopen.feeds.statements import read_trades
+from nextopen.feeds.statements import Trade, read_trades
 from nextopen.market.assets import current_or_next
 from nextopen.market.events import Delisting, Merger, Spinoff, Split
 from nextopen.market.market import Market
-from nextopen.paper.mirroring.books import read_book, read_market, store_holdings
 from nextopen.paper.mirroring.planning import letters_of
+from nextopen.paper.mirroring.simulated import read_market, read_simulated, store_holdings
 from nextopen.storage.accounts import read_accounts
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
@@ -33,12 +33,11 @@ class ImportedFills:
     passed_over: dict[str, int]  # How many rows were left out, by reason.
 
     def __str__(self) -> str:
-        parts = [
-            f"added {self.added:,} fill{'s' * (self.added != 1)}",
-            f"{self.known:,} known already" * bool(self.known),
-        ]
+        parts = ["added 1 fill" if self.added == 1 else f"added {self.added:,} fills"]
+        if self.known:
+            parts.append(f"{self.known:,} known already")
         parts += [f"passed over {count:,} {reason}" for reason, count in self.passed_over.items()]
-        return f"{self.run}: {'; '.join(filter(None, parts))}."
+        return f"{self.run}: {'; '.join(parts)}."
 
 
 def fills(name: str, file: Sources, *, read: ReadOptions | None = None, db: Path | str = DEFAULT_PATH) -> ImportedFills:
@@ -48,31 +47,14 @@ def fills(name: str, file: Sources, *, read: ReadOptions | None = None, db: Path
         [record] = read_accounts(database.driver, name)
         if not record.run.dataset_id:
             raise NextopenError(f"{name} is from an earlier release: run `nextopen paper run` once first")
-        symbols = read_market(database.driver, record).assets.by_symbol
-        # Some brokers write BRK.B as BRKB.
-        ours = {letters_of(symbol).replace(".", ""): symbol for symbol in symbols}
-        ours |= {letters_of(symbol): symbol for symbol in symbols}
-        found, early, unknown = {}, 0, Counter[str]()
-        for trades in sheets:
-            repeats = Counter[str]()
-            for date, given, quantity, price, fee in trades:
-                if str(date) <= record.run.first_day:
-                    early += 1
-                elif symbol := ours.get(letters_of(given)):
-                    # Exports seldom have ids. Like fills in one file are told apart by counting them.
-                    terms = f"{date} {symbol} {quantity:.9g} {price:.9g}"
-                    repeats[terms] += 1
-                    id = f"{terms} #{repeats[terms]}"
-                    found[id] = MirrorFill(id, str(date), symbol, quantity, price, fee)
-                else:
-                    unknown[given] += 1
+        found, early, unknown = _recognised(sheets, read_market(database.driver, record), record.run.first_day)
         stored = StoredMirror(database.driver, record.run.id)
         with database.transaction():
             if (mirror := stored.read()) and mirror.is_active:
                 advice = f"To go on by hand, run `nextopen paper mirror {shlex.quote(name)} --stop`"
                 raise NextopenError(f"{name} gets its fills from {mirror.broker}. {advice}")
             if mirror and mirror.broker != BY_HAND:  # The export has the mirror's own orders too.
-                sent = max((stored.last_plan() or ("", ""))[1], mirror.until or "")
+                sent = max(stored.last_plan().session, mirror.until or "")
                 early += sum(fill.date <= sent for fill in found.values())
                 found = {id: fill for id, fill in found.items() if fill.date > sent}
             added = stored.add_fills(found.values())
@@ -88,9 +70,34 @@ def fills(name: str, file: Sources, *, read: ReadOptions | None = None, db: Path
     return ImportedFills(name, added, len(found) - added, {reason: count for reason, count in reasons.items() if count})
 
 
+def _recognised(
+    sheets: list[list[Trade]], market: Market, first_day: str
+) -> tuple[dict[str, MirrorFill], int, Counter[str]]:
+    """The fills by id, the number of trades from before the first open, and the number in each unknown symbol."""
+    # Some brokers write BRK.B as BRKB.
+    ours = {letters_of(symbol).replace(".", ""): symbol for symbol in market.assets.by_symbol}
+    ours |= {letters_of(symbol): symbol for symbol in market.assets.by_symbol}
+    found, early, unknown = {}, 0, Counter[str]()
+    for trades in sheets:
+        repeats = Counter[str]()
+        for date, given, quantity, price, fee in trades:
+            if str(date) <= first_day:
+                early += 1
+            elif symbol := ours.get(letters_of(given)):
+                # Exports seldom have ids. Like fills in one file are told apart by counting them.
+                terms = f"{date} {symbol} {quantity:.9g} {price:.9g}"
+                repeats[terms] += 1
+                id = f"{terms} #{repeats[terms]}"
+                found[id] = MirrorFill(id, str(date), symbol, quantity, price, fee)
+            else:
+                unknown[given] += 1
+    return found, early, unknown
+
+
 def _examples(counts: Counter[str]) -> str:
     words = [word[:30] for word, _ in counts.most_common() if word]
-    return f" ({', '.join(words[:5])}{' and others' * (len(words) > 5)})" if words else ""
+    more = " and others" if len(words) > 5 else ""
+    return f" ({', '.join(words[:5])}{more})" if words else ""
 
 
 def compare_holdings(database: Database, name: str) -> None:
@@ -100,7 +107,7 @@ def compare_holdings(database: Database, name: str) -> None:
         [record] = read_accounts(connection, name)
         if not (real_fills := StoredMirror(connection, record.run.id).fills()):
             return
-        book, market = read_book(connection, record, database.path), read_market(connection, record)
+        simulated, market = read_simulated(connection, record, database.path), read_market(connection, record)
         opening = "SELECT date, symbol, quantity FROM share_flows WHERE run = ? AND kind = 'opening'"
         owned = [
             MirrorFill("", date, symbol, shares, 0.0, 0.0)
@@ -108,7 +115,7 @@ def compare_holdings(database: Database, name: str) -> None:
         ]
     positions = _shares_on(market, market.last_day_by(record.last_day), owned + real_fills)
     with database.transaction():
-        store_holdings(StoredMirror(database.driver, record.run.id), book, book.equity, positions)
+        store_holdings(StoredMirror(database.driver, record.run.id), simulated, simulated.equity, positions)
 
 
 def _shares_on(market: Market, last: int, real_fills: list[MirrorFill]) -> dict[str, float]:

@@ -8,23 +8,21 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
-
-from filelock import Timeout
 
 from nextopen.arguments import Progress
 from nextopen.brokers.mirrors.alpaca import AlpacaMirror
 from nextopen.brokers.mirrors.base import Mirror, OrderRejected, RealAccount, RealOrder
 from nextopen.paper.clock import Clock
-from nextopen.paper.mirroring.books import doubt_about, read_book, store_holdings
-from nextopen.paper.mirroring.planning import Book, plan, respelled
+from nextopen.paper.mirroring.planning import SimulatedAccount, plan, respelled
 from nextopen.paper.mirroring.reports import MirrorReport
+from nextopen.paper.mirroring.simulated import doubt_about, read_simulated, store_holdings
 from nextopen.paper.places import Places
 from nextopen.paper.preview import next_open
-from nextopen.storage.accounts import AccountRecord, read_accounts
+from nextopen.storage.accounts import read_accounts
 from nextopen.storage.database import Database
+from nextopen.storage.locks import mirror_lock
 from nextopen.storage.mirrors import MirrorFill, MirrorOrder, MirrorRecord, OrderStatus, StoredMirror
 from nextopen.storage.reader import reading
 from nextopen.support.blame import describe
@@ -33,18 +31,6 @@ from nextopen.support.references import resolve
 
 BUILT_IN: dict[str, type[Mirror]] = {"alpaca": AlpacaMirror}
 ID_PREFIX = "nextopen-"
-WAIT_FOR_ANOTHER = 10  # In seconds.
-
-
-@contextmanager
-def mirror_lock(database: Database, record: AccountRecord) -> Iterator[None]:
-    """Each mirror has its own lock, so that no booking ever waits for a broker."""
-    try:
-        held = database.lock(f"mirror-{record.run.id}").acquire(WAIT_FOR_ANOTHER)
-    except Timeout:
-        raise NextopenError(f"another process is busy with the mirror of {record.run.run}") from None
-    with held:
-        yield
 
 
 def follow(
@@ -53,7 +39,7 @@ def follow(
     """Visit the broker of an account's mirror. A failure is in the report, and on record, and is not raised."""
     [record] = read_accounts(database.driver, name)
     stored, report = StoredMirror(database.driver, record.run.id), MirrorReport(name)
-    with mirror_lock(database, record):
+    with mirror_lock(database, record.run.id, name):
         try:
             _Visit(database, report, clock, progress).make(accepted)
         except StorageError:
@@ -86,14 +72,14 @@ def check_ownership(real: RealAccount, mirror: MirrorRecord, ours: Collection[st
         raise NextopenError(f"another paper account is mirrored on this account. {advice}")
     pending = {order.symbol for order in real.orders if order.is_open and not order.id.startswith(id_prefix(mirror))}
     if not mirror.take_over and (others := sorted({*real.positions, *pending}.difference(ours))):
-        shown = ", ".join(others[:5]) + f" and {len(others) - 5} more" * (len(others) > 5)
+        shown = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if len(others) > 5 else "")
         advice = f"Close them, or let the mirror trade them away with `{command} --take-over`"
         raise NextopenError(f"the account has positions or orders that are not the mirror's ({shown}). {advice}")
 
 
 def symbols_behind(stored: StoredMirror, mirror: MirrorRecord) -> set[str] | None:
-    """Those whose last order fell short, or that the book has traded without the mirror. None stands for all."""
-    decided, session = stored.last_plan() or ("", "")
+    """Those whose last order fell short, or that were traded without the mirror. None stands for all."""
+    decided, session = stored.last_plan()
     if session < mirror.since:
         return None
     orders = stored.orders_of(decided)
@@ -102,7 +88,7 @@ def symbols_behind(stored: StoredMirror, mirror: MirrorRecord) -> set[str] | Non
 
 
 class _Visit:
-    """One mirror, while its lock is held."""
+    """One exchange with the broker of one mirror, made while that mirror's lock is held."""
 
     def __init__(self, database: Database, report: MirrorReport, clock: Clock, progress: Progress | None) -> None:
         assert database.path is not None
@@ -112,28 +98,31 @@ class _Visit:
     def make(self, accepted: Collection[str]) -> None:
         with reading(self.path) as connection:  # Another process may be booking, so all this is read at one moment.
             [record] = read_accounts(connection, self.report.run)
-            mirror, book = StoredMirror(connection, record.run.id).read(), read_book(connection, record, self.path)
+            mirror, simulated = (
+                StoredMirror(connection, record.run.id).read(),
+                read_simulated(connection, record, self.path),
+            )
             assert mirror is not None
             self.stored, self.opens = StoredMirror(self.database.driver, record.run.id), next_open(record).open
-            is_owed = mirror.is_active and record.is_open and mirror.sent_through != book.decided
-            doubt = doubt_about(connection, record, book, accepted) if is_owed and not self._is_late() else ""
+            is_owed = mirror.is_active and record.is_open and mirror.sent_through != simulated.decided
+            doubt = doubt_about(connection, record, simulated, accepted) if is_owed and not self._is_late() else ""
         if mirror.reference:
             self.broker = resolve(json.loads(mirror.reference), Places.of(record, self.path).locate)()
         else:
             self.broker = BUILT_IN[mirror.broker]()
-        real = respelled(self.broker.account(), book.closes)
+        real = respelled(self.broker.account(), simulated.closes)
         if real.id == mirror.account:
-            real = self._read_back(real, book.decided if is_owed and not self._is_late() else None)
-            # After the open, the real account has made trades that the book has yet to make.
-            if mirror.is_active and not (self._is_late() and self.stored.has_holdings(book.decided)):
+            real = self._read_back(real, simulated.decided if is_owed and not self._is_late() else None)
+            # After the open, the real account has made trades that the simulated one has yet to make.
+            if mirror.is_active and not (self._is_late() and self.stored.has_holdings(simulated.decided)):
                 with self.database.transaction():
-                    store_holdings(self.stored, book, real.equity, real.positions)
+                    store_holdings(self.stored, simulated, real.equity, real.positions)
         if mirror.is_active and record.is_open:
             check_ownership(real, mirror, self.stored.symbols_seen(), record.run.run)
         if doubt:
             raise NextopenError(f"no orders are sent while the data is in doubt: {doubt}")
         if is_owed:
-            self._send_decision(mirror, book, real)
+            self._send_decision(mirror, simulated, real)
 
     def _is_late(self) -> bool:
         return self.clock() >= self.opens
@@ -155,15 +144,15 @@ class _Visit:
             self.progress(done, len(unsettled))
         return replace(real, orders=list(listed.values()))
 
-    def _send_decision(self, mirror: MirrorRecord, book: Book, real: RealAccount) -> None:
-        if not self._is_late() and (self.stored.last_plan() or ("",))[0] < book.decided:
+    def _send_decision(self, mirror: MirrorRecord, simulated: SimulatedAccount, real: RealAccount) -> None:
+        if not self._is_late() and self.stored.last_plan().decided < simulated.decided:
             if not real.equity > 0:
                 raise NextopenError(f"the account's equity is {real.equity:,.2f}")
             behind = symbols_behind(self.stored, mirror)
-            orders = plan(book, real, behind, self.broker.allows_fractions, id_prefix(mirror))
+            orders = plan(simulated, real, behind, self.broker.allows_fractions, id_prefix(mirror))
             with self.database.transaction():
-                self.stored.add_plan(book.decided, book.session, orders)
-        waiting = [order for order in self.stored.orders_of(book.decided) if order.status == "stored"]
+                self.stored.add_plan(simulated.decided, simulated.session, orders)
+        waiting = [order for order in self.stored.orders_of(simulated.decided) if order.status == "stored"]
         for done, order in enumerate(waiting, 1):
             if self._is_late():
                 self._set_status(order, "not sent", "the open came first")
@@ -171,9 +160,9 @@ class _Visit:
                 self._send(order)
             self.progress(done, len(waiting))
         if self._is_late():
-            self.report.note = f"the decision of {book.decided} is too late for the open of {book.session}"
+            self.report.note = f"the decision of {simulated.decided} is too late for the open of {simulated.session}"
         with self.database.transaction():
-            self.stored.update(sent_through=book.decided)
+            self.stored.update(sent_through=simulated.decided)
 
     def _send(self, order: MirrorOrder) -> None:
         try:

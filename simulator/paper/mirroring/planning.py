@@ -17,7 +17,7 @@ FRACTION_DIGITS, QUANTITY_DIGITS = 6, 9
 
 
 @dataclass(frozen=True)
-class Book:
+class SimulatedAccount:
     """A simulated account on the evening of its last decision. Everything is by symbol."""
 
     decided: str
@@ -51,31 +51,37 @@ def respelled(real: RealAccount, symbols: Iterable[str]) -> RealAccount:
 
 
 def plan(
-    book: Book, real: RealAccount, behind: Collection[str] | None, allows_fractions: Callable[[str], bool], prefix: str
+    simulated: SimulatedAccount,
+    real: RealAccount,
+    behind: Collection[str] | None,
+    allows_fractions: Callable[[str], bool],
+    prefix: str,
 ) -> list[MirrorOrder]:
-    """The orders that bring the real account to the book's weights, with the sales first.
+    """The orders that bring the real account to the simulated weights, with the sales first.
 
     An asset that the agent leaves alone is left alone here too, unless the mirror is `behind` in it (None stands for
     every asset) or has drifted far from it.
     """
 
     def in_lots(symbol: str, shares: float, is_short: bool) -> float:
-        digits = 0 if is_short or book.whole_shares or not allows_fractions(symbol) else FRACTION_DIGITS
+        """Round toward zero, to a quantity that the broker takes. The inner rounding removes float noise."""
+        digits = 0 if is_short or simulated.whole_shares or not allows_fractions(symbol) else FRACTION_DIGITS
         return math.trunc(round(shares * 10**digits, 3)) / 10**digits
 
     busy, orders = {order.symbol for order in real.orders if order.is_open}, []
-    for number, symbol in enumerate(sorted({*book.targets, *book.shares, *real.positions})):
-        weight, held, close = book.weight(symbol), real.positions.get(symbol, 0.0), book.closes.get(symbol)
+    for number, symbol in enumerate(sorted({*simulated.targets, *simulated.shares, *real.positions})):
+        weight, held, close = simulated.weight(symbol), real.positions.get(symbol, 0.0), simulated.closes.get(symbol)
         if weight and not close:
-            continue  # The book cannot trade it either, until it has a price.
+            continue  # The paper account cannot trade it either, until it has a price.
         goal = in_lots(symbol, weight * real.equity / close, weight < 0) if weight and close else 0.0
         wanted = round(goal - held, QUANTITY_DIGITS)
-        is_due = symbol in book.targets or behind is None or symbol in behind
+        is_due = symbol in simulated.targets or behind is None or symbol in behind
         is_due = is_due or abs(wanted) > LARGEST_DRIFT * max(abs(goal), abs(held))
-        is_small = bool(goal or not held) and abs(wanted) * (close or 0.0) < max(SMALLEST_ORDER, book.min_trade)
-        if is_due and not is_small:
-            id = f"{prefix}{book.decided.replace('-', '')}-{number}"
-            order = MirrorOrder(id, book.decided, book.session, symbol, weight, held, wanted, wanted, close)
+        is_small = abs(wanted) * (close or 0.0) < max(SMALLEST_ORDER, simulated.min_trade)
+        closes_holding = held and not goal
+        if is_due and (closes_holding or not is_small):
+            id = f"{prefix}{simulated.decided.replace('-', '')}-{number}"
+            order = MirrorOrder(id, simulated.decided, simulated.session, symbol, weight, held, wanted, wanted, close)
             if symbol in busy:
                 order = _cut(order, 0.0, "another order for it is still open")
             elif goal * held < 0:

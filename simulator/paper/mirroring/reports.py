@@ -18,7 +18,13 @@ class MirrorReport:
     problem: str = ""
 
     def __str__(self) -> str:
-        rejected = sum(order.status == "rejected" for order in self.orders)
-        sent = f"sent {self.sent} order{'s' * (self.sent != 1)}" + f", of which {rejected} rejected" * bool(rejected)
-        parts = sent * bool(self.sent), self.note, f"failed: {self.problem}" * bool(self.problem)
-        return f"{self.run}'s mirror: {'; '.join(filter(None, parts)) or 'nothing to send'}"
+        parts = []
+        if self.sent:
+            sent = "sent 1 order" if self.sent == 1 else f"sent {self.sent} orders"
+            rejected = sum(order.status == "rejected" for order in self.orders)
+            parts.append(f"{sent}, of which {rejected} rejected" if rejected else sent)
+        if self.note:
+            parts.append(self.note)
+        if self.problem:
+            parts.append(f"failed: {self.problem}")
+        return f"{self.run}'s mirror: {'; '.join(parts) or 'nothing to send'}"

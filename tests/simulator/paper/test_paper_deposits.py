@@ -15,7 +15,7 @@ import nextopen
 from nextopen import NextopenError, paper
 from nextopen.cli.paper import app
 from nextopen.market.dataset import SeriesTable
-from nextopen.paper.mirroring.books import read_book
+from nextopen.paper.mirroring.simulated import read_simulated
 from nextopen.storage.accounts import read_accounts
 from nextopen.storage.reader import reading
 
@@ -52,7 +52,7 @@ def test_a_withdrawal_shows_in_the_orders_and_leaves_a_mirrors_weights_alone():
     assert CliRunner().invoke(app, ["deposit", "a", "-4000"]).exit_code == 0
     assert rows(paper.orders(), "symbol", "order") == [("A", -40)]
     with reading("nextopen.db") as connection:
-        assert read_book(connection, read_accounts(connection)[0], "nextopen.db").weight("A") == pytest.approx(1)
+        assert read_simulated(connection, read_accounts(connection)[0], "nextopen.db").weight("A") == pytest.approx(1)
     follow(({"A": [100] * 3}, []))
     assert rows(nextopen.load("a").fills, "quantity", "reason")[-1] == (-40, "withdrawal")
 
