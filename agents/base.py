@@ -65,6 +65,11 @@ class Agent:
     An attribute, parameter or property `warmup` declares how many daily returns it needs before it can decide.
     """
 
+    # We keep three things of our own on an instance, each only where it is needed:
+    #   _risk_rules: the values of those of RISK_RULES that are set.
+    #   _spelled: how the spec writes what the parameters do not show, such as a path as it was typed.
+    #   _as_built: the simple parameters as they were at the start of a run, which need not be saved while unchanged.
+
     long_only: Annotated[bool, Field(description="drop the shorts and keep the net exposure")] = False
     max_weight: Annotated[float | None, Field(gt=0, description="the largest weight, long or short")] = None
     max_gross: Annotated[float | None, Field(gt=0, description="the largest sum of absolute weights")] = None

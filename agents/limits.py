@@ -19,7 +19,7 @@ def drop_shorts(weights: Floats) -> Floats:
 def cap_weights(weights: Floats, cap: float) -> Floats:
     """Cap weights that are not negative, and share the excess among the rest in proportion to their weights.
 
-    What no asset has room for stays in cash. Numba can compile this as it stands.
+    What no asset has room for stays in cash.
     """
     total, result = weights.sum(), weights
     capped = np.zeros(len(weights), np.bool_)

@@ -18,14 +18,16 @@ from nextopen.support.errors import AgentError
 SAMPLE = 10_000  # So many values are enough to tell a signal's usual size.
 
 
-class Table(NamedTuple):
+class SignalTable(NamedTuple):
     """One signal: a value for each day, or a row of those for each asset."""
 
     values: Floats
     precision: type[np.floating]  # Of the frame that it came from, which decides what counts as rounding.
 
 
-def refuse_look_ahead(whole: dict[str, Table], tables_up_to: Callable[[int], dict[str, Table]], market: Market) -> None:
+def refuse_look_ahead(
+    whole: dict[str, SignalTable], tables_up_to: Callable[[int], dict[str, SignalTable]], market: Market
+) -> None:
     starts = sorted({start for table in whole.values() for start in _starts(table.values)} - {len(market) - 1})
     if not starts:
         return  # No value is from before the last day.
@@ -89,7 +91,7 @@ def _starts(values: Floats) -> set[int]:
     return found
 
 
-def _compare(name: str, whole: Table, part: Table | None, last_day: int, market: Market) -> None:
+def _compare(name: str, whole: SignalTable, part: SignalTable | None, last_day: int, market: Market) -> None:
     by_asset, daily = whole.values.ndim == 2, market.daily
     values = np.atleast_2d(whole.values)
     first, stop = (daily.first, daily.stop) if by_asset else (np.zeros(1, np.int64), np.full(1, len(market)))

@@ -113,17 +113,17 @@ class Rules:
         return self._stop(order, self.stops, day, account) if self.stops else order
 
     def _rebalance(self, day: Day) -> Order:
+        """The order on a day when trading is due. With no new answer, it only keeps to the target volatility."""
         state = self.state
         wanted = day.weights_array if state.target is None else self._waiting_target(day)
-        target = self._limit(
-            self._scaled(wanted, self.target_volatility, day) if self.target_volatility else wanted, day
-        )
+        scaled = self._scaled(wanted, self.target_volatility, day) if self.target_volatility else wanted
+        target = self._limit(scaled, day)
         is_partial = math.isnan(target.sum())
         if self.long_only and not state.said_long_only and not target.any() and wanted.any():
             state.said_long_only = True
             day.notice("long only", "long_only keeps the net exposure, which is not positive here: the target is cash")
         state.last_period, state.days_waited = self._period(day.date), 0
-        if not state.invested:
+        if not state.invested:  # The first target is bought in full.
             state.target, state.invested = None, bool(np.nan_to_num(target).any())
             return Order(target, is_partial)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nextopen.agents.base import Agent, fresh_copy
 from nextopen.agents.config.recipes import same
-from nextopen.agents.lookahead import Table, refuse_look_ahead
+from nextopen.agents.lookahead import SignalTable, refuse_look_ahead
 from nextopen.market.history import History, Signals
 from nextopen.market.market import Market
 from nextopen.support.errors import AgentError
@@ -44,11 +44,12 @@ class SignalCache:
         found = next((computed for computed in self._computed if computed.serves(agent, market)), None)
         if found is None:
             self._computed.append(found := _compute(agent, market))
-            while (
-                sum(values.nbytes for one in self._computed for values in one.signals.by_asset.values()) > CACHE_BYTES
-            ):
+            while self._size() > CACHE_BYTES:
                 del self._computed[0]
         return found.signals
+
+    def _size(self) -> int:
+        return sum(values.nbytes for one in self._computed for values in one.signals.by_asset.values())
 
 
 def has_signals(agent: Agent) -> bool:
@@ -65,7 +66,7 @@ def _compute(agent: Agent, market: Market) -> _Computed:
 
     watched_class = type(type(agent).__name__, (type(agent),), {"__getattribute__": spy, "__slots__": ()})
 
-    def tables_up_to(last_day: int) -> dict[str, Table]:
+    def tables_up_to(last_day: int) -> dict[str, SignalTable]:
         # Each call has its own copy, so that nothing learnt from the whole history can reach another, or `on_close`.
         copy, history = fresh_copy(agent), History(market.panel, last_day, len(market) - 1, characteristics_used.add)
         copy.__class__ = watched_class
@@ -80,7 +81,7 @@ def _compute(agent: Agent, market: Market) -> _Computed:
     return _Computed(market, agent, attributes_read, Signals(by_asset, by_day, frozenset(characteristics_used)))
 
 
-def _table(name: str, frame: Any, history: History) -> Table:
+def _table(name: str, frame: Any, history: History) -> SignalTable:
     """One of the things that `on_history` returned, with a row for every day and, unless a series, every asset."""
     import pandas as pd
 
@@ -103,7 +104,7 @@ def _table(name: str, frame: Any, history: History) -> Table:
         )
     except (TypeError, ValueError):
         raise AgentError(f"on_history: {name} must hold numbers, or true and false") from None
-    return Table(np.ascontiguousarray(values.T), np.float32 if np.dtype(np.float32) in types else np.float64)
+    return SignalTable(np.ascontiguousarray(values.T), np.float32 if np.dtype(np.float32) in types else np.float64)
 
 
 def _check_labels(name: str, axis: str, labels: Any, known: Any) -> None:

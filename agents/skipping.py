@@ -39,8 +39,8 @@ class Skipping:
         answer = agent.on_close(day.with_run(watcher) if isinstance(agent, FunctionAgent) else day)
         skipped, self.days = self.days, 0
         is_whole = not (answer is None or isinstance(answer, Only))
-        for days_ago in range(0 if is_whole else min(skipped, day.history), 0, -1):
-            # What it would have answered on those days is still waiting to be traded.
+        # Unless today's answer replaces them, those that it would have given on the skipped days still wait.
+        for days_ago in () if is_whole else range(min(skipped, day.history), 0, -1):
             if (earlier_answer := agent.on_close(then := day.with_run(run, days_ago))) is not None:
                 rules.remember(as_weights(earlier_answer, then, dust_of(agent)), then)
         # Until the first trade every day is a rebalancing day, so none has been skipped or would be.

@@ -90,6 +90,8 @@ SUSPECT = {
 # Headers of labels, which are kept from any table that has them, and the names of files that hold labels alone.
 LABEL_WORDS = re.compile(r"(?i)sector|industry|gics|country|labels?$")
 
+# A sheet's label that begins with this is its symbol as it stands, such as a key of the user's dict.
+GIVEN_SYMBOL = "="
 # Words of a file's name that tell its kind.
 INDEX_WORDS = re.compile(r"(?i)member|constituent|component|universe")
 ACTION_WORDS = re.compile(r"(?i)(split|dividend)s$")

@@ -12,7 +12,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -28,7 +28,7 @@ from nextopen.feeds.formats.header import Content
 from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts.lean import lean_securities, read_security
 from nextopen.feeds.manifest import MANIFEST, parse_about
-from nextopen.feeds.names import TABLES
+from nextopen.feeds.names import GIVEN_SYMBOL, TABLES
 from nextopen.feeds.options import Options
 from nextopen.feeds.rows import in_threads
 from nextopen.market.dataset import About, Basis, Origin
@@ -39,6 +39,7 @@ MAP_FROM = 2**22  # bytes, from which a file is mapped instead of read
 MAX_FILES = 100_000
 _UNPACK: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 _ENDING = re.compile(r"(?i)(?:\.(csv|tsv|txt|json|parquet|pq|feather|xlsx|xlsm|xls|zip))?(?:\.(gz|bz2|xz))?$")
+# What the libraries raise for a file that is cut short, encrypted or not what its name says.
 _DAMAGE = (
     OSError,
     EOFError,
@@ -57,6 +58,10 @@ def _parts(name: str) -> tuple[str, str, str]:
     found = _ENDING.search(name)
     assert found  # the pattern also matches nothing
     return name[: found.start()], (found[1] or "").lower(), (found[2] or "").lower()
+
+
+def _is_table(name: str) -> bool:
+    return any(_parts(name)[1:])
 
 
 class BrokenFile(NamedTuple):
@@ -89,7 +94,7 @@ class SourceReader:
             for key, part in source.items():
                 if part is not None:
                     name = str(key)
-                    yield from self.sheets(part, name if name in TABLES else f"={name}")
+                    yield from self.sheets(part, name if name in TABLES else GIVEN_SYMBOL + name)
         elif isinstance(source, list | tuple):
             for part in source:
                 yield from self.sheets(part, label)
@@ -103,9 +108,8 @@ class SourceReader:
             path = recover(path)
             if securities := lean_securities(path):
                 for market, name in securities:
-                    yield from self._whole(
-                        f"{market}/daily/{name}.zip", f"={name.upper()}", read_security(market, name, self.notes)
-                    )
+                    sheets = read_security(market, name, self.notes)
+                    yield from self._whole(f"{market}/daily/{name}.zip", GIVEN_SYMBOL + name.upper(), sheets)
                 return
             if not path.is_dir():
                 label = label or _parts(path.name)[0]
@@ -120,27 +124,8 @@ class SourceReader:
             raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
     def _folder(self, folder: str, files: Mapping[str, Opener]) -> Iterator[Sheet]:
-        visible = [name for name in sorted(files) if not re.search(r"(?i)(^|/)([.~]|__MACOSX|readme|licen[sc]e)", name)]
-        # The dataset that an earlier import wrote may lie inside the folder of its sources.
-        inner = tuple(name.removesuffix(MANIFEST) for name in visible if name.endswith(f"/{MANIFEST}"))
-        if any(not name.startswith(inner) and any(_parts(name)[1:]) for name in visible) and inner:
-            visible = [name for name in visible if not name.startswith(inner)]
-            self.notes.append(f"{folder}: did not read the dataset inside it, {inner[0]}.")
-        names = [name for name in visible if any(_parts(name)[1:])]
-        stems = [PurePosixPath(_parts(name)[0]).name.lower() for name in names]
-        if len(names) > MAX_FILES:
-            raise DataError(f"{folder} holds more than {MAX_FILES:,} files")
-        if not names:
-            raise DataError(f"{folder} holds no table: no CSV, Parquet or workbook file")
-        homes = {str(PurePosixPath(name).parent) for name, stem in zip(names, stems, strict=True) if stem == "bars"}
-        is_dataset = len(homes) == 1 and all(PurePosixPath(name).is_relative_to(*homes) for name in names)
-        if is_dataset:
-            # A dataset's folder may hold other things, such as a file of target weights.
-            if others := [name for name, stem in zip(names, stems, strict=True) if stem not in TABLES]:
-                self.notes.append(f"{folder}: not a table of the dataset, so not read: {', '.join(others[:5])}.")
-            if twice := [table for table in TABLES if stems.count(table) > 1]:
-                raise DataError(f"{folder} has two files for the table {twice[0]}: remove one")
-            names = [name for name in names if name not in others]
+        visible = self._visible(folder, files)
+        names, is_dataset = self._tables_among(folder, visible)
         for name in visible:
             if PurePosixPath(name).name == MANIFEST:
                 with files[name]() as file:
@@ -159,6 +144,34 @@ class SourceReader:
                 self.notes += own.notes
                 self.broken += own.broken
             yield from sheets
+
+    def _visible(self, folder: str, names: Iterable[str]) -> list[str]:
+        """Without hidden files, and without a dataset that an earlier import wrote inside the folder of its sources."""
+        visible = [name for name in sorted(names) if not re.search(r"(?i)(^|/)([.~]|__MACOSX|readme|licen[sc]e)", name)]
+        inner = tuple(name.removesuffix(MANIFEST) for name in visible if name.endswith(f"/{MANIFEST}"))
+        outside = [name for name in visible if not name.startswith(inner)]
+        if not inner or not any(map(_is_table, outside)):
+            return visible
+        self.notes.append(f"{folder}: did not read the dataset inside it, {inner[0]}.")
+        return outside
+
+    def _tables_among(self, folder: str, visible: list[str]) -> tuple[list[str], bool]:
+        """The files to read, and whether they are a dataset's own tables."""
+        names = list(filter(_is_table, visible))
+        if len(names) > MAX_FILES:
+            raise DataError(f"{folder} holds more than {MAX_FILES:,} files")
+        if not names:
+            raise DataError(f"{folder} holds no table: no CSV, Parquet or workbook file")
+        stems = {name: PurePosixPath(_parts(name)[0]).name.lower() for name in names}
+        homes = {str(PurePosixPath(name).parent) for name in names if stems[name] == "bars"}
+        if len(homes) != 1 or not all(PurePosixPath(name).is_relative_to(*homes) for name in names):
+            return names, False
+        # A dataset's folder may hold other things, such as a file of target weights.
+        if others := [name for name in names if stems[name] not in TABLES]:
+            self.notes.append(f"{folder}: not a table of the dataset, so not read: {', '.join(others[:5])}.")
+        if twice := [table for table in TABLES if list(stems.values()).count(table) > 1]:
+            raise DataError(f"{folder} has two files for the table {twice[0]}: remove one")
+        return [name for name in names if stems[name] in TABLES], True
 
     def _whole(self, name: str, label: str, sheets: Iterator[Sheet]) -> list[Sheet]:
         """All of a file's sheets or, if it cannot be read, none."""

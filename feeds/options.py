@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from nextopen.feeds.names import NAMES, named_columns, plain, role_of, symbol_in
+from nextopen.feeds.names import GIVEN_SYMBOL, NAMES, named_columns, plain, role_of, symbol_in
 from nextopen.support.errors import DataError
 
 
@@ -62,7 +62,7 @@ class Options(BaseModel):
 
     def symbol_of(self, label: str, title: str = "") -> str:
         """The symbol of a table that has no column for it."""
-        if label.startswith("="):  # a key of the user's dict
+        if label.startswith(GIVEN_SYMBOL):
             return label[1:]
         titled = re.search(r"(?im)^(?:symbol|ticker|security)[: ]+(\S+)(?: \w+ Equity)?$", title)
         return self.symbol or (titled[1] if titled else symbol_in(label))

@@ -20,7 +20,7 @@ from nextopen.feeds.layouts.bars import BarBuilder
 from nextopen.feeds.layouts.returns import FRENCH
 from nextopen.feeds.layouts.series import looks_like_series, read_series
 from nextopen.feeds.layouts.shapes import CHARACTERISTICS, understand
-from nextopen.feeds.names import ACTION_WORDS, DATE_ROLES, INDEX_WORDS, TABLES, TEXT_ROLES
+from nextopen.feeds.names import ACTION_WORDS, DATE_ROLES, GIVEN_SYMBOL, INDEX_WORDS, TABLES, TEXT_ROLES
 from nextopen.feeds.opening import BrokenFile, SourceReader
 from nextopen.feeds.options import Options
 from nextopen.feeds.rows import DATES, LABEL, NUMBER, TEXT, Rows, is_empty, keys, respell, stack, trimmed
@@ -147,7 +147,11 @@ def _blame_symbols(reader: SourceReader, own_files: dict[str, str], has_bars: bo
         if isinstance(error, EmptyFile) and stem not in TABLES:
             reader.notes.append(f"{file}: empty, so not read.")  # Bulk downloads often hold a few.
             empty |= {symbol: str(error)} if is_like_others and symbol not in own_files else {}
-        elif (symbol in own_files and stem not in TABLES) or (label[:1] == "=" and not is_table) or is_like_others:
+        elif (
+            (symbol in own_files and stem not in TABLES)
+            or (label.startswith(GIVEN_SYMBOL) and not is_table)
+            or is_like_others
+        ):
             faults.of[symbol].append(str(error))
         else:
             fatal = True
@@ -223,7 +227,7 @@ def _gather(
     Files of one layout are joined first, so that one can settle, say, the order of dates for all.
     """
     alike: dict[tuple, list[tuple[str, Rows]]] = defaultdict(list)
-    options, own_files = reader.options, {}
+    options, own_files = reader.options, dict[str, str]()
     for sheet in sheets:
         try:
             found, rows = understand(sheet, options, kind, reader.notes)
@@ -232,12 +236,9 @@ def _gather(
         except DataError as error:
             reader.broken.append(BrokenFile(sheet.origin.file, sheet.label, error))
             continue
-        if (
-            found == "bars"
-            and len(rows.holder.names) == 1
-            and _bare(rows.holder[0]) == _bare(symbol := options.symbol_of(sheet.label))
-        ):
-            own_files[symbol] = sheet.origin.file
+        if found == "bars" and len(rows.holder.names) == 1:
+            symbol = options.symbol_of(sheet.label)
+            own_files |= {symbol: sheet.origin.file} if _bare(rows.holder[0]) == _bare(symbol) else {}
         types = frozenset((role, getattr(column, "dtype", None)) for role, column in rows.columns.items())
         alike[found, frozenset(rows.headers.items()), types].append((sheet.label, rows))
     gathered: dict[str, list[Rows]] = defaultdict(list)
@@ -253,6 +254,7 @@ def _gather(
 
 
 def _is_sound(reader: SourceReader, label: str, rows: Rows, kind: str) -> bool:
+    """Whether a file can be read by itself, or is only ambiguous, which the others may settle. If not, it is broken."""
     try:
         _cleaned(replace(rows, columns=dict(rows.columns)), kind, reader.options)
     except DataError as error:
@@ -302,8 +304,8 @@ def _unify_case(found: dict[str, list[Rows]], notes: list[str]) -> None:
     bars = bars.take(bars["symbol"].where(lambda name: _bare(name) in mixed))
     upper = respell(bars["symbol"], _bare)
     _, once = np.unique(keys(bars["symbol"].codes, bars["date"]), return_index=True)
-    days, counts = np.unique(keys(upper.codes[once] + 1, bars["date"][once]), return_counts=True)
-    apart = {upper.names[code - 1] for code in ((days[counts > 1] + 2**31) >> 32).tolist()}
+    _, firsts, counts = np.unique(keys(upper.codes[once], bars["date"][once]), return_index=True, return_counts=True)
+    apart = upper.take(once[firsts[counts > 1]]).used_names()
     chosen = {name: min(names) for key, names in mixed.items() if key not in apart for name in names}
     for rows, role in columns:
         rows[role] = respell(rows[role], lambda name: chosen.get(name, name))
@@ -317,10 +319,11 @@ def _brief(notes: list[str]) -> list[str]:
     for note in notes:
         file, _, text = note.partition(": ")
         files[text].append(file)
-    return [
-        ": ".join(filter(None, (names[0] + (f" and {len(set(names)) - 1} more" if len(set(names)) > 1 else ""), text)))
-        for text, names in files.items()
-    ]
+    lines = []
+    for text, names in files.items():
+        more = f" and {len(set(names)) - 1} more" if len(set(names)) > 1 else ""
+        lines.append(names[0] + more + (f": {text}" if text else ""))
+    return lines
 
 
 def _ids(rows: Rows) -> Text | None:

@@ -1,1 +1,1 @@
-"""What the world did: datasets, their readers and sources, events, and the view that agents get."""
+"""What the world did: datasets, permanent assets, events, and the view that agents get."""

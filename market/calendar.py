@@ -12,6 +12,8 @@ LONGEST_CLOSURE = datetime.timedelta(days=45)
 
 
 class Session(NamedTuple):
+    """One trading day of an exchange, with its hours."""
+
     date: datetime.date
     open: datetime.datetime  # in UTC
     close: datetime.datetime

@@ -27,9 +27,9 @@ class Characteristics:
     ) -> None:
         self._table, self._dates, self._actions, self._daily, self._max_age = table, dates, actions, daily, max_age
         self._built: dict[str, Floats] = {}
-        self._rows: dict[str, Ints] = {}
+        self._rows: dict[str, Ints] = {}  # The dated rows in use for each name, by asset and then date.
         self._undated: dict[str, list[tuple[int, int, float]]] = {}
-        self.names: tuple[str, ...] = ()  # Of the numbers.
+        self.names: tuple[str, ...] = ()  # The characteristics that are numbers.
         self.labels: dict[str, np.ndarray] = {}  # Each label's texts, by their codes, and then None for "unknown".
         if table is None:
             return
@@ -40,7 +40,7 @@ class Characteristics:
         # A value published under a symbol that an asset took only later was about somebody else.
         self._owners = np.full(len(table.date), -1)
         self._owners[rows] = [
-            owner.asset if owner and owner.start in (assets.first[owner.asset], min(owner.start, day)) else -1
+            owner.asset if owner and (owner.start <= day or owner.start == assets.first[owner.asset]) else -1
             for owner, day in zip(owners, days, strict=True)
         ]
         self._values = dict(table.values)
@@ -115,6 +115,7 @@ class Characteristics:
         return changes[np.maximum.accumulate(latest)]
 
     def _spread(self, name: str) -> Floats:
+        """A number holds until it is replaced or too old. Share counts follow the splits after their date."""
         daily, (owners, known, values) = self._daily, self.published(name)
         if name == "shares":
             splits = self._actions.splits

@@ -49,7 +49,11 @@ class History:
     """
 
     def __init__(
-        self, panel: Panel, last_day: int, named_on: int | None = None, note_use: Callable[[str], object] = len
+        self,
+        panel: Panel,
+        last_day: int,
+        named_on: int | None = None,
+        note_use: Callable[[str], object] = lambda name: None,
     ) -> None:
         """Columns take their symbols from the day `named_on`. `note_use` hears of each characteristic that is read."""
         self._panel, self._last_day, self._note_use = panel, last_day, note_use

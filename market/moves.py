@@ -20,6 +20,11 @@ NEARBY = 10  # bars by which an action may be dated wrongly
 CLEAR = 0.15  # the logarithm of the smallest split that can be found by its jump alone
 NEWS_VOLUME = 4  # times the usual value traded: news brings far more, and a split about the same
 BLOCK = 2**15  # bars
+PLAIN = 0.35  # the logarithm of a split that is too large to be mistaken for an ordinary day: 3-for-2 and beyond
+LEFT_OVER = 0.35  # A price counts as on a level if it is within this share of a split's size from it.
+CRASH = 2.5  # Where a fall may be a crash, the volume must be that of news and of a split of this ratio together.
+LEAST_NOISE, UNKNOWN_NOISE = 0.002, 0.03  # the usual move of a price that stands still, and of one with no past
+HISTORY, MONTH = 60, 20  # bars from which the usual move, and the usual volume, are judged
 # Without a record of it, a split smaller than 3-for-2 cannot be told from a bad day.
 _FORWARD = [Fraction(3, 2), Fraction(5, 2), *map(Fraction, (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100))]
 _SPLITS = {ratio: math.log(ratio) for ratio in (*_FORWARD, *(1 / ratio for ratio in _FORWARD[2:]))}
@@ -36,7 +41,7 @@ def looks_like_split(price_ratio: float) -> Fraction | None:
 
 
 def is_undone(growth: float, next_growth: float) -> bool:
-    """Whether the next day takes a jump back, as it does after a misprint."""
+    """Whether the next day takes a jump back, as it does after a misprint. A smaller jump must fit more closely."""
     return abs(growth * next_growth - 1) < (0.03 if 0.6 < growth < 1 / 0.6 else 0.1)
 
 
@@ -76,13 +81,17 @@ class PriceMoves:
         return math.log(max(float(worth), 1e-300)) - math.log(max(self.closes[at - 1], 1e-300))
 
     def noise(self, at: int) -> float:
-        """The usual size of a move to `first_price`, over the 60 bars before or, early on, the asset's first 20."""
+        """The usual size of a move to `first_price`, over the bars before or, early on, the asset's first month."""
         if at not in self._noise:
             own = self.span(at)
-            bars = np.arange(max(at - 60, own.start + 1), min(max(at, own.start + 20), own.stop))
+            bars = np.arange(max(at - HISTORY, own.start + 1), min(max(at, own.start + MONTH), own.stop))
             moves = np.abs(np.log(self.first_price(bars) / self.closes[bars - 1]))
-            moves = np.sort(moves[(moves < 0.25) & (bars != at)])
-            self._noise[at] = max(moves[len(moves) * 3 // 4] / 1.15, 0.002) if len(moves) > moves.any() else 0.03
+            moves = np.sort(moves[(moves < 0.25) & (bars != at)])  # Larger ones may be actions.
+            if len(moves) > 1 or (len(moves) and not moves.any()):
+                # Three quarters of a normal variable's sizes are below 1.15 of its standard deviation.
+                self._noise[at] = max(moves[len(moves) * 3 // 4] / 1.15, LEAST_NOISE)
+            else:
+                self._noise[at] = UNKNOWN_NOISE
         return self._noise[at]
 
     def surprise(self, at: int, ratio: float = 1, cash: float = 0) -> float:
@@ -92,7 +101,7 @@ class PriceMoves:
 
     def is_news(self, at: int, fall: float = 1) -> bool:
         """Whether far more was traded than a split that divides the price by `fall` would bring."""
-        usual = self.usual_volume(at, -20)
+        usual = self.usual_volume(at, -MONTH)
         return self.volumes is not None and self.volumes[at] > NEWS_VOLUME * max(fall, 1) * usual
 
     def usual_volume(self, at: int, count: int) -> float:
@@ -110,9 +119,9 @@ class PriceMoves:
             if abs(move) > size / 2 and size > 4 * min(self.noise(at), 0.1):
                 times = -1 if move * math.log(ratio) > 0 else 1
                 by_open, by_close = map(abs, self.returns(at, ratio**times))
-                room = min(max(0.1 * size, 3 * self.noise(at)), 0.35 * size)
+                room = min(max(0.1 * size, 3 * self.noise(at)), LEFT_OVER * size)
                 # An open that stayed put means a real move during the day, unless the jump is too large for that.
-                if (by_open < room and by_close < room + CLEAR) or (by_close < room and size > 0.35):
+                if (by_open < room and by_close < room + CLEAR) or (by_close < room and size > PLAIN):
                     found[at] = times
         return found
 

@@ -10,6 +10,8 @@ from nextopen.market.dataset import Dates, Floats, SeriesTable
 from nextopen.support.errors import AgentError, DataError
 
 FEWEST_TO_JUDGE = 20  # With fewer days, a rate cannot be told from a return.
+# A return moves by more than this on most days, and changes its sign on more than this share of them. A rate does not.
+RESTLESS_STEP, SIGN_CHANGES = 0.001, 0.2
 
 
 class MarketSeries:
@@ -40,8 +42,8 @@ class MarketSeries:
         if (too_large := np.abs(rates) >= 1).any():
             value = f"{rates[too_large.argmax()]:g} on {self._dates[too_large.argmax()]}"
             raise DataError(f"{what}: {name} is {value}, so it is no yearly fraction. 4% a year must be written 0.04")
-        is_restless = len(known) >= FEWEST_TO_JUDGE and np.median(np.abs(np.diff(known))) > 0.001
-        if is_restless and np.mean(known[1:] * known[:-1] < 0) > 0.2:
+        is_restless = len(known) >= FEWEST_TO_JUDGE and np.median(np.abs(np.diff(known))) > RESTLESS_STEP
+        if is_restless and np.mean(known[1:] * known[:-1] < 0) > SIGN_CHANGES:
             raise DataError(f"{what}: {name} keeps changing its sign, so it is a return and not a yearly rate")
         if np.isnan(rates[first]):
             since = f"until {self._dates[len(rates) - len(known)]}" if len(known) else "on any day of the data"

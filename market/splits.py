@@ -14,7 +14,7 @@ import numpy as np
 from nextopen.market.dataset import BarTable, Ints
 from nextopen.market.events import Action, Dividend, Rename, Split
 from nextopen.market.identity import Identity
-from nextopen.market.moves import DECISIVE, NEARBY, PriceMoves
+from nextopen.market.moves import CRASH, DECISIVE, HISTORY, LEFT_OVER, NEARBY, PLAIN, PriceMoves
 
 
 def hold_to_prices(
@@ -28,11 +28,12 @@ def hold_to_prices(
         begin, end = next(((b, e) for b, e in stretches[split.asset] if identity.days[e - 1] >= day), (0, 0))
         at = int(np.searchsorted(identity.days[begin:end], day))  # The first bar that could show it.
         before, after = bars.close[identity.rows[[begin + at - 1, begin + at]]]
-        if at == 0 or abs(after * float(split.ratio) / before - 1) < 0.3 * abs(1 - min(split.ratio, 1 / split.ratio)):
+        ratio = float(split.ratio)
+        if at == 0 or abs(after * ratio / before - 1) < 0.3 * abs(1 - min(split.ratio, 1 / split.ratio)):
             continue  # Nobody held it yet or, as nearly always, the close plainly shows it.
-        window = slice(begin + max(at - 60, 0), min(begin + at + NEARBY + 1, end))
+        window = slice(begin + max(at - HISTORY, 0), min(begin + at + NEARBY + 1, end))
         history = _SplitWindow(bars, identity.rows[window], identity.days[window], on, split)
-        at = min(at, 60)
+        at = min(at, HISTORY)
         if history.contradicts(at):
             unshown.append((day, split))
             history.rebook(at, day)
@@ -67,13 +68,15 @@ class _SplitWindow:
         for paid in {cash, 0}:  # It may be the dividend that is wrong.
             if (np.abs(moves.returns(at, rest * ratio, paid)) <= np.abs(without)).any():
                 return False
-        if (size := math.log(ratio)) < 0 and abs(size) < 1.4 and moves.is_news(at, 2.5):
-            return False  # A crash on heavy volume can undo a reverse split too.
+        if -1.4 < (size := math.log(ratio)) < 0 and moves.is_news(at, CRASH):
+            return False  # A crash on heavy volume can undo a reverse split too, up to one of 1-for-4.
         # Even on a wild day, it is plain if a large split leaves the price level or moves it the wrong way.
-        is_clear = abs(size) > 0.35 and min(abs(without[1]), abs(without[1] - size)) < 0.35 * abs(size)
+        is_clear = abs(size) > PLAIN and min(abs(without[1]), abs(without[1] - size)) < LEFT_OVER * abs(size)
         return is_clear or moves.surprise(at, rest * ratio, cash) - moves.surprise(at, rest, cash) > DECISIVE + 2
 
     def rebook(self, at: int, day: int) -> None:
+        """Take the split, which was listed for `day`, off the bar `at`, and book it where the price does jump."""
+
         def jump_on(bar: int) -> int:
             explained = any(not isinstance(a, Dividend | Rename) for a in self._others(bar))
             return 0 if explained else self._known_by(bar).jumps([bar], float(self.split.ratio)).get(bar, 0)

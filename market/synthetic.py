@@ -82,7 +82,7 @@ def synthetic(
         )
     world = _World(assets, days, seed, drift, turnover, events and assets >= 5, effect)
     for day in range(days):
-        world.live(day)
+        world.run_day(day)
     return world.dataset()
 
 
@@ -103,6 +103,7 @@ class _World:
         self.price, self.shares, self.roa, self.beta, self.noise, self.payout = np.zeros((6, seats))
         self.known_cap = np.zeros(seats)  # as of the last close; `price` moves on unseen during a halt
         self.symbol, self.sector, self.report_day = np.zeros((3, seats), np.int32)
+        # The day on which a halted company trades again, and the last on which it has news and so gets no other.
         self.resumes, self.busy_until = np.zeros((2, seats), np.int64)
         self.lacks_open, self.reports = np.zeros((2, seats), bool)
 
@@ -121,14 +122,14 @@ class _World:
         self.members: dict[int, tuple[int, int]] = {}  # seat: (symbol, start)
 
         for seat in range(seats):
-            self.found(seat, typical_cap=5e9)
+            self.list_company(seat, typical_cap=5e9)
         self.rates = {kind: share * turnover for kind, share in EXITS.items()} | INCIDENTS
         staged = [*(kind for kind, rate in self.rates.items() if rate), "split", "reverse split"]
         self.staged = defaultdict(list, {int(self.rng.integers(2, STAGED_DAYS.start)): ["rename"]})
         for kind in staged:
             self.staged[int(self.rng.choice(STAGED_DAYS))].append(kind)
 
-    def live(self, day: int) -> None:
+    def run_day(self, day: int) -> None:
         self.day = day
         mean = self.expected_returns()
         due = self.report_day == day % QUARTER
@@ -137,7 +138,7 @@ class _World:
             self.reports |= due
         if self.events:
             if day:
-                self.befall()
+                self.draw_events()
                 for seat in np.flatnonzero(due & (self.busy_until < day)).tolist():
                     self.hold_board_meeting(seat)
             self.fill_index()
@@ -195,7 +196,7 @@ class _World:
 
     # Companies
 
-    def found(self, seat: int, typical_cap: float) -> None:
+    def list_company(self, seat: int, typical_cap: float) -> None:
         """Put a new company in a seat."""
         rng = self.rng
         reusable = self.given_up and self.given_up[0][0] < self.day
@@ -225,7 +226,7 @@ class _World:
         self.busy_until[seat] = self.day
         return seat
 
-    def befall(self) -> None:
+    def draw_events(self) -> None:
         """Draw today's events. Whom they strike is pure chance, so none can be foreseen."""
         times = self.rng.poisson([rate * self.seats / YEAR for rate in self.rates.values()]).tolist()
         drawn = [kind for kind, number in zip(self.rates, times, strict=True) for _ in range(number)]
@@ -236,10 +237,10 @@ class _World:
                 return
             if kind in EXITS:
                 self.leave(seat, kind)
-                self.succeed(seat, spin_off=kind == "cash" and (kind in staged or self.rng.random() < 0.4))
+                self.fill_seat(seat, spin_off=kind == "cash" and (kind in staged or self.rng.random() < 0.4))
             elif kind == "rename":
                 new = self.new_symbol()
-                self.act(seat, "rename", other=self.names[new])
+                self.add_action(seat, "rename", other=self.names[new])
                 self.given_up.append((self.day, int(self.symbol[seat])))
                 self.symbol[seat] = new
             elif kind == "halt":
@@ -251,7 +252,7 @@ class _World:
             else:
                 self.split(seat, "3/2" if kind == "split" else "1/3")
 
-    def act(self, seat: int, kind: str, **terms: object) -> None:
+    def add_action(self, seat: int, kind: str, **terms: object) -> None:
         symbol = self.names[self.symbol[seat]]
         self.actions.append({"date": self.dates[self.day], "symbol": symbol, "kind": kind, **terms})
 
@@ -263,11 +264,11 @@ class _World:
             self.split(seat, "1/10")
         if amount := round(float(self.price[seat] * self.payout[seat]), 4):
             paid = None if seat % 4 == 0 else self.dates[self.day] + np.timedelta64(14, "D")
-            self.act(seat, "dividend", amount=amount, pay_date=paid)
+            self.add_action(seat, "dividend", amount=amount, pay_date=paid)
             self.price[seat] -= amount
 
     def split(self, seat: int, ratio: str) -> None:
-        self.act(seat, "split", ratio=ratio)
+        self.add_action(seat, "split", ratio=ratio)
         self.price[seat] /= float(Fraction(ratio))
         self.shares[seat] *= float(Fraction(ratio))
 
@@ -276,25 +277,25 @@ class _World:
         worth = float(self.price[seat])
         self.end_spell(seat)
         if how in ("terms", "wipe-out", "no terms"):
-            self.act(seat, "delist", amount={"terms": worth, "wipe-out": 0.0}.get(how))
+            self.add_action(seat, "delist", amount={"terms": worth, "wipe-out": 0.0}.get(how))
         elif how == "cash" or (buyer := self.pick()) is None:
-            self.act(seat, "merger", amount=worth)
+            self.add_action(seat, "merger", amount=worth)
         else:
             cash = round(worth * 0.4, 2) if how == "mixed" else 0.0
             ratio = (worth - cash) / float(self.price[buyer])
-            self.act(seat, "merger", amount=cash or None, ratio=ratio, other=self.names[self.symbol[buyer]])
+            self.add_action(seat, "merger", amount=cash or None, ratio=ratio, other=self.names[self.symbol[buyer]])
             self.shares[buyer] += round(ratio * self.shares[seat])
             self.reports[buyer] = True
 
-    def succeed(self, seat: int, spin_off: bool) -> None:
+    def fill_seat(self, seat: int, spin_off: bool) -> None:
         """Fill an empty seat with a new listing, or with a part of another company."""
-        self.found(seat, typical_cap=float(np.median(self.known_cap)))
+        self.list_company(seat, typical_cap=float(np.median(self.known_cap)))
         if spin_off and (parent := self.pick()) is not None:
             per_child = int(self.rng.integers(2, 6))  # shares of the parent that earn one of the child
             self.price[seat] = self.price[parent] * self.rng.uniform(0.1, 0.3) * per_child
             self.price[parent] -= self.price[seat] / per_child
             self.shares[seat] = math.ceil(self.shares[parent] / per_child)
-            self.act(parent, "spinoff", ratio=f"1/{per_child}", other=self.names[self.symbol[seat]])
+            self.add_action(parent, "spinoff", ratio=f"1/{per_child}", other=self.names[self.symbol[seat]])
 
     # The index
 

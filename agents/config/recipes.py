@@ -25,12 +25,12 @@ from nextopen.support.usercode import FILE_MODULES
 
 def recipe_of(agent: Agent) -> bytes:
     """Describe an agent as its user gave it, before any run has added state."""
-    return _Writer().encode(agent)
+    return _RecipeWriter().encode(agent)
 
 
 def files_of(agent: Agent) -> list[Path]:
     """The user's own files that an agent depends on: source, the neighbours that it imports, and `Path` parameters."""
-    writer = _Writer()
+    writer = _RecipeWriter()
     writer.encode(agent)
     return writer.files()
 
@@ -40,7 +40,7 @@ def quick_recipe_of(agent: Agent) -> tuple[bytes, Callable[[], list[Path]]]:
 
     It does not test the recipe by calling an agent's own `__init__`, which may be slow or have effects.
     """
-    writer = _Writer(quick=True)
+    writer = _RecipeWriter(quick=True)
     return writer.encode(agent), writer.files
 
 
@@ -66,7 +66,7 @@ def from_recipe(recipe: bytes, locate: Locate = Path) -> Agent:
     return codec.decode(recipe, builders)
 
 
-class _Writer:
+class _RecipeWriter:
     """Encodes one agent, and notes the code and the files that it refers to."""
 
     def __init__(self, quick: bool = False) -> None:
@@ -139,7 +139,7 @@ def _given_parameters(agent: Agent, quick: bool) -> tuple[dict[str, Any], dict[s
 
 
 def _names_files(value: Any) -> bool:
-    writer = _Writer(quick=True)
+    writer = _RecipeWriter(quick=True)
     codec.encode(value, split=writer._split)
     return bool(writer.paths)
 

@@ -29,18 +29,18 @@ _PLUS = re.compile(r"(?<![\d.][eE])\+|\+(?!\d)")
 
 def build_agent(spec: str | Path | Agent | type[Agent] | Callable[..., object]) -> Agent:
     """The agent that a spec describes: `name`, `name:key=value,...`, `file.py:Class[:key=value,...]` or `file.toml`."""
-    return _Reader().agent(spec)
+    return _SpecReader().agent(spec)
 
 
 def class_of(spec: str) -> type[Agent]:
     """A spec's class, which needs none of its required parameters."""
-    target, _ = _Reader().find(spec)
+    target, _ = _SpecReader().find(spec)
     return type(target) if isinstance(target, Agent) else target
 
 
 def with_parameters(agent: Agent, /, **changes: Any) -> Agent:
     """A new agent like this one but for some parameters, given as values or as they are written in a spec."""
-    changed, changes = fresh_copy(agent), _Reader().parameters(type(agent), changes)
+    changed, changes = fresh_copy(agent), _SpecReader().parameters(type(agent), changes)
     values = parameters_of(changed) | changes
     if changes.keys() <= {*RESERVED_RULES, *risk_rules_of(type(agent))}:
         Agent.__init__(changed, **values)
@@ -67,7 +67,7 @@ def _takes_any_keyword(cls: type[Agent]) -> bool:
     return any(parameter.kind is parameter.VAR_KEYWORD for parameter in inspect.signature(cls).parameters.values())
 
 
-class _Reader:
+class _SpecReader:
     """Reads specs whose paths are relative to one folder."""
 
     def __init__(self, folder: Path = Path(), depth: int = 0) -> None:
@@ -112,7 +112,7 @@ class _Reader:
     def _toml(self, path: Path) -> Agent:
         try:
             table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            return _Reader(path.parent, self.depth + 1).agent(table)
+            return _SpecReader(path.parent, self.depth + 1).agent(table)
         except OSError as error:
             raise AgentError(f"{path}: {error.strerror}") from None
         except (ValueError, AgentError) as error:
@@ -125,15 +125,15 @@ class _Reader:
 
     def value(self, given: Any, hint: Any) -> Any:
         """Give a value the shape that its annotation asks for. Plain numbers and dates are left to validation."""
-        options = _options(hint)
+        options = _union_members(hint)
         if isinstance(given, str):
             if (unquoted := _unwrap(given, '""', "''")) != given:
-                return self._path(unquoted) if _option(options, PurePath) else unquoted
+                return self._path(unquoted) if _member_of_kind(options, PurePath) else unquoted
             for word in [None] * (type(None) in options) + _words(options):
                 if given.lower() == str(word).lower():
                     return word
 
-        mapping, sequence = _option(options, Mapping), _option(options, Collection)
+        mapping, sequence = _member_of_kind(options, Mapping), _member_of_kind(options, Collection)
         if mapping and isinstance(given, str | Mapping):
             items = _pairs(_unwrap(given, "()"), _PLUS) if isinstance(given, str) else given
             return {key: self.value(item, (typing.get_args(mapping) or [Any])[-1]) for key, item in items.items()}
@@ -142,14 +142,14 @@ class _Reader:
             hints = [item for item in typing.get_args(sequence) if item is not ...] or [Any]
             if len(parts) != 1 or not isinstance(given, str) or len(set(options) - {type(None)}) == 1:
                 return [self.value(part, hints[min(place, len(hints) - 1)]) for place, part in enumerate(parts)]
-        if _option(options, Agent) and given is not None:
-            return _Reader(self.folder, self.depth + 1).agent(given)
+        if _member_of_kind(options, Agent) and given is not None:
+            return _SpecReader(self.folder, self.depth + 1).agent(given)
         if not isinstance(given, str):
             return given
-        if _option(options, Callable) and ":" in given:
+        if _member_of_kind(options, Callable) and ":" in given:
             place, _, name = given.rpartition(":")
             return member(load_file(self._path(place)) if place.endswith(".py") else load_module(place), name)
-        if _option(options, PurePath) and str not in options:
+        if _member_of_kind(options, PurePath) and str not in options:
             return self._path(given)
         return _guess(given) if Any in options or (str in options and {int, float, bool} & set(options)) else given
 
@@ -157,16 +157,16 @@ class _Reader:
         return self.folder / os.path.expanduser(text)
 
 
-def _options(hint: Any) -> list[Any]:
+def _union_members(hint: Any) -> list[Any]:
     """The members of a union, without their constraints."""
     if typing.get_origin(hint) is Annotated:
-        return _options(typing.get_args(hint)[0])
+        return _union_members(typing.get_args(hint)[0])
     if typing.get_origin(hint) in (typing.Union, types.UnionType):
-        return [option for inner in typing.get_args(hint) for option in _options(inner)]
+        return [option for inner in typing.get_args(hint) for option in _union_members(inner)]
     return [hint]
 
 
-def _option(options: list[Any], kind: Any) -> Any:
+def _member_of_kind(options: list[Any], kind: Any) -> Any:
     """The first of a union's members that is of some kind."""
     for option in options:
         origin = typing.get_origin(option) or option
@@ -176,10 +176,12 @@ def _option(options: list[Any], kind: Any) -> Any:
 
 
 def _words(options: list[Any]) -> list[Any]:
+    """The values of the `Literal`s among a union's members."""
     return [word for option in options if typing.get_origin(option) is Literal for word in typing.get_args(option)]
 
 
 def _guess(text: str) -> Any:
+    """A value without a telling annotation is a number, a flag or None if it looks like one. `007` stays text."""
     if re.fullmatch(r"-?(0|[1-9]\d{0,30})", text):
         return int(text)
     if re.fullmatch(r"-?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?", text):

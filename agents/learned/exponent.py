@@ -11,7 +11,7 @@ import numpy as np
 from nextopen.agents.learned.fit_format import Curve
 from nextopen.agents.learned.fits import Fit
 from nextopen.agents.learned.scoring.backtest import PowerBacktest
-from nextopen.agents.learned.scoring.objective import NoPositiveObjective, Target
+from nextopen.agents.learned.scoring.objective import NoPositiveObjective, ObjectiveTarget
 from nextopen.agents.learned.training import Progress, Training
 from nextopen.market.dataset import Floats
 
@@ -87,7 +87,7 @@ def best_exponent(training: Training, exponents: ExponentRange) -> Fit:
 def posterior_exponent(
     training: Training,
     exponents: ExponentRange,
-    target: Target,
+    target: ObjectiveTarget,
     options: MetropolisOptions,
     seed: int,
     progress: Progress,
@@ -180,7 +180,9 @@ def find_modes(p: Floats, mass: Floats) -> list[tuple[float, float]]:
     return [mode for mode in modes if mode[1] >= SMALLEST_MODE]
 
 
-def _interpolate(scorer: _Scorer, grid: Floats, values: Floats, fine: Floats, target: Target) -> tuple[Floats, float]:
+def _interpolate(
+    scorer: _Scorer, grid: Floats, values: Floats, fine: Floats, target: ObjectiveTarget
+) -> tuple[Floats, float]:
     """The objective at each of `fine`, and its worst error at the posterior's quantiles.
 
     While that error is too large, the exact values at those quantiles are added to the grid.
@@ -205,7 +207,7 @@ def _interpolate(scorer: _Scorer, grid: Floats, values: Floats, fine: Floats, ta
     return objective, error
 
 
-def _log_density(objective: Floats, target: Target) -> Floats:
+def _log_density(objective: Floats, target: ObjectiveTarget) -> Floats:
     return np.where(objective > 0, target.log_density(np.maximum(objective, 1e-200)), -np.inf)
 
 

@@ -83,9 +83,8 @@ class GridMap(_Record):
     def _check(self) -> Self:
         if any(low >= high for edges in self.edges for low, high in pairwise(edges)):
             raise ValueError("edges must rise")
-        if tuple(map(len, self.centres)) != self.shape or {len(self.log_map), len(self.log_map_sd)} != {
-            prod(self.shape)
-        }:
+        sizes = {len(self.log_map), len(self.log_map_sd), prod(self.shape)}
+        if tuple(map(len, self.centres)) != self.shape or len(sizes) > 1:
             raise ValueError("the map must have a value for each cell")
         return self
 

@@ -17,7 +17,7 @@ from nextopen.agents.learned.sampling.prior import Prior
 from nextopen.agents.learned.sampling.reach import Reach
 from nextopen.agents.learned.sampling.tempering import ChainGroup
 from nextopen.agents.learned.scoring.backtest import Backtest
-from nextopen.agents.learned.scoring.objective import Target
+from nextopen.agents.learned.scoring.objective import ObjectiveTarget
 from nextopen.agents.learned.training import Progress, Training
 from nextopen.agents.limits import limit_weight
 from nextopen.market.dataset import Floats
@@ -33,7 +33,7 @@ class MapOptions:
     """The model of `gp`, and how to sample it."""
 
     prior: Prior  # A feature whose values tie gets fewer cells than its shape asks for.
-    target: Target
+    target: ObjectiveTarget
     lower_target: bool
     chains: ChainOptions
     seed: int
@@ -95,7 +95,7 @@ class MapLearner:
         found, groups = sample(posterior, options.chains, options.seed, self._seed_gap, progress, keep_draws)
         return self._write_fit(found, target, evaluations, updates=0), found, groups
 
-    def _posterior(self, target: Target) -> Posterior:
+    def _posterior(self, target: ObjectiveTarget) -> Posterior:
         def objective(log_maps: Floats) -> Floats:
             return self._training.score(self._backtest, log_maps)
 
@@ -116,7 +116,7 @@ class MapLearner:
             gaps += [abs(self._weights(one, cells) - self._weights(other, cells)).sum() for cells in self._gap_evenings]
         return float(np.mean(gaps) / np.sqrt(2))  # A whole sample has half the variance of half of it.
 
-    def _write_fit(self, found: Summary, target: Target, other_evaluations: int, updates: int) -> Fit:
+    def _write_fit(self, found: Summary, target: ObjectiveTarget, other_evaluations: int, updates: int) -> Fit:
         training, options = self._training, self._options
         reached, tolerance = float(found.weights @ found.objective), options.chains.tolerance
         warnings = found.diagnostics.warnings(target, reached)

@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,15 @@ FATAL = {
 }
 
 
+class _Figures(NamedTuple):
+    """One row of the table of characteristics."""
+
+    date: datetime.date
+    symbol: str
+    shares: float
+    roa: float
+
+
 class Edgar(Source):
     """The SEC's figures for the companies of a dataset, which may have been fetched or imported."""
 
@@ -49,7 +58,7 @@ class Edgar(Source):
                 + CONTACT
             )
         assert request.stored is not None
-        market, rows, skipped = Market(request.stored), list[tuple](), dict[str, str]()
+        market, rows, skipped = Market(request.stored), list[_Figures](), dict[str, str]()
         with WebClient("The SEC", contact.strip(), FATAL) as client:
             companies = _companies(client, market, skipped)
             fresh = set() if request.everything else _filed_lately(request, market)
@@ -59,12 +68,12 @@ class Edgar(Source):
                 reply = _json(client, FACTS.format(cik))
                 found = _rows(read_filings(reply, FACTS.format(cik)), list(assets.values()), market) if reply else []
                 rows += found
-                for position, name in ((2, "share count"), (3, "return on assets")):
-                    lacking = set(assets) - {row[1] for row in found if not math.isnan(row[position])}
+                for column, name in (("shares", "share count"), ("roa", "return on assets")):
+                    lacking = set(assets) - {row.symbol for row in found if not math.isnan(getattr(row, column))}
                     reason = f"the SEC has no usable {name}" if found else "the SEC has no figures for these years"
                     skipped |= dict.fromkeys(sorted(lacking - set(skipped)), reason)
                 request.progress(done, len(due))
-        table = typed_table("characteristics", pd.DataFrame(rows, columns=["date", "symbol", "shares", "roa"]))
+        table = typed_table("characteristics", pd.DataFrame(rows, columns=list(_Figures._fields)))
         # Funds have no filings, and a daily fetch need not say so every day.
         return Download(characteristics=table, skipped=skipped if request.everything else {})
 
@@ -118,8 +127,8 @@ def is_common_share(ticker: str, main_ticker: str) -> bool:
     return ticker in (main_ticker, main_ticker[:-1])
 
 
-def _rows(filings: list[Filing], classes: list[int], market: Market) -> list[tuple]:
-    """(date, symbol, shares, roa) for each filing and class."""
+def _rows(filings: list[Filing], classes: list[int], market: Market) -> list[_Figures]:
+    """A row for each filing and class."""
     daily, rows = market.daily, []
     days = np.searchsorted(market.dates, np.array([filing.known for filing in filings], "datetime64[D]")).tolist()
     for asset in classes:
@@ -131,7 +140,7 @@ def _rows(filings: list[Filing], classes: list[int], market: Market) -> list[tup
             day = max(day, first)
             shares = _shares(filing, asset, [other for other in classes if daily.first[other] <= day], day, market)
             if not (math.isnan(shares) and math.isnan(filing.roa)):
-                rows.append((filing.known, market.assets.symbol_on(asset, day), shares, filing.roa))
+                rows.append(_Figures(filing.known, market.assets.symbol_on(asset, day), shares, filing.roa))
     return rows
 
 

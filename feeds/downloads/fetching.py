@@ -129,11 +129,8 @@ class _Fetch:
         self, stored: Dataset | None, now: datetime.datetime, progress: Progress | None, revise: bool, folder: Path
     ) -> None:
         self.stored = self.dataset = stored
-        self.now, self.revise, self.result = (
-            now,
-            revise,
-            FetchResult(folder, added=dict.fromkeys(("bars", *OTHER_TABLES), 0)),
-        )
+        self.now, self.revise = now, revise
+        self.result = FetchResult(folder, added=dict.fromkeys(("bars", *OTHER_TABLES), 0))
         self.progress: Progress = progress or (lambda done, total: None)
         self.about = stored.about if stored else About()
         earlier = self.about.extra.get("fetch", {})
@@ -184,7 +181,7 @@ class _Fetch:
         for name, count in (+changes.added).items():
             result.added[name] = result.added.get(name, 0) + count
         for change in changes.past:
-            if change.subject in ("bars", "actions", "members", "characteristics", "series"):
+            if change.subject in KINDS:
                 (result.late if change.is_addition else result.revisions).append(Revision(*change[:3]))
 
     def _request(self, source: Source) -> Request:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from nextopen.feeds.formats.arrow import from_arrow
 from nextopen.feeds.formats.sheet import Sheet
-from nextopen.feeds.names import PRICE_ROLES
+from nextopen.feeds.names import GIVEN_SYMBOL, PRICE_ROLES
 from nextopen.feeds.options import Options
 from nextopen.feeds.rows import Column, in_threads
 from nextopen.market.checks import MAX_BARS
@@ -43,7 +43,7 @@ def read_parquet(source: Any, name: str, label: str) -> Sheet:
 
 
 def read_frame(frame: Any, label: str, options: Options) -> Sheet:
-    origin = Origin(f"the frame {label.lstrip('=')}".strip())
+    origin = Origin(f"the frame {label.lstrip(GIVEN_SYMBOL)}".strip())
     if isinstance(frame, pa.Table):
         columns = [from_arrow(column.chunks, column.type, len(frame)) for column in frame.columns]
         return Sheet(frame.column_names, columns, origin, label or "frame")
@@ -57,9 +57,8 @@ def read_frame(frame: Any, label: str, options: Options) -> Sheet:
     headers, tickers = [str(header) for header in frame.columns.get_level_values(0)], None
     if frame.columns.nlevels > 1:
         tickers = [str(header) for header in frame.columns.get_level_values(-1)]
-        if sum(options.role(name) in PRICE_ROLES for name in tickers) > sum(
-            options.role(name) in PRICE_ROLES for name in headers
-        ):
+        above, below = (sum(options.role(name) in PRICE_ROLES for name in row) for row in (headers, tickers))
+        if below > above:  # The fields may be on either level.
             headers, tickers = tickers, headers
         headers = [header or ticker for header, ticker in zip(headers, tickers, strict=True)]
         tickers = index + tickers

@@ -5,6 +5,7 @@ from __future__ import annotations
 import calendar
 import re
 import unicodedata
+from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -17,9 +18,11 @@ from nextopen.feeds.rows import Column
 from nextopen.market.dataset import NAT, Dates, Origin, Text
 
 FIRST, LAST = np.datetime64("1800-01-01"), np.datetime64("2199-12-31")
+_Refusal = Callable[[int, str], Exception]  # The error for a cell, from its place and the cause.
 _OPEN_ENDED = {"present", "current", "ongoing", "9999-12-31", "99991231", "12/31/9999", "31/12/9999"}
 _MONTHS = re.findall(r"\w+", "january february march april may june july august september october november december")
 _MONTH = "(?:" + "|".join(f"{month[:3]}(?:{month[3:]})?" for month in _MONTHS) + "|sept)"
+# The three forms are two or three parts (a, b, c) in any order, 20240305 (y, m, d), and SAS's 05mar2024 (sd, sm, sy).
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? )?"
     rf"(?P<a>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?(?:[-/.年]|\.? )"
@@ -56,7 +59,7 @@ def _day(year: str, month: str, day: str | None) -> datetime:
     return datetime(number, _month(month), int(day) if day else calendar.monthrange(number, _month(month))[1])
 
 
-def _count(cell: str) -> datetime:
+def _from_number(cell: str) -> datetime:
     """A year or a spreadsheet's serial number."""
     if len(cell) != 4 and len(cell.partition(".")[0]) != 5:
         raise ValueError(cell)
@@ -73,6 +76,7 @@ def _from_unix_times(cells: list[str]) -> list[str]:
     size, spacing = np.abs(counts).max(), np.diff(np.sort(counts)).min(initial=np.inf) if len(cells) > 1 else 0
     if size < 1e8 and spacing < 72_000 and counts.min() >= 0:  # A day may have only 20 hours between two stamps.
         return cells
+    # No date is beyond 8e9 seconds, in the year 2223, so a larger count is in a finer unit.
     unit = 1000 ** sum(size > 8e9 * scale for scale in (1, 1e3, 1e6))
     return [f"{stamp}z".lower() for stamp in (counts // unit).astype(np.int64).astype("datetime64[s]")]
 
@@ -82,7 +86,7 @@ def _moment(cell: str, order: str) -> datetime:
         return datetime.strptime(cell, order)
     found, time = _split(cell)
     if re.fullmatch(r"\d+(\.\d+)?", cell) and not (found and found["y"]):
-        return _count(cell)
+        return _from_number(cell)
     if not found:
         raise ValueError(cell)
     a, b, c = found["a"], found["b"], found["c"]
@@ -102,6 +106,7 @@ def _moment(cell: str, order: str) -> datetime:
 
 
 def _moments(cells: list[str], order: str) -> list[datetime | None]:
+    """None for each cell that is no date in this order."""
     moments: list[datetime | None] = []
     for cell in cells:
         try:
@@ -145,44 +150,50 @@ def _parse(column: Text, header: str, origin: Origin, options: Options) -> Dates
     cells = cells if "%" in (options.dates or "") else _from_unix_times(cells)
 
     def refusal(place: int, cause: str) -> Exception:
-        return origin.error(
-            (column.codes == codes[place]).argmax(), f"{header} {column.names[codes[place]][:40]!r} {cause}"
-        )
+        row = (column.codes == codes[place]).argmax()
+        return origin.error(row, f"{header} {column[row][:40]!r} {cause}")
 
-    orders = [options.dates or "day-first"]
-    if not options.dates and any(re.match(r"\D*\d\d?[-/. ]+\d\d?[-/. ]", cell) for cell in cells):
-        orders.append("month-first")
-    readings = sorted((_moments(cells, order) for order in orders), key=lambda moments: moments.count(None))
-    moments = readings[0]
-    if None in moments:
-        # The option `dates` applies to all files, and some of them may be in ISO form all the same.
-        moments = [
-            m or _moments([c], "day-first")[0] if re.match(r"\d{4}-", c) else m
-            for m, c in zip(moments, cells, strict=True)
-        ]
-    if None in moments:
-        raise refusal(moments.index(None), "is not a date" + (" in the form of the others" if any(moments) else ""))
-    if len(readings) == 2 and None not in readings[1] and readings[1] != moments:
-        place = next(place for place, moment in enumerate(moments) if moment != readings[1][place])
-        raise refusal(
-            place, "could be day-first or month-first: settle it with --read dates=day-first or dates=month-first"
-        )
-    if not options.dates and cells and re.match(r"\d\d\W\w+\W\d\d(?!\d)", cells[0]):
-        rival = _moments(cells, "year-first")
-        if None not in rival and rival != moments and _span(rival) <= _span(moments):
-            raise refusal(
-                0, "could begin or end with the year: settle it with --read dates=day-first or dates=%y-%m-%d"
-            )
-
-    zone = ZoneInfo(options.timezone) if options.timezone else None
-    stamps = [moment.astimezone(zone) if zone and moment.tzinfo else moment for moment in moments if moment]
-    if not zone and any(stamp.tzinfo and stamp.hour for stamp in stamps):
-        # Sessions stamped in a distant zone run from Sunday to Thursday, or from Tuesday to Saturday.
-        weekdays = [stamp.weekday() for stamp in stamps]
-        for weekend, absent in ((6, 4), (5, 0)):
-            if weekend in weekdays and absent not in weekdays:
-                cause = "falls on a weekend: name the exchange's time zone, as in --read timezone=Asia/Tokyo"
-                raise refusal(weekdays.index(weekend), cause)
+    stamps = _in_zone(_only_reading(cells, options.dates, refusal), options.timezone, refusal)
     days = np.full(len(column.names), NAT)
     days[codes] = np.datetime64("0000-12-31") + np.array([stamp.toordinal() for stamp in stamps], np.int64)
     return days[column.codes]
+
+
+def _only_reading(cells: list[str], order: str | None, refusal: _Refusal) -> list[datetime]:
+    """The cells in the `order` that the user gave or, without one, in the only order that fits them all."""
+    orders = [order or "day-first"]
+    if not order and any(re.match(r"\D*\d\d?[-/. ]+\d\d?[-/. ]", cell) for cell in cells):
+        orders.append("month-first")
+    moments, *rivals = sorted((_moments(cells, one) for one in orders), key=lambda moments: moments.count(None))
+    for place, cell in enumerate(cells):
+        # The option `dates` applies to all files, and some of them may be in ISO form all the same.
+        if moments[place] is None and re.match(r"\d{4}-", cell):
+            [moments[place]] = _moments([cell], "day-first")
+    if None in moments:
+        raise refusal(moments.index(None), "is not a date" + (" in the form of the others" if any(moments) else ""))
+    for rival in rivals:
+        if None not in rival and rival != moments:
+            place = next(place for place, moment in enumerate(moments) if moment != rival[place])
+            advice = "settle it with --read dates=day-first or dates=month-first"
+            raise refusal(place, f"could be day-first or month-first: {advice}")
+    if not order and cells and re.match(r"\d\d\W\w+\W\d\d(?!\d)", cells[0]):
+        rival = _moments(cells, "year-first")  # The wrong reading of 24-03-05 scatters a file's dates over decades.
+        if None not in rival and rival != moments and _span(rival) <= _span(moments):
+            advice = "settle it with --read dates=day-first or dates=%y-%m-%d"
+            raise refusal(0, f"could begin or end with the year: {advice}")
+    return [moment for moment in moments if moment]
+
+
+def _in_zone(moments: list[datetime], timezone: str | None, refusal: _Refusal) -> list[datetime]:
+    """In the exchange's zone if the user named it, and otherwise as written."""
+    if timezone:
+        zone = ZoneInfo(timezone)
+        return [moment.astimezone(zone) if moment.tzinfo else moment for moment in moments]
+    if any(moment.tzinfo and moment.hour for moment in moments):
+        # Sessions stamped in a distant zone run from Sunday to Thursday, or from Tuesday to Saturday.
+        weekdays = [moment.weekday() for moment in moments]
+        for weekend, absent in ((calendar.SUNDAY, calendar.FRIDAY), (calendar.SATURDAY, calendar.MONDAY)):
+            if weekend in weekdays and absent not in weekdays:
+                cause = "falls on a weekend: name the exchange's time zone, as in --read timezone=Asia/Tokyo"
+                raise refusal(weekdays.index(weekend), cause)
+    return moments

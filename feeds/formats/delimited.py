@@ -29,6 +29,7 @@ from nextopen.support.errors import DataError
 _FLAT = str.maketrans('\t\r\n"', "   '")
 _EMPTY = ["", "null", "NULL", "NA", "N/A", "#N/A"]  # a shorter list than pyarrow's own parses faster
 _FRENCH_TITLE = re.compile(r"(?i)returns|factors")
+LONGEST_FOOTNOTE = 2000  # bytes
 PIECE = 2**21  # bytes that one thread parses at a time
 
 
@@ -52,6 +53,7 @@ def read_delimited(data: Content, file: str, label: str, options: Options, notes
 def _sheets(
     data: Content, head: Header, file: str, label: str, options: Options, notes: list[str], clean: bool
 ) -> list[Sheet]:
+    """With `clean`, the file is taken for one regular table, and `ArrowInvalid` says that it is not."""
     blocks = list(_blocks(data, head, file, notes, clean))
     if any(title for title, _, _ in blocks[1:]) or (options.table and _FRENCH_TITLE.search("\n".join(head.above))):
         blocks = [_choose(blocks, file, options, notes)]
@@ -74,9 +76,9 @@ def _blocks(data: Content, head: Header, file: str, notes: list[str], clean: boo
         while end > start + 2**16 and not data[end - 2**16 : end].strip(b"\r\n " + head.separator.encode()):
             end -= 2**12
         while end > start:
-            floor = max(start, end - 2000)  # A line longer than this is not taken for a footnote.
+            floor = max(start, end - LONGEST_FOOTNOTE)
             line = data[floor:end].splitlines(keepends=True)[-1]
-            whole = len(line) < 2000 and line.count(b'"') % 2 == 0
+            whole = len(line) < LONGEST_FOOTNOTE and line.count(b'"') % 2 == 0
             if not whole or not _is_footnote(cells := next(split_lines(line, head.separator))[0], head):
                 break
             end -= len(line)
@@ -176,6 +178,7 @@ def _columns(
     columns = [ColumnBuilder(kind, 0) for kind in types.values()]
     for count, table in enumerate(in_threads(parse, pieces)):
         for column, parsed in zip(columns, table.columns, strict=True):
+            # The other pieces hold about as many rows, and a fifth to spare saves growing the array.
             column.expected = len(table) if len(pieces) == 1 else int(1.2 * len(table) * len(pieces))
             column.add(*parsed.chunks)
         if count % 16 == 15:

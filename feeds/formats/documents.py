@@ -13,6 +13,7 @@ from typing import IO, Any
 from nextopen.feeds.formats.dates import is_date
 from nextopen.feeds.formats.delimited import read_delimited
 from nextopen.feeds.formats.sheet import Sheet
+from nextopen.feeds.names import GIVEN_SYMBOL
 from nextopen.feeds.options import Options
 from nextopen.support.errors import DataError
 
@@ -57,27 +58,28 @@ def _cell(cell: Any) -> Any:
 
 def read_json(document: Any, name: str, label: str, options: Options, notes: list[str]) -> list[Sheet]:
     """Parsed records, in a list or by date, bare or inside a service's reply."""
-    if isinstance(document, dict) and len(lists := list(filter(_is_records, document.values()))) == 1:
-        # A service wraps its records, and names the symbol once.
-        symbol = document.get("symbol") or document.get("ticker")
-        label = f"={symbol}" if symbol and not options.symbol and label[:1] != "=" else label
-        document = lists[0]
-    elif isinstance(document, dict) and (
-        tables := [part for part in (document, *document.values()) if _is_by_date(part)]
-    ):
-        # Alpha Vantage keeps each record under its date, and the symbol in a header beside them.
-        about = [part for part in document.values() if isinstance(part, dict)]
-        symbol = next((value for part in about for key, value in part.items() if options.role(key) == "symbol"), None)
-        label = (
-            f"={symbol}" if symbol and tables[0] is not document and not options.symbol and label[:1] != "=" else label
-        )
-        document = [{"date": date} | record for date, record in tables[0].items()]
+    if isinstance(document, dict):
+        document, symbol = _unwrapped(document, options)
+        if symbol and not options.symbol and not label.startswith(GIVEN_SYMBOL):
+            label = f"{GIVEN_SYMBOL}{symbol}"
     if not _is_records(document):
         raise DataError(f"{name} holds neither a list of records nor the SEC's company facts: {str(document)[:100]!r}")
     headers = list({key: None for record in document for key in record})
     _check_cells(len(headers) * len(document), name)
     rows = [headers, *([record.get(key) for key in headers] for record in document)]
     return _read_grid(rows, name, label, options, notes)
+
+
+def _unwrapped(reply: dict[str, Any], options: Options) -> tuple[Any, object]:
+    """The records in a service's reply, and the symbol that it names once for them all, if any."""
+    if len(lists := list(filter(_is_records, reply.values()))) == 1:
+        return lists[0], reply.get("symbol") or reply.get("ticker")
+    if not (tables := [part for part in (reply, *reply.values()) if _is_by_date(part)]):
+        return reply, None
+    # Alpha Vantage keeps each record under its date, and the symbol in a header beside them.
+    headers = [part for part in reply.values() if isinstance(part, dict) and tables[0] is not reply]
+    symbol = next((value for part in headers for key, value in part.items() if options.role(key) == "symbol"), None)
+    return [{"date": date} | record for date, record in tables[0].items()], symbol
 
 
 def _read_grid(rows: Sequence[Sequence[Any]], name: str, label: str, options: Options, notes: list[str]) -> list[Sheet]:

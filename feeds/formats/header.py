@@ -17,6 +17,7 @@ from nextopen.feeds.options import Options
 from nextopen.support.errors import DataError
 
 Content = bytes | mmap.mmap
+_Lines = list[tuple[list[str], int]]  # Rows of cells, each with the place in the file where it ends.
 HEADER_ROWS = 100  # the header must be among these
 MAX_COLUMNS = 50_000
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -67,20 +68,7 @@ def find_header(data: Content, file: str, options: Options) -> Header:
             f"{file} is not a table; it looks like a service's error reply: {' '.join(start.split())[:100]!r}"
         )
     separators = [options.separator] if options.separator else [mark for mark in ",;\t|" if mark in start] or [" "]
-    candidates = []
-    for separator in separators:
-        rows = []
-        for parsed in islice(split_lines(data, separator), HEADER_ROWS):
-            rows.append(parsed)
-            if _is_data(parsed[0]) and len(rows) > 1 and len(parsed[0]) >= max(len(cells) for cells, _ in rows[-2:]):
-                break
-        candidates += [
-            (_fit(cells, rows[-1][0], options), place, separator, rows) for place, (cells, _) in enumerate(rows)
-        ]
-    # Of two rows that fit equally, the one nearer the data is the header, unless it only repeats the other.
-    # In a table of text alone, such as one of sectors, no row stands out as data, and so the first is the header.
-    is_text = not any(_is_data(cells) for cells, _ in rows)
-    score, place, separator, rows = max(candidates, key=lambda c: (c[0], -c[1] if c[0].meanings or is_text else c[1]))
+    score, place, separator, rows = _likeliest_header(data, separators, options)
     grid = [cells for cells, _ in rows]
     if options.header:
         headers = [name.strip() for name in options.header.split(",")]
@@ -108,6 +96,23 @@ def find_header(data: Content, file: str, options: Options) -> Header:
     )
 
 
+def _likeliest_header(data: Content, separators: list[str], options: Options) -> tuple[HeaderFit, int, str, _Lines]:
+    """How well the best row fits, its place, its separator, and the rows down to the first of data."""
+    candidates = []
+    for separator in separators:
+        rows: _Lines = []
+        for cells, end in islice(split_lines(data, separator), HEADER_ROWS):
+            rows.append((cells, end))
+            if _is_data(cells) and len(rows) > 1 and len(cells) >= len(rows[-2][0]):
+                break
+        fits = (_fit(cells, rows[-1][0], options) for cells, _ in rows)
+        candidates += [(fit, place, separator, rows) for place, fit in enumerate(fits)]
+    # Of two rows that fit equally, the one nearer the data is the header, unless it only repeats the other.
+    # In a table of text alone, such as one of sectors, no row stands out as data, and so the first is the header.
+    is_text = not any(_is_data(cells) for cells, _ in rows)
+    return max(candidates, key=lambda c: (c[0], -c[1] if c[0].meanings or is_text else c[1]))
+
+
 def _is_caption(cells: list[str], header: list[str], options: Options) -> bool:
     if cells and options.role(cells[0]) == "symbol" and PRICE_ROLES & set(map(options.role, header)):
         return not any(map(is_date, cells))  # tickers may be numbers
@@ -121,13 +126,14 @@ class HeaderFit(NamedTuple):
     names_a_price: bool
     meanings: int  # how many different roles it names; 0 unless there are several
     as_wide_as_data: bool
-    known: int
-    filled: int
+    known: int  # how many of its cells name a role
+    filled: int  # how many after the first are not empty
 
 
 def _fit(cells: list[str], last: list[str], options: Options) -> HeaderFit:
     roles = [role for cell in cells if (role := options.role(cell))]
     roles += ["label"] * ("symbol" in roles and any(map(LABEL_WORDS.search, cells)))
+    # A table with a row for each symbol has dates for headers. In any other, a row with a date or of numbers is data.
     across = len(cells) > 2 and all(map(is_date, cells[1:])) and (not cells[0] or bool(roles))
     filled = sum(map(bool, cells[1:]))
     possible = across or (filled > 0 and not any(map(is_date, cells[:8])))

@@ -35,11 +35,8 @@ class BarBuilder:
         self.actions = tables.without_repeats(
             listed or [Rows({"date": DATES, "symbol": TEXT, "kind": TEXT}, Origin("actions"))]
         )
-        if (
-            "symbol" in self.actions
-            and "id" in self.actions
-            and not any("id" in rows.headers for rows in found["bars"])
-        ):
+        bars_have_ids = any("id" in rows.headers for rows in found["bars"])
+        if "symbol" in self.actions and "id" in self.actions and not bars_have_ids:
             del self.actions.columns["id"]  # It is a vendor's number for the event.
         self.characteristics: list[Rows] = []
         self.basis: Basis = "as-traded"  # The least exact of any table.
@@ -49,7 +46,7 @@ class BarBuilder:
         parts = []
         for rows in _with_fields(self.found["bars"], self.found["fields"]):
             bases = [stated[file] for file in rows.files() if file in stated]
-            if rows.origin.file not in checked or not _is_contract(rows) or self.options.prices:
+            if rows.origin.file not in checked or not _has_own_columns(rows) or self.options.prices:
                 rows, basis = self._as_traded(rows)
                 bases.append(basis)
             self.basis = max([self.basis, *bases], key=get_args(Basis).index)
@@ -68,12 +65,13 @@ class BarBuilder:
         return self.faults.sound(stack(parts)) if parts else Rows({"symbol": TEXT}, Origin("bars"))
 
     def _as_traded(self, rows: Rows) -> tuple[Rows, Basis]:
+        """One table's bars and their basis. The actions found on the way go to `self.actions`."""
         file, options, notes = rows.origin.file, self.options, self.notes
         if "symbol" in rows and "id" in rows.headers and _is_no_identity(rows):
             del rows.columns["id"]
             notes.append(f"{file}: the id does not tell assets apart, so it was not taken for a permanent id.")
-        is_contract, is_named = _is_contract(rows), bool(re.search(r"(?i)(^|[/\\ ])bars(\.|$)", file))
-        if not is_contract and "date" in rows.headers:
+        has_own_columns, is_called_bars = _has_own_columns(rows), bool(re.search(r"(?i)(^|[/\\ ])bars(\.|$)", file))
+        if not has_own_columns and "date" in rows.headers:
             names = (
                 role if role.replace("_", "") == name or not name else f"{role} ({name})"
                 for role, name in rows.headers.items()
@@ -91,32 +89,31 @@ class BarBuilder:
         rows = vendors.with_adjusted_close(
             vendors.one_series(rows, options, notes) if "series" in rows else rows, options, notes
         )
-        if not (is_contract and is_named):  # `Market` refuses what is wrong in a dataset's own table.
+        if not (has_own_columns and is_called_bars):  # `Market` refuses what is wrong in a dataset's own table.
             rows = vendors.without_marks(rows, self.faults)
         own = tables.listed_actions(rows)
         if len(rows) and np.isnan(rows["close"][0]) and np.isnan(rows["close"]).all():
             raise DataError(f"{file}: there are no closing prices")
         rows = rows.take(~np.isnan(rows["close"]) | (~np.isnan(rows["open"]) if "open" in rows else False))
-        if not len(rows) or (is_contract and self._is_believed(rows)):
-            if self.hindsight and not is_named and len(rows) and may_repeat(rows):
+        if not len(rows) or (has_own_columns and self._is_believed(rows)):
+            if self.hindsight and not is_called_bars and len(rows) and may_repeat(rows):
                 rows = distinct(sort(rows), (*PRICES, "volume"), self.faults.add)
             # A bare table of prices could be anything, unless it is called `bars` or comes with a table of actions.
-            return rows, "as-traded" if options.prices or self.found["actions"] or is_named else "adjusted"
+            return rows, "as-traded" if options.prices or self.found["actions"] or is_called_bars else "adjusted"
         return self._reconciled(rows, own, options)
 
     def _is_believed(self, rows: Rows) -> bool:
         """In a replay no later row may change an earlier one, so the dataset's own tables are taken as traded."""
         options = self.options
-        if options.dividends or not all(
-            table.headers.get("kind") and "value" not in table for table in self.found["actions"]
-        ):
+        are_own_actions = all(table.headers.get("kind") and "value" not in table for table in self.found["actions"])
+        if options.dividends or not are_own_actions:
             return False
         if options.prices or "id" in rows.columns.keys() - rows.headers:
             return options.prices == "as-traded"
         if self.hindsight and hides_splits(rows, self.actions, self.notes):
             return False
         if "open" in rows:
-            check_runs(rows, 20, self.faults)
+            check_runs(rows, run=20, faults=self.faults)
         return True
 
     def _reconciled(self, rows: Rows, own: list[Rows], options: Options) -> tuple[Rows, Basis]:
@@ -138,7 +135,7 @@ class BarBuilder:
         return bars, basis
 
 
-def _is_contract(rows: Rows) -> bool:
+def _has_own_columns(rows: Rows) -> bool:
     """Whether these are the columns of a dataset's `bars`, which promise prices as traded."""
     named = all(role == name and role in COLUMNS for role, name in rows.headers.items())
     return named and {"symbol", "close"} <= set(rows.headers)

@@ -39,32 +39,32 @@ def places_of(sheet: Sheet, options: Options) -> dict[str, int]:
     if named := ACTION_WORDS.search(sheet.label):
         for place in (place for place, name in enumerate(names) if name in ("value", "factor")):
             places.setdefault(named[1].lower(), place)
-    if (
-        "kind" in places
-        and "value" in names
-        and holds_words(sheet.columns[places["kind"]])
-        and not PRICE_ROLES & set(places)
-    ):
+    has_kinds = "kind" in places and not PRICE_ROLES & set(places)
+    if has_kinds and "value" in names and holds_words(sheet.columns[places["kind"]]):
         places["value"] = names.index("value")  # Each row's kind tells whether it is an amount or a ratio.
     if "prccd" in names and "period" in places:  # Compustat has one name for days and for fiscal periods
         places.setdefault("date", places.pop("period"))
-    # A column called DAY may hold the prices of that ticker, so a column that really holds dates is preferred.
-    doubtful = "date" in places and not _holds_dates(sheet.columns[places["date"]])
-    if doubtful or not DATE_ROLES & set(places):
-        free = [place for place in range(len(names)) if place not in places.values()]
-        dated = [place for place in free if _holds_dates(sheet.columns[place])]
-        if dated:
-            places["date"] = dated[0]
-        elif places.get("symbol") == 0 and _holds_dates(sheet.columns[0]):  # the caption of a row of symbols
-            places["date"] = places.pop("symbol")
-        elif 0 in free and names[0] in ("", "year") and not doubtful:
-            places["date"] = 0
+    _find_dates(sheet, names, places)
     if "" in names and "date" in places and not {"symbol", "id"} & set(places) and PRICE_ROLES & set(places):
         # A frame's index may have no name. Words are symbols if the dates repeat.
         place, dates = names.index(""), to_text(sheet.columns[places["date"]])
         if place != places["date"] and holds_words(sheet.columns[place]) and len(dates.names) < 0.6 * len(dates):
             places["symbol"] = place
     return places
+
+
+def _find_dates(sheet: Sheet, names: list[str], places: dict[str, int]) -> None:
+    """Go by the cells if no header names the dates, or the one that does holds none: DAY may be a ticker."""
+    doubtful = "date" in places and not _holds_dates(sheet.columns[places["date"]])
+    if DATE_ROLES & set(places) and not doubtful:
+        return
+    free = [place for place in range(len(names)) if place not in places.values()]
+    if dated := [place for place in free if _holds_dates(sheet.columns[place])]:
+        places["date"] = dated[0]
+    elif places.get("symbol") == 0 and _holds_dates(sheet.columns[0]):  # It was the caption of a row of symbols.
+        places["date"] = places.pop("symbol")
+    elif 0 in free and names[0] in ("", "year") and not doubtful:
+        places["date"] = 0
 
 
 def first_cells(column: Column) -> list[str]:
@@ -80,11 +80,10 @@ def _holds_dates(column: Column) -> bool:
 
 
 def holds_words(column: Column) -> bool:
-    cells = (
-        {name.strip().lower() for name in column.names} - MISSING - {"true", "false", "yes", "no"}
-        if isinstance(column, Text)
-        else set()
-    )
+    """Whether a column has text, and no number. Flags such as `yes` count as numbers."""
+    if not isinstance(column, Text):
+        return False
+    cells = {name.strip().lower() for name in column.names} - MISSING - {"true", "false", "yes", "no"}
     return bool(cells) and not any(map(is_number, cells))
 
 
@@ -109,6 +108,7 @@ def key_places(sheet: Sheet, first: int) -> list[int]:
 
 
 def typed(sheet: Sheet, used: dict[str, int], options: Options) -> dict[str, Column]:
+    """The `used` columns by role, as numbers or text. Dates are left as written."""
     numeric = {role: place for role, place in used.items() if role not in TEXT_ROLES | DATE_ROLES | {"split"}}
     names = {role: plain(sheet.headers[place]) for role, place in numeric.items()}
     numbers = to_numbers(sheet, list(numeric.values()), options, [(name, role) for role, name in names.items()])

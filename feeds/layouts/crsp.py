@@ -7,13 +7,14 @@ import numpy as np
 from nextopen.feeds.layouts.returns import without_codes
 from nextopen.feeds.names import PRICES
 from nextopen.feeds.options import Options
-from nextopen.feeds.reconcile.adjust import action_rows, split_in, ticks
+from nextopen.feeds.reconcile.adjust import LARGE_STEP, action_rows, split_in, ticks
 from nextopen.feeds.rows import TEXT, Rows, changes, codes_in, distinct, is_empty, keys, latest, sort, stack
 from nextopen.market.dataset import DAY, NAT, Bools, Dates, Floats, Text
 
 _OWN_HEADERS = {"prc", "dlyprc", "mthprc", "permno", "prccd"}  # The last is Compustat's.
 _NEW_RETURNS = ("dlyret", "mthret")  # These include the delisting return.
-_EXIT_CODES = {"MER": 200, "GEX": 300, "GLI": 400, "GDR": 500}  # The legacy code for each `DelActionType`.
+MERGED, DROPPED = 200, 500  # The first legacy code of any delisting, and the first of a hundred that are for cause.
+_EXIT_CODES = {"MER": MERGED, "GEX": 300, "GLI": 400, "GDR": DROPPED}  # The legacy code for each `DelActionType`.
 
 
 def is_crsp(rows: Rows) -> bool:
@@ -34,23 +35,17 @@ def tidy(rows: Rows) -> Rows:
         rows[role] = without_codes(rows[role])
     if "volume" in rows:
         rows["volume"] = np.where(rows["volume"] < 0, np.nan, rows["volume"])
-        if (
-            rows.headers["volume"] == "vol"
-            and len(rows) > 1
-            and np.diff(np.unique(rows["date"])).min(initial=99) > 20 * DAY
-        ):
+        is_legacy = rows.headers["volume"] == "vol" and len(rows) > 1
+        if is_legacy and np.diff(np.unique(rows["date"])).min(initial=99) > 20 * DAY:
             rows["volume"] *= 100  # The legacy monthly file counts in hundreds.
     if rows.headers.get("return") in _NEW_RETURNS and "delisting_flag" not in rows and "close" in rows:
         rows["delisting_flag"] = Text(_unflagged_exits(rows).astype(np.int32), ["N", "Y"])
     if "cap" in rows and "close" in rows and rows.headers["cap"].endswith("cap") and rows.headers["cap"] != "cap":
-        counted = (rows["cap"] / rows["close"]).round(-3)  # sources disagree on the unit of the new share counts
-        given = rows.get("shares")
-        rows["shares"] = np.where(
-            np.abs(given / counted - 1) < 0.01,
-            given,
-            np.where(np.abs(given / counted / 1e3 - 1) < 0.01, given / 1e3, counted),
-        )
-    if "id" in rows:
+        # Sources disagree on the unit of CIZ's share counts, so the market value settles it.
+        given, counted = rows.get("shares"), (rows["cap"] / rows["close"]).round(-3)
+        fits = [np.abs(given / counted / unit - 1) < 0.01 for unit in (1, 1e3)]
+        rows["shares"] = np.select(fits, [given, given / 1e3], counted)
+    if "id" in rows:  # A row without a ticker takes the last one or, before any, the id.
         ids, symbols = rows["id"], rows.get("symbol", TEXT)
         source = latest(~is_empty(symbols) | changes(ids.codes))
         names = Text.of([*symbols.names, *ids.names])
@@ -76,21 +71,22 @@ def _exits(rows: Rows) -> Rows:
     code = np.array([_EXIT_CODES.get(name.upper(), np.nan) for name in kinds.names])[kinds.codes]
     result = without_codes(rows.get("delisting_return"))
     if "delisting_flag" in rows:  # A `DelActionType` may stand on each of the security's rows.
-        code = np.where(is_exit(rows), np.nan_to_num(code, nan=200), np.nan)
+        code = np.where(is_exit(rows), np.nan_to_num(code, nan=MERGED), np.nan)
         result = np.where(is_exit(rows), np.where(np.isnan(rows.get("return")), result, rows.get("return")), np.nan)
     exits = rows.only("date", "symbol", "id")
     exits["code"], exits["result"] = rows.columns.get("delisting_code", code), result
-    return exits.take((exits["code"] >= 200) | (np.isnan(exits["code"]) & ~np.isnan(result)))
+    return exits.take((exits["code"] >= MERGED) | (np.isnan(exits["code"]) & ~np.isnan(result)))
 
 
 def delistings(bars: Rows, tables: list[Rows], options: Options, notes: list[str]) -> Rows:
     """What a share was worth once delisted: its last close, grown by the delisting return."""
     rows = stack([_exits(table) for table in tables])
     # Where two tables give one delisting, take the first with a return, or else the one that tells a failure.
-    order = np.lexsort((np.isnan(rows["result"]) & ~(rows["code"] >= 500), np.isnan(rows["result"]), rows.holder.codes))
+    no_return = np.isnan(rows["result"])
+    order = np.lexsort((no_return & ~(rows["code"] >= DROPPED), no_return, rows.holder.codes))
     rows = rows.take(order[changes(rows.holder.codes[order])]) if len(tables) > 1 else rows
     code, result = rows["code"], rows["result"]
-    failed = np.isnan(result) & (code >= 500) & (code < 600)
+    failed = np.isnan(result) & (code >= DROPPED) & (code < DROPPED + 100)
     result = np.where(failed, options.delisting_return, result)
     owners = codes_in(rows.holder, bars.holder.names)
     ended = np.flatnonzero(owners >= 0)
@@ -128,22 +124,12 @@ def actions_in_returns(rows: Rows, notes: list[str]) -> tuple[Rows, list[Rows]]:
     bars = rows.take(priced)
     follows = ~changes(bars.holder.codes)
     close, returns = bars["close"], bars.get("return")
+    # The shares that a holder must have at the close, for each one of the day before, to have earned the return.
     step = np.where(follows & ~changes(np.cumsum(skipped)[priced]), (1 + returns) * np.roll(close, 1) / close, np.nan)
     bars.refuse(step <= 0, "the return is -100% or less, yet there is a price")
     noise = 1e-5 + min(ticks(returns, np.array([0, len(bars)]))[0], 1e-4) if len(bars) else 0
 
-    ratio = stated_ratio[priced]
-    if "cumulative_factor" in bars:
-        factors = bars["cumulative_factor"]
-        factors = factors[latest((factors > 0) | ~follows)]
-        ratio = np.roll(factors, 1) / factors
-        ratio[np.abs(ratio - 1) < 1e-6] = 1
-    ratio = np.where(follows & (ratio > 0) & np.isfinite(ratio), ratio, 1.0)
-    if not {"cumulative_factor", "factor"} & set(bars.columns):
-        for at in np.flatnonzero(np.abs(step - 1) > 0.13):
-            ratio[at] = split_in(step[at], noise)
-    # No dividend is negative: what is left of a fall is fewer shares.
-    ratio = np.where(step / ratio < 1 - noise - 2e-5, step, ratio)
+    ratio = _splits(bars, stated_ratio[priced], step, noise)
     implied, stated = close * (step / ratio - 1), stated_cash[priced] / ratio
     cash = np.where(np.abs(implied - stated) > noise * close, implied.round(6), stated) * follows
     notes.append(f"{rows.origin.file}: prices are as traded; splits and dividends are set to give each total return.")
@@ -151,10 +137,28 @@ def actions_in_returns(rows: Rows, notes: list[str]) -> tuple[Rows, list[Rows]]:
     return bars, [action_rows(bars, "split", ratio != 1, ratio), action_rows(bars, "dividend", cash > 0, cash)]
 
 
+def _splits(bars: Rows, stated: Floats, step: Floats, noise: float) -> Floats:
+    """Each bar's split: from the cumulative factor, from the day's own, or else from the size of its step."""
+    ratio, follows = stated, ~changes(bars.holder.codes)
+    if "cumulative_factor" in bars:
+        factors = bars["cumulative_factor"]
+        factors = factors[latest((factors > 0) | ~follows)]
+        ratio = np.roll(factors, 1) / factors
+        ratio[np.abs(ratio - 1) < 1e-6] = 1
+    ratio = np.where(follows & (ratio > 0) & np.isfinite(ratio), ratio, 1.0)
+    if not bars.present(("cumulative_factor", "factor")):
+        for at in np.flatnonzero(np.abs(step - 1) > LARGE_STEP):
+            ratio[at] = split_in(step[at], noise)
+    # No dividend is negative: what is left of a fall is fewer shares.
+    return np.where(step / ratio < 1 - noise - 2e-5, step, ratio)
+
+
 def _stated(rows: Rows, starts: np.ndarray) -> tuple[Floats, Floats, Dates | None]:
     """Each day's split, cash and pay date. A day has a row for each of its distributions."""
     code, cash, factor = rows.get("distribution"), np.nan_to_num(rows.get("dividend")), rows.get("factor")
+    # A distribution whose code is 2000 or more is no ordinary dividend.
     cash = np.where(code >= 2000, 0, cash + np.nan_to_num(rows.get("capital_gain")))
+    # FACPR is the number of new shares for each old one, where CIZ's factor counts the old one too.
     factor = np.nan_to_num(factor + (not rows.headers.get("factor", "").endswith("facprc")), nan=1.0)
     new: Bools = changes(np.nan_to_num(code)) | changes(cash) | changes(factor)
     new[starts] = True

@@ -13,6 +13,7 @@ from nextopen.market.dataset import Floats
 
 _TICKER = re.compile(r"[^a-z]+|\w{1,4}|.*\d.*|[a-z]{1,5}([.-][a-z]+)?", re.A)
 _CHARACTERISTICS = re.compile(r"(?i)charact|fundament|factor|signal|feature|score|ratio|metric|alpha")
+SAMPLE = 500  # The last rows, which are enough to judge a column by.
 NAME_THEM = "name them with --read columns=HEADER:close,HEADER:open"
 
 
@@ -36,31 +37,36 @@ def check_characteristics(sheet: Sheet, values: dict[str, Floats], has_symbol: b
 
 
 def _are_quotes(columns: list[Floats], words: bool) -> bool:
-    """Whether, among a few columns, some behave like one asset's open and close, and perhaps its high and low."""
-    table = np.array(columns)[:, -500:] if 1 < len(columns) < (16 if words else 9) else np.empty((0, 0))
-    for chosen in combinations(table, 2 if words else 4):
+    """Whether, among a few columns, some behave like one asset's prices.
+
+    Under headers that are `words`, two will do. Under headers like tickers it takes all four, and more rows.
+    """
+    test, count, fewest_rows, most_columns = (_are_open_and_close, 2, 3, 15) if words else (_are_whole_bars, 4, 20, 8)
+    if len(columns) > most_columns:
+        return False
+    for chosen in combinations([column[-SAMPLE:] for column in columns], count):
         prices = np.array(chosen)[:, (np.array(chosen) > 0).all(axis=0)]
-        if prices.shape[1] >= (3 if words else 20):
-            prices = prices[np.argsort(prices.sum(axis=1))]
-            low, high = prices[0], prices[-1]
-            if words and np.median(np.abs(high / low - 1)) < 0.02 and np.median(np.abs(low - 1)) > 0.1:
-                return True
-            inside = ((low <= prices) & (prices <= high)).all(axis=0)
-            if (
-                not words
-                and inside.mean() > 0.98
-                and np.median(high / low) < 1.1
-                and np.diff(prices[1] > prices[2]).mean() > 0.25
-            ):
-                return True
+        if prices.shape[1] >= fewest_rows and test(*prices[np.argsort(prices.sum(axis=1))]):
+            return True
     return False
+
+
+def _are_open_and_close(lower: Floats, higher: Floats) -> bool:
+    """They stay within 2% of each other, and are not gross returns, which all lie near 1."""
+    return bool(np.median(np.abs(higher / lower - 1)) < 0.02 and np.median(np.abs(lower - 1)) > 0.1)
+
+
+def _are_whole_bars(low: Floats, one: Floats, other: Floats, high: Floats) -> bool:
+    """Two lie in a narrow range between the others, and keep changing places, as an open and a close do."""
+    inside = (low <= np.minimum(one, other)) & (np.maximum(one, other) <= high)
+    return bool(inside.mean() > 0.98 and np.median(high / low) < 1.1 and np.diff(one > other).mean() > 0.25)
 
 
 def _are_unlike(columns: list[Floats], words: bool) -> bool:
     """Whether some columns move like prices, and others like changes or, under names that are words, like volumes."""
     kinds = set()
     for column in columns[:50]:
-        if len(known := column[~np.isnan(column) & (column != 0)][-500:]) > 2:
+        if len(known := column[~np.isnan(column) & (column != 0)][-SAMPLE:]) > 2:
             step = np.median(np.abs(np.diff(known) / known[1:]))
             is_change = (known < 0).sum() > max(1, len(known) / 5)
             is_volume = words and step > 0.1 and known.min() > 100 and (known == known.round()).all()

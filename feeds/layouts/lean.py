@@ -51,13 +51,8 @@ def read_security(market: Path, name: str, notes: list[str]) -> Iterator[Sheet]:
     if tickers is not None:
         ends = tickers["date"]
         spells = list(zip(tickers["symbol"].tolist(), [ends[0], *(ends[:-1] + DAY)], ends, strict=True))
-    parts, daily = (
-        [],
-        {
-            ticker: _table(market / "daily" / f"{ticker}.zip", "date,open,high,low,close,volume")
-            for ticker, _, _ in spells
-        },
-    )
+    header, parts = "date,open,high,low,close,volume", []
+    daily = {ticker: _table(market / "daily" / f"{ticker}.zip", header) for ticker, _, _ in spells}
     for ticker, start, end in spells:
         if (rows := daily[ticker]) is not None:
             rows = rows.take(np.flatnonzero((start <= rows["date"]) & (rows["date"] <= end)))
@@ -76,12 +71,7 @@ def read_security(market: Path, name: str, notes: list[str]) -> Iterator[Sheet]:
         bars["split"][1:] = factors["splits"][at[1:]] / factors["splits"][at[:-1]]
     yield Sheet(list(bars.columns), list(bars.columns.values()), bars.origin, name)
     if tickers is not None and ends[-1] < STILL_LISTED:
-        columns = [
-            ends[-1:] + DAY,
-            Text.repeated(spells[-1][0].upper(), 1),
-            Text.repeated("delist", 1),
-            Text.repeated(name.upper(), 1),
-        ]
+        columns = [ends[-1:] + DAY, *(Text.of([cell]) for cell in (spells[-1][0].upper(), "delist", name.upper()))]
         yield Sheet(["date", "symbol", "kind", "id"], columns, Origin(tickers.origin.file, len(ends)), "actions")
 
 

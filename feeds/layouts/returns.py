@@ -78,14 +78,15 @@ def as_fractions(values: Floats, unit: str | None, file: str, notes: list[str]) 
 
 def check_stated(rows: Rows, notes: list[str]) -> None:
     """Keep a previous close or a return beside the closes, the latter as a fraction, only if most days bear it out."""
-    for role in rows.present(("prev_close", "return") * ("adj_close" not in rows)):
+    if "adj_close" in rows:
+        return  # It tells all that they would.
+    for role in rows.present(("prev_close", "return")):
         ordered = sort(rows.only("date", "symbol", "id", "close", role))
         close = ordered["close"]
-        stated, change = (
-            close / ordered[role] - 1 if role == "prev_close" else ordered[role],
-            close / np.roll(close, 1) - 1,
-        )
+        stated = close / ordered[role] - 1 if role == "prev_close" else ordered[role]
+        change = close / np.roll(close, 1) - 1
         known = ~changes(ordered.holder.codes) & (change != 0) & np.isfinite(stated - change)
+        # A return may be a fraction, a percentage or a logarithm.
         units: list[Callable[[Floats], Floats]] = [np.positive, lambda percent: percent / 100, np.expm1]
         gaps = {unit: np.abs(unit(stated[known]) - change[known]) for unit in units[: 1 if role == "prev_close" else 3]}
         best = min(gaps, key=lambda unit: gaps[unit].clip(max=1e-3).sum())

@@ -44,24 +44,12 @@ _QUOTES = ("open", "high", "low", "volume")
 _EVENTS = ("dividend", "capital_gain", "split", "split_to", "split_from", "pay_date")
 _DELISTING = ("delisting_return", "delisting_code", "delisting_kind")
 _CRSP = ("share_class", "cumulative_factor", "factor", "distribution", "delisting_flag", *_DELISTING)
+_ADJUSTMENT = ("adj_open", "adj_close", "adj_factor", "scaled_close", "prev_close", "return")
+_BAR_FIELDS = (*_QUOTES, "close", "turnover", "series", *_ADJUSTMENT, *_EVENTS, *CHARACTERISTICS, *_CRSP)
+TICKER_LENGTH = 4  # A longer header that names a role, such as CLOSE, is no ticker.
 # The columns that each kind of table uses.
 USES = {
-    "bars": (
-        *KEYS,
-        *_QUOTES,
-        "close",
-        "adj_open",
-        "adj_close",
-        "adj_factor",
-        "scaled_close",
-        "prev_close",
-        "turnover",
-        "series",
-        "return",
-        *_EVENTS,
-        *CHARACTERISTICS,
-        *_CRSP,
-    ),
+    "bars": (*KEYS, *_BAR_FIELDS),
     "actions": (*KEYS, "kind", "ratio", "amount", "value", "other", *_EVENTS),
     "delistings": (*KEYS, *_DELISTING),
     "members": (*KEYS, "start", "end", "kind", "member"),
@@ -86,6 +74,18 @@ def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str
     if kind not in ("actions", "characteristics") and not _names_price(sheet, options) and _is_wide(sheet, places):
         return _wide(sheet, places, options, kind, notes)
     is_guess, kind = not kind, kind or _kind(sheet, places)
+    rows = _long(sheet, places, options, kind, notes)
+    _require(sheet, rows, kind, options)
+    if kind == "characteristics" and is_guess and not rows.present((*CHARACTERISTICS, "filed", "period")):
+        values = {role: column for role, column in rows.columns.items() if role[0] == NUMBER}
+        has_kind = "kind" in places and holds_words(sheet.columns[places["kind"]])
+        evidence.check_characteristics(sheet, values, "symbol" in rows or "id" in rows, has_kind)
+    _add_implied_columns(sheet, rows, kind, options)
+    return kind, rows
+
+
+def _long(sheet: Sheet, places: dict[str, int], options: Options, kind: str, notes: list[str]) -> Rows:
+    """The columns that this kind of table uses, from a sheet that has a column for each field."""
     used = {role: place for role, place in places.items() if role in USES[kind]}
     if kind == "bars":
         check_unused(sheet, used, options)
@@ -96,32 +96,25 @@ def understand(sheet: Sheet, options: Options, kind: str | None, notes: list[str
         notes.append(f"{sheet.origin.file}: it has no dates, so its labels hold for all time, and no number is read.")
     elif kind == "characteristics":
         used |= _other_numbers(sheet, {*used.values(), *labels.values()}, options, notes)
-    names = [plain(header) for header in sheet.headers]
-    if twice := [
-        place for role, place in used.items() if sheet.headers.count(sheet.headers[place]) > 1 and names[place]
-    ]:
-        raise sheet.error(f"two columns are called {sheet.headers[twice[0]]!r}")
-    rows = Rows(typed(sheet, used, options), sheet.origin, {role: names[place] for role, place in used.items()})
+    headers = {role: sheet.headers[place] for role, place in used.items()}
+    if twice := [header for header in headers.values() if plain(header) and sheet.headers.count(header) > 1]:
+        raise sheet.error(f"two columns are called {twice[0]!r}")
+    rows = Rows(typed(sheet, used, options), sheet.origin, {role: plain(header) for role, header in headers.items()})
     rows.columns |= {role: _label_text(sheet.columns[place], role) for role, place in labels.items()}
     if is_undated:
         rows["date"] = rows.get("date", DATES)
-    _require(sheet, rows, kind, options)
-    if kind == "characteristics" and is_guess and not set(used) & {*CHARACTERISTICS, "filed", "period"}:
-        values = {role: column for role, column in rows.columns.items() if role[0] == NUMBER}
-        has_kind = "kind" in places and holds_words(sheet.columns[places["kind"]])
-        evidence.check_characteristics(sheet, values, "symbol" in rows or "id" in rows, has_kind)
-    if (
-        kind == "bars"
-        and "symbol" in rows
-        and "id" not in rows
-        and _is_one_company(rows, options.symbol_of(sheet.label))
-    ):
+    return rows
+
+
+def _add_implied_columns(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
+    """Add what a table says by its name or its shape: its one company, its symbol, or its kind of action."""
+    has_symbol, has_id = "symbol" in rows, "id" in rows
+    if kind == "bars" and has_symbol and not has_id and _is_one_company(rows, options.symbol_of(sheet.label)):
         rows["id"] = Text.repeated(rows["symbol"][-1], len(rows))  # It has no header, which marks it as ours.
-    if "symbol" not in rows and "id" not in rows and not (kind == "members" and "date" in rows):
+    if not (has_symbol or has_id or (kind == "members" and "date" in rows)):
         rows["symbol"] = Text.repeated(options.symbol_of(sheet.label, sheet.title), len(rows))
-    if kind == "actions" and "kind" not in rows and "dividend" not in rows and "split" not in rows:
+    if kind == "actions" and not rows.present(("kind", "dividend", "split")):
         rows["kind"] = Text.repeated("split" if "ratio" in rows else "dividend", len(rows))
-    return kind, rows
 
 
 def _names_price(sheet: Sheet, options: Options) -> bool:
@@ -172,12 +165,10 @@ def _split_headers(sheet: Sheet, options: Options) -> Sheet:
 
     def split(header: str) -> tuple[str, str] | None:
         cuts = [(header[: cut.start()], header[cut.end() :]) for cut in re.finditer(r"[_.:|, -]+", header)]
-        pairs = [pair for cut in cuts for pair in (cut, cut[::-1]) if options.role(pair[0]) in USES["bars"][3:]]
-        return (
-            max(pairs, key=lambda pair: (not pair[0].isupper(), len(pair[0])))
-            if pairs and not options.role(header)
-            else None
-        )
+        pairs = [pair for cut in cuts for pair in (cut, cut[::-1]) if options.role(pair[0]) in _BAR_FIELDS]
+        if not pairs or options.role(header):
+            return None
+        return max(pairs, key=lambda pair: (not pair[0].isupper(), len(pair[0])))  # LOW is more likely the symbol.
 
     pairs = [split(header) for header in sheet.headers[1:]]
     if sheet.tickers or not all(pairs) or not any(pair and options.role(pair[0]) in PRICE_ROLES for pair in pairs):
@@ -196,17 +187,18 @@ def _is_wide(sheet: Sheet, places: dict[str, int]) -> bool:
         return _runs_across(sheet)
     fields = {role: sheet.headers[place] for role, place in places.items() if role not in ("date", "other")}
     for role in {"symbol", "id"} & set(fields):
-        if len(fields[role]) > 4 or not all(map(is_number, first_cells(sheet.columns[places[role]])[:3])):
+        if len(fields[role]) > TICKER_LENGTH or not all(map(is_number, first_cells(sheet.columns[places[role]])[:3])):
             return False
-    if any(len(fields[role]) > 4 for role in PRICE_ROLES & set(fields)):
+    if any(len(fields[role]) > TICKER_LENGTH for role in PRICE_ROLES & set(fields)):
         return False
     tickers = len(sheet.headers) - 1 - len(fields)
-    like_tickers = all(header.isupper() and len(header) < 5 for header in fields.values())
+    like_tickers = all(header.isupper() and len(header) <= TICKER_LENGTH for header in fields.values())
     few = len(set(_QUOTES) & set(fields)) < 3 and (tickers > len(fields) or not PRICE_ROLES & set(fields))
     return tickers > 10 + len(fields) or (tickers > 0 and like_tickers and few)
 
 
 def _kind(sheet: Sheet, places: dict[str, int]) -> str:
+    """Which of USES a table is, by its columns and then by its name. What is nothing else is characteristics."""
     found = set(places)
     if found & {*PRICE_ROLES, "open"} and not found & {"filed", "period"}:
         return "bars"
@@ -227,6 +219,7 @@ def _kind(sheet: Sheet, places: dict[str, int]) -> str:
 
 
 def _require(sheet: Sheet, rows: Rows, kind: str, options: Options) -> None:
+    """Refuse a table that lacks a column. Each need is met by any one of several roles."""
     terms = [role for role in ("ratio", "amount") if role in rows]  # If there is only one, it tells the kind.
     terms = terms if len(terms) == 1 and sheet.label != kind else []
     named = [word.lower() for word in ACTION_WORDS.findall(sheet.label)]
@@ -252,13 +245,16 @@ def _labels(sheet: Sheet, kind: str, used: dict[str, int], options: Options) -> 
     takes_any_text, is_dated = kind == "characteristics", bool(DATE_ROLES & set(used))
     if takes_any_text and not is_dated and not {"symbol", "id"} & set(used):
         return {}
-    return {
-        LABEL + header.lower(): place
-        for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True))
-        if place not in used.values() and not is_unnamed(header) and options.role(header) != "ignore"
-        if (is_named := bool(LABEL_WORDS.search(header))) or (takes_any_text and options.role(header) not in DATE_ROLES)
-        if (holds_words(column) and not is_date(first_cells(column)[0])) or (is_named and not is_dated)
-    }
+    found = {}
+    for place, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
+        role, is_named = options.role(header), bool(LABEL_WORDS.search(header))
+        if place in used.values() or is_unnamed(header) or role == "ignore":
+            continue
+        may_be_label = is_named or (takes_any_text and role not in DATE_ROLES)
+        is_text = may_be_label and holds_words(column) and not is_date(first_cells(column)[0])
+        if is_text or (is_named and not is_dated):  # Without dates, a column of sectors may hold codes.
+            found[LABEL + header.lower()] = place
+    return found
 
 
 def _label_text(column: Column, role: str) -> Text:
@@ -286,6 +282,7 @@ def _other_numbers(sheet: Sheet, used: set[int], options: Options, notes: list[s
 
 
 def _melt(sheet: Sheet, tables: dict[str, dict[str, Column]], headers: dict[str, str]) -> Rows:
+    """One long table from the columns of each symbol."""
     if len({getattr(table["date"], "dtype", None) for table in tables.values()}) > 1:
         tables = {symbol: table | {"date": to_text(table["date"])} for symbol, table in tables.items()}
     parts = [
@@ -298,11 +295,12 @@ def _melt(sheet: Sheet, tables: dict[str, dict[str, Column]], headers: dict[str,
 
 
 def _by_ticker(sheet: Sheet, options: Options) -> Rows:
+    """The bars of a table with two header rows, one of fields and one of symbols."""
     used: dict[str, dict[str, int]] = {}
     dates = [sheet.columns[place] for place in key_places(sheet, places_of(sheet, options).get("date", 0))]
     for place, (header, ticker) in enumerate(zip(sheet.headers, sheet.tickers or (), strict=True)):
         role = options.role(header)
-        if role in USES["bars"][3:] and used.setdefault(ticker, {}).setdefault(role, place) != place:
+        if role in _BAR_FIELDS and used.setdefault(ticker, {}).setdefault(role, place) != place:
             if is_empty(sheet.columns[place]).all():
                 continue  # a gap between two symbols
             raise sheet.error(f"two columns hold the {role} of {ticker}")
@@ -331,6 +329,7 @@ def _field_in(label: str) -> str | None:
 def _wide(
     sheet: Sheet, places: dict[str, int], options: Options, kind: str | None, notes: list[str]
 ) -> tuple[str, Rows]:
+    """The kind and the rows of a table with a column for each symbol or, if it runs across, for each date."""
     across = _runs_across(sheet)
     keys = key_places(sheet, 0 if across else places["date"])
     field = {"weights": "weight", "members": "member"}.get(kind or "") or _field_in(sheet.label)
@@ -356,12 +355,9 @@ def _wide(
     if across:
         rows["date"], rows["symbol"] = rows["symbol"], to_text(rows["date"])
     values = rows.columns.pop("cell")
-    if (
-        field in ("cap", "high", "low", "volume", "dividend", "weight", "member")
-        and kind in (None, "bars")
-        and options.values
-    ):
-        field = None
+    may_describe_assets = field in ("cap", "high", "low", "volume", "dividend", "weight", "member")
+    if may_describe_assets and kind in (None, "bars") and options.values:
+        field = None  # The user's word on the cells beats a name such as `large cap`.
     if field in (None, *PRICE_ROLES) or (field == "member" and not kind and not np.isin(values[values > 0], 1).all()):
         field, values = interpret(values, field, sheet, options, notes)
     assert field

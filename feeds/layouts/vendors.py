@@ -8,7 +8,7 @@ from nextopen.feeds.faults import Faults
 from nextopen.feeds.names import BESIDE_CLOSE, PRICES, UNADJUSTED
 from nextopen.feeds.options import Options
 from nextopen.feeds.rows import Rows, changes, is_empty, sort
-from nextopen.market.dataset import Text
+from nextopen.market.dataset import NAT, Text
 from nextopen.market.moves import CLEAR
 
 SHARE_SERIES = ("EQ", "BE", "BZ", "SM", "ST", "SZ")  # India's segments for ordinary shares, between which they move
@@ -24,7 +24,9 @@ def without_marks(rows: Rows, faults: Faults) -> Rows:
         if quotes == ["close"]:  # A close of zero that no price follows may be a wipe-out.
             last = np.full(len(rows.holder.names), np.iinfo(np.int64).min)
             np.maximum.at(last, rows.holder.codes[~zeros], rows["date"].view(np.int64)[~zeros])
-            zeros &= (rows["date"].view(np.int64) < last[rows.holder.codes]) | (last[rows.holder.codes] < -(2**62))
+            zeros &= (rows["date"].view(np.int64) < last[rows.holder.codes]) | np.isnat(last.view(NAT.dtype))[
+                rows.holder.codes
+            ]
         rows["close"][zeros] = np.nan
     for role in low:
         if role != "close":

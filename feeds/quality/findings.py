@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -110,6 +110,10 @@ class Scope:
             Case(self.market.dates[days[at]].item(), self.market.assets.symbol_on(assets[at], days[at]), describe(at))
             for at in np.argsort(days, kind="stable")[: self.most_cases].tolist()
         )
+
+    def finding(self, kind: str, severity: Severity, phrase: str, advice: str, cases: Sequence[Case]) -> Finding:
+        """A finding that counts all of these cases, and keeps the first."""
+        return Finding(kind, severity, phrase, advice, len(cases), tuple(cases[: self.most_cases]))
 
 
 def count_open(starts: np.ndarray, stops: np.ndarray, at: np.ndarray) -> Ints:

@@ -29,14 +29,13 @@ def check_coverage(scope: Scope, names: Iterable[str]) -> Iterator[Finding]:
         if yearly:
             worst = max(yearly, key=yearly.__getitem__)
             cases = [Case(date, "", f"missing for {share:.0%}") for date, share in yearly.items()]
-            yield Finding(
+            yield scope.finding(
                 "missing_characteristics",
                 "warning" if yearly[worst] > OFTEN_MISSING else "note",
                 f"{name} missing for {missing.sum() / sizes.sum():.0%} of the universe "
                 f"({yearly[worst]:.0%} in {worst.year})",
                 f"Agents that use {name} cannot rank or weight those assets, and the rest are seldom a fair sample.",
-                len(cases),
-                tuple(cases[: scope.most_cases]),
+                cases,
             )
 
 

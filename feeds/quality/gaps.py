@@ -114,7 +114,7 @@ def check_days(scope: Scope) -> Iterator[Finding]:
     if cases:
         phrase = counted(len(cases), "mostly empty day")
         advice = "Either the feed failed, or a few stray bars turned a holiday into a trading day."
-        yield Finding("empty_days", "warning", phrase, advice, len(cases), tuple(cases[: scope.most_cases]))
+        yield scope.finding("empty_days", "warning", phrase, advice, cases)
     steps = (market.dates[days] - market.dates[days - 1]).astype(int)
     cases = [
         Case(market.dates[days[at]].item(), "", f"the first date for {steps[at]} days")
@@ -124,7 +124,7 @@ def check_days(scope: Scope) -> Iterator[Finding]:
     if cases:
         phrase = counted(len(cases), "long gap in the dates", "long gaps in the dates")
         advice = "A replay treats each gap as one night."
-        yield Finding("date_gaps", "warning", phrase, advice, len(cases), tuple(cases[: scope.most_cases]))
+        yield scope.finding("date_gaps", "warning", phrase, advice, cases)
 
 
 def check_calendar(scope: Scope) -> Iterator[Finding]:

@@ -11,15 +11,17 @@ from nextopen.feeds.quality.findings import Case, Finding, Scope, count_open, co
 WELL_COVERED = 0.98
 FEW_ENDINGS = 0.01  # a year; in real markets, several in a hundred companies are bought or fail
 ENOUGH_YEARS = 100  # company-years, below which no ending is no surprise
+MOST_NAMED = 20  # symbols, in a phrase that every run repeats
 FAILED = 0.2  # it ended at less than this share of its value a year before
 
 
 def check_left_out(scope: Scope) -> Iterator[Finding]:
     if left_out := scope.market.about.left_out:
-        phrase = f"{counted(len(left_out), 'symbol')} left out for faults in the data ({', '.join(left_out)})"
+        symbols = ", ".join(list(left_out)[:MOST_NAMED]) + (", ..." if len(left_out) > MOST_NAMED else "")
+        phrase = f"{counted(len(left_out), 'symbol')} left out for faults in the data ({symbols})"
         advice = "No agent can hold them, and they are seldom a fair sample. Mend their files and import again."
         cases = [Case(scope.market.dates[0].item(), symbol, reason) for symbol, reason in left_out.items()]
-        yield Finding("left_out", "warning", phrase, advice, len(cases), tuple(cases[: scope.most_cases]))
+        yield scope.finding("left_out", "warning", phrase, advice, cases)
 
 
 def check_members(scope: Scope) -> Iterator[Finding]:
@@ -34,13 +36,12 @@ def check_members(scope: Scope) -> Iterator[Finding]:
     have, of = scope.yearly(priced), {date: size for date, size in scope.yearly(in_index).items() if size}
     if (worst := min((have[date] / of[date] for date in of), default=1)) < 1:
         cases = [Case(date, "", f"{have[date]:.0f} of {of[date]:.0f} members have prices") for date in of]
-        yield Finding(
+        yield scope.finding(
             "member_coverage",
             "warning" if worst < WELL_COVERED else "note",
             f"prices for only {worst:.{0 if worst < WELL_COVERED else 1}%} of index members in the worst year",
             "Members without prices are mostly those that failed or were bought, so results are biased upwards.",
-            len(cases),
-            tuple(cases[: scope.most_cases]),
+            cases,
         )
     if scope.held_only:
         return
@@ -56,7 +57,7 @@ def check_members(scope: Scope) -> Iterator[Finding]:
     if cases:
         phrase = counted(len(cases), "index spell with no prices", "index spells with no prices")
         advice = "No agent can hold these members. Check how the symbols are spelled, or add their bars."
-        yield Finding("members_without_data", "warning", phrase, advice, len(cases), tuple(cases[: scope.most_cases]))
+        yield scope.finding("members_without_data", "warning", phrase, advice, cases)
 
 
 def check_survivorship(scope: Scope) -> Iterator[Finding]:

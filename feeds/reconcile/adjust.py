@@ -10,6 +10,9 @@ import numpy as np
 from nextopen.feeds.rows import TEXT, Rows, codes_in, keys
 from nextopen.market.dataset import Floats, Ints, Text, parse_ratio
 
+LARGE_STEP = 0.13  # A step of a vendor's total return, beyond the price's, from which it may hold a split.
+RATIO_ROUNDING = 2e-4  # Vendors round a split's ratio too.
+
 
 def later_splits(splits: Floats) -> Floats:
     """F(t), the product of the splits strictly after each row of one asset, oldest first. 0 and NaN mean no split.
@@ -38,11 +41,11 @@ def ticks(values: Floats, bounds: Ints) -> Floats:
 
 def split_in(step: float, noise: float) -> float:
     """The split, or 1, within a day's adjustment of `step` new shares' worth for each old one."""
-    if 0.87 < step < 1.19 or not 1e-6 < step < 1e6:
+    if 0.87 < step < 1.19 or not 1e-6 < step < 1e6:  # Anything smaller than 6-for-5 is taken for cash.
         return 1.0
     simple = Fraction(max(step, 1 / step)).limit_denominator(5 if 0.2 < step < 5 else 2)
     ratio = float(simple if step > 1 else 1 / simple)
-    if abs(math.log(step / ratio)) <= noise + 2e-4:
+    if abs(math.log(step / ratio)) <= noise + RATIO_ROUNDING:
         return ratio
     # A dividend may go ex on the same day.
     ratio = 1 / math.ceil(1 / step) if step < 1 else 1.5 if step < 2 else float(math.floor(step))

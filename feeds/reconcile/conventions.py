@@ -51,7 +51,9 @@ def dividends_are_in_prices(histories: Histories, paid: Ints, is_rounded: bool) 
     if is_rounded and -2 < evidence < DECISIVE:
         advice = "say which with --read prices=adjusted (yfinance's default) or prices=split-adjusted"
         raise bars.origin.error(paid[0], f"the prices may or may not be adjusted for this dividend: {advice}")
-    return evidence < DECISIVE * ((2 if whole else 1) if presumed else -2)
+    if presumed:  # It takes evidence to overturn that, and more of it if the digits were looked at in vain.
+        return evidence < (2 if whole else 1) * DECISIVE
+    return evidence < -2 * DECISIVE
 
 
 def _in_whole_cents(prices: Floats, most_shares: int) -> bool:
@@ -78,6 +80,7 @@ def rebase_dividends(histories: Histories, paid: Ints) -> None:
     fall, size, bars = np.array(found).reshape(-1, 3).T
     if size @ size < 1:  # One or two splits of two for one prove nothing.
         return
+    # How many times the dividends fall by a split: once as traded, never if restated, and twice if undone needlessly.
     times = fall @ size / (size @ size)
     restated = abs(times) < 0.15 and not histories.undone
     if not restated and not (abs(times - 2) < 0.4 and histories.undone):
@@ -87,8 +90,7 @@ def rebase_dividends(histories: Histories, paid: Ints) -> None:
         cause = f"has a split on {{date}}, and its dividend does not follow the price through it: {advice}"
         return histories.refuse(int(bars[np.abs(size).argmax()]), cause)
     before = dividend[paid]
-    for at, factor in (
-        [(at, histories.split[at]) for at in splits] if restated else [(at, 1 / f) for at, f in histories.undone]
-    ):
+    factors = [(at, histories.split[at]) for at in splits] if restated else [(at, 1 / f) for at, f in histories.undone]
+    for at, factor in factors:
         dividend[histories.moves.span(at).start : at] *= factor
     histories.counts[REBASED] += int((dividend[paid] != before).sum())

@@ -7,12 +7,23 @@ from collections import defaultdict
 
 import numpy as np
 
-from nextopen.feeds.reconcile.histories import IN_HUNDREDTHS, LARGE, REBASED, Histories
+from nextopen.feeds.reconcile.histories import (
+    DIVIDENDS_RECOVERED,
+    IN_HUNDREDTHS,
+    LARGE,
+    LONE_JUMPS,
+    REBASED,
+    SPLITS_RECOVERED,
+    Histories,
+)
 from nextopen.feeds.reconcile.implied import NOISE
 from nextopen.market.dataset import DAY, Floats, Ints
 from nextopen.market.moves import DECISIVE, NEARBY
 
 TOLERANCE = 0.005  # of total return: a disagreement below this is not worth a refusal
+NOTABLE = 0.03  # of the price: a smaller dividend is lost in a day's ordinary move
+SHOWN = 1 / 3  # A price that falls by this share of a dividend shows it.
+YEAR = 260  # bars
 OVERRULED = "days on which {} disagrees with the prices and the listed actions, passed over"
 
 
@@ -100,6 +111,7 @@ def _settle_amounts(histories: Histories, listed: Ints) -> None:
         factor = min([*bases, 0.01, 100], key=lambda factor: abs(paid[at] * factor - implied))
         fits = abs(paid[at] * factor - implied) <= histories.slack[at] * histories.close[at] + 0.03 * implied
         size = round(5 * math.log(max(implied, 1e-12) / paid[at]))
+        # Alike are one asset's dividends that are off by the same factor, to within about a fifth.
         key = (fits and factor in bases, own.start, size, paid[at] > LARGE * histories.close[at])
         alike[key].append((at, paid[at], round(paid[at] * factor, 8) if fits and factor != 1 else implied))
     for (is_basis, *_), group in alike.items():
@@ -109,7 +121,7 @@ def _settle_amounts(histories: Histories, listed: Ints) -> None:
 def _choose_amounts(histories: Histories, group: list[tuple[int, float, float]], is_basis: bool) -> None:
     """`group` has each dividend's bar, listed amount and implied amount."""
     bars, listed, implied = map(list, zip(*group, strict=True))
-    evidence, left = [], []
+    evidence, left = [], []  # For each of the two: its nats, and the return that it leaves at the opens and the closes.
     for amounts in listed, implied:
         evidence.append(sum(map(histories.shown, bars, amounts)))
         left.append(np.abs(np.sum(list(map(histories.moves.returns, bars, histories.split[bars], amounts)), axis=0)))
@@ -120,7 +132,7 @@ def _choose_amounts(histories: Histories, group: list[tuple[int, float, float]],
     elif evidence[1] > evidence[0] + DECISIVE and (left[1] < left[0]).all():
         histories.dividend[bars] = implied
         histories.counts["dividends set to what {} and the prices show"] += len(bars)
-    elif max(evidence) < -DECISIVE - 1 and histories.share_shown(bars[0], listed[0]) < 1 / 3:
+    elif max(evidence) < -DECISIVE - 1 and histories.share_shown(bars[0], listed[0]) < SHOWN:
         cause = f"has a dividend of {listed[0]:g} on {{date}}, but the adjusted close implies {implied[0]:.4g}"
         histories.refuse(bars[0], f"{cause}, and the price falls by neither: mend the row")
     else:
@@ -151,7 +163,7 @@ def _recover(histories: Histories, at: Ints, listed: Ints, lists_actions: bool) 
             histories.counts[OVERRULED] += 1
         elif "adj_close" not in histories.bars or moves.surprise(bar, ratio) < moves.surprise(bar):
             histories.split[bar] = ratio
-            histories.counts["splits recovered from {}"] += 1
+            histories.counts[SPLITS_RECOVERED] += 1
         else:
             cause = f"has an adjusted close that moves {ratio - 1:.1%} against the close on {{date}}, as no action can"
             histories.refuse(bar, f"{cause}: mend the row")
@@ -167,7 +179,7 @@ def _recover(histories: Histories, at: Ints, listed: Ints, lists_actions: bool) 
         step[own] = np.diff(np.maximum.accumulate(np.append(0, step[own].cumsum())))
     at, step = at[step > least], step[step > least]
     histories.dividend[at] = _implied(histories, at, step)
-    histories.counts["dividends recovered from {}"] += len(at)
+    histories.counts[DIVIDENDS_RECOVERED] += len(at)
     return at
 
 
@@ -175,13 +187,13 @@ def _check_large(histories: Histories, bars: Ints, recovered: set[int]) -> None:
     """A large dividend by which the price does not fall is dated wrongly, in another unit, or beyond mending."""
     dividend, in_hundredths = histories.dividend, set()
     yields = dividend[bars] * histories.split[bars] / histories.close[bars - 1]
-    notable = zip(yields[yields > 0.03].tolist(), bars[yields > 0.03].tolist(), strict=True)
+    notable = zip(yields[yields > NOTABLE].tolist(), bars[yields > NOTABLE].tolist(), strict=True)
     for size, at in sorted(notable, reverse=True):  # The largest tell most surely which unit an asset's are in.
         paid, asset = dividend[at], histories.moves.span(at).start
-        if histories.share_shown(at, paid) > 1 / 3 or (histories.shown(at, paid) > -3 and asset not in in_hundredths):
+        if histories.share_shown(at, paid) > SHOWN or (histories.shown(at, paid) > -3 and asset not in in_hundredths):
             continue
         near = [bar for bar in histories.around(at, 5) if not dividend[bar] and not histories.moves.is_news(bar)]
-        near = [bar for bar in near if histories.share_shown(bar, paid) > 1 / 3]
+        near = [bar for bar in near if histories.share_shown(bar, paid) > SHOWN]
         best = max(near, key=lambda bar: histories.shown(bar, paid), default=0)
         gain = histories.shown(best, paid) - histories.shown(at, paid) if best else 0
         if gain > 2 * DECISIVE and histories.share_shown(best, paid) > 0.5:
@@ -190,8 +202,8 @@ def _check_large(histories: Histories, bars: Ints, recovered: set[int]) -> None:
             continue
         elif at in recovered:
             dividend[at] = 0
-            histories.counts["dividends recovered from {}"] -= 1
-            histories.counts["jumps of {} alone, passed over"] += 1
+            histories.counts[DIVIDENDS_RECOVERED] -= 1
+            histories.counts[LONE_JUMPS] += 1
         elif (size < LARGE or not near) and _may_be_hundredths(histories, at):
             dividend[at] = round(paid / 100, 8)
             in_hundredths.add(asset)
@@ -208,7 +220,8 @@ def _may_be_hundredths(histories: Histories, at: int) -> bool:
     paid, step, own = histories.dividend[at], histories.step[at], histories.moves.span(at)
     if paid > 10 * histories.close[at] or (abs(step) > 0.05 and histories.excess(np.array([at]))[0]):
         return False
-    others = np.delete(histories.dividend[max(at - 260, own.start) : min(at + 260, own.stop)], min(260, at - own.start))
+    start, stop = max(at - YEAR, own.start), min(at + YEAR, own.stop)
+    others = np.delete(histories.dividend[start:stop], at - start)
     sizes = np.log(others[others > 0] / paid)
     # Yahoo is known to do this. Elsewhere, the asset's other dividends must be like it in one unit or the other.
     return histories.is_yahoo or bool((np.minimum(np.abs(sizes), np.abs(sizes + np.log(100))) < 1).any())

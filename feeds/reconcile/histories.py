@@ -14,6 +14,9 @@ from nextopen.market.dataset import DAY, Floats, Ints
 from nextopen.market.moves import NEARBY, PriceMoves
 
 LARGE = 0.1  # of the price: a dividend that cannot go unnoticed
+# What `Histories.counts` counts in more than one place. In any such phrase, {} stands for the vendor's total return.
+SPLITS_RECOVERED, DIVIDENDS_RECOVERED = "splits recovered from {}", "dividends recovered from {}"
+LONE_JUMPS = "jumps of {} alone, passed over"
 REBASED = "dividends put on the basis of the shares of their day"
 IN_HUNDREDTHS = "dividends a hundred times too large, as when pence are given for pounds, put right"
 
@@ -37,6 +40,7 @@ class Histories:
         self.dividend, self.step, self.slack = (np.zeros(len(bars)) for _ in range(3))
         self.marked: Ints = np.empty(0, np.intp)  # The bars on which a dividend is listed or the vendor has a step.
         self.undone: list[tuple[int, float]] = []  # The splits that prices were adjusted for, each with its bar.
+        # Only yfinance calls its column `Stock Splits`.
         self.is_yahoo = bars.headers.get("split") == "stocksplits"
         self.has_total_return = bool({"adj_close", "prev_close", "return"} & set(bars.columns))
         self.counts: Counter[str] = Counter()  # What was changed, for the notes.

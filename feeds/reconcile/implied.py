@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nextopen.feeds.reconcile.adjust import ticks
+from nextopen.feeds.reconcile.adjust import LARGE_STEP, ticks
 from nextopen.feeds.reconcile.histories import Histories
 from nextopen.feeds.rows import in_threads
 from nextopen.market.dataset import Bools, Floats, Ints
@@ -42,6 +42,7 @@ def _from_adjusted(close: Floats, adjusted: Floats, bounds: Ints, listed: Ints) 
             at, step, width = _steps(np.log(adjusted[part] / close[part]), slack, cuts[part], blur > 1e-4)
         return at + part.start, step, width
 
+    # The assets are taken a block of bars at a time, on several threads.
     firsts = np.unique(bounds[:-1] // BLOCK, return_index=True)[1].tolist()
     at, step, slack = map(
         np.concatenate, zip(*in_threads(of_assets, list(pairwise([*firsts, len(bounds) - 1]))), strict=True)
@@ -58,9 +59,8 @@ def _steps(level: Floats, slack: Floats, cuts: Bools, is_coarse: Bools) -> tuple
     cuts[1:] |= (low[1:] > high[:-1]) | (high[1:] < low[:-1])
     starts = np.flatnonzero(cuts)
     floor, ceiling = np.maximum.reduceat(low, starts), np.minimum.reduceat(high, starts)
-    if (
-        unsettled := floor > ceiling
-    ).any():  # Coarse rounding can hide a step from its own day, but not from a stretch.
+    if (unsettled := floor > ceiling).any():
+        # Coarse rounding can hide a step from its own day, but not from a stretch.
         for start, stop in zip(starts[unsettled], np.append(starts[1:], len(level))[unsettled], strict=True):
             while (apart := np.maximum.accumulate(low[start:stop]) > np.minimum.accumulate(high[start:stop])).any():
                 start += apart.argmax()
@@ -89,7 +89,7 @@ def _from_stated(histories: Histories) -> tuple[Ints, Floats, Floats]:
     at = np.flatnonzero((np.abs(step) > slack) & np.isfinite(step))
     # Where rows are missing, the previous close is that of a day which we do not have, and is as often higher as lower.
     after_gap = np.busday_count(bars["date"][at - 1], bars["date"][at]) > 1
-    falls = (step[at] < 0) & (step[at] > -0.13)
+    falls = (step[at] < 0) & (step[at] > -LARGE_STEP)
     if (falls & after_gap).sum() > after_gap.sum() / 5:
         at = at[~after_gap]
     return at, step[at], slack[at]

@@ -12,16 +12,17 @@ from nextopen.feeds.rows import Rows
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.moves import far_apart
 
-APART = 1.2
+APART = 1.2  # An open and a close that differ by this factor may be on different scales.
+# The logarithms of open / close from which a lone open is wild: about twice, or more with no close before to compare.
+WILD, WILD_AT_START = 0.64, 1.5
 
 
 def settle_opens(histories: Histories) -> None:
     """Rescale opens by a factor that the source itself gives, empty a lone wild one, and refuse what is left."""
     bars, close, bounds = histories.bars, histories.close, histories.bounds
     rows, gaps = _apart(bars)
-    early = np.minimum(
-        bounds[:-1, None] + np.arange(40), bounds[1:, None] - 1
-    )  # An adjustment is largest at the start.
+    # An adjustment is largest at the start, so each asset's first bars are looked at.
+    early = np.minimum(bounds[:-1, None] + np.arange(40), bounds[1:, None] - 1)
     doubtful = np.abs(np.nan_to_num(np.log(bars["open"][early] / close[early])).mean(axis=1)) > 0.015
     doubtful[histories.assets(rows)] = True
     for start, stop in zip(bounds[:-1][doubtful], bounds[1:][doubtful], strict=True):
@@ -33,13 +34,15 @@ def settle_opens(histories: Histories) -> None:
             histories.counts["symbols whose opens were adjusted unlike their closes, put right"] += 1
     rows, gaps = check_runs(bars, 3, histories.faults, is_sorted=True) if doubtful.any() else (rows, gaps)
     calm = np.abs(np.log(close[rows] / close[rows - 1])) < 0.1
-    alone = rows[np.where(np.isin(rows, bounds), np.abs(gaps) > 1.5, calm & (np.abs(gaps) > 0.64)) & (close[rows] > 1)]
+    is_wild = np.where(np.isin(rows, bounds), np.abs(gaps) > WILD_AT_START, calm & (np.abs(gaps) > WILD))
+    alone = rows[is_wild & (close[rows] > 1)]
     bars["open"][alone] = np.nan
     histories.counts["opens about twice or half of both closes around them, emptied"] += len(alone)
     if "high" in bars and "low" in bars:
         rows = np.flatnonzero((close > bars["high"]) | (close < bars["low"]))
         rows = rows[(close[rows] > 1.01 * bars["high"][rows]) | (close[rows] < 0.99 * bars["low"][rows])]
-        _refuse(bars, rows[:-9][rows[9:] - rows[:-9] == 9], histories.faults)  # Ten in a row.
+        # Ten closes in a row that lie outside their day's range are on another scale too.
+        _refuse(bars, rows[:-9][rows[9:] - rows[:-9] == 9], histories.faults)
 
 
 def _factor_for_opens(opens: Floats, closes: Floats, candidates: list[Floats]) -> Floats | None:

@@ -19,7 +19,7 @@ from nextopen.feeds.reconcile.implied import find_steps
 from nextopen.feeds.reconcile.opens import settle_opens
 from nextopen.feeds.rows import TEXT, Rows, sort, stack
 from nextopen.market.dataset import NAT, Basis, Ints
-from nextopen.market.moves import CLEAR, PriceMoves
+from nextopen.market.moves import CLEAR, LEFT_OVER, PriceMoves
 
 IN_PRICES = "dividends in the prices already, so not paid again"
 Listed = dict[str, tuple[Ints, Ints]]  # For splits and for dividends: their rows among the actions, and their bars.
@@ -51,16 +51,18 @@ def reconcile(bars: Rows, actions: Rows, options: Options, faults: Faults, notes
 
 
 def _place(histories: Histories, actions: Rows) -> Listed:
+    """Put each listed split and dividend on its bar."""
     listed = {kind: bar_of(histories.bars, actions, kind) for kind in ("split", "dividend")}
     for kind, column, combine in (("split", histories.split, np.multiply), ("dividend", histories.dividend, np.add)):
         rows, at = listed[kind]
         values = ratios(actions, rows) if kind == "split" else np.nan_to_num(actions.get("amount")[rows]).clip(0)
-        _, once = np.unique(at + 1j * values, return_index=True)  # A row may be repeated.
+        _, once = np.unique(at + 1j * values, return_index=True)  # Each pair of a bar and a value counts once.
         combine.at(column, at[once], values[once])
     return listed
 
 
 def _settle(histories: Histories, actions: Rows, listed: Listed, lists_actions: bool) -> None:
+    """The steps in order. Splits come first, as a dividend can be judged only against prices on the right scale."""
     bars, options = histories.bars, histories.options
     split_bars, paid = (np.unique(at) for _, at in listed.values())
     split_bars, paid = split_bars[histories.split[split_bars] != 1], paid[histories.dividend[paid] > 0]
@@ -145,7 +147,7 @@ def hides_splits(bars: Rows, actions: Rows, notes: list[str]) -> bool:
     (rows, at), (paying, paid) = bar_of(bars, actions, "split"), bar_of(bars, actions, "dividend")
     cash = np.bincount(paid, np.nan_to_num(actions.get("amount")[paying]), len(bars))[at]
     size, moves = np.log(ratios(actions, rows)), PriceMoves(bars.columns.get("open"), bars["close"], None, ())
-    level = np.abs(np.log((moves.first_price(at) + cash) / bars["close"][at - 1])) < 0.35 * np.abs(size)
+    level = np.abs(np.log((moves.first_price(at) + cash) / bars["close"][at - 1])) < LEFT_OVER * np.abs(size)
     # A spin-off may well undo what a reverse split does to the price.
     level &= (np.abs(size) >= CLEAR) & ~np.isin(at, bar_of(bars, actions, "spinoff")[1])
     if 0 < level.sum() <= len(at) / 10:  # So few are more likely faults of their own rows than a way of adjusting.

@@ -9,16 +9,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from nextopen.feeds.reconcile.adjust import split_in
-from nextopen.feeds.reconcile.histories import LARGE, Histories
+from nextopen.feeds.reconcile.adjust import LARGE_STEP, RATIO_ROUNDING, split_in
+from nextopen.feeds.reconcile.histories import LARGE, LONE_JUMPS, SPLITS_RECOVERED, Histories
 from nextopen.market.dataset import Floats, Ints
-from nextopen.market.moves import DECISIVE, NEARBY, far_apart, is_undone
+from nextopen.market.moves import CRASH, DECISIVE, LEFT_OVER, MONTH, NEARBY, PLAIN, far_apart, is_undone
 
 # How many times prices may show a split: once if as traded, not at all if adjusted for it, and the wrong way round if
 # adjusted twice or if the ratio is upside down. Costs and priors are in nats, and in this order.
 TIMES = (1, 0, -1)
-LARGE_STEP = 0.13  # A step from which the vendor's total return may hold a split.
-UNITS = (100, 1000)
+YAHOO_PRIOR, OTHER_PRIOR = (16.0, 0.0, 16.0), (0.0, 3.0, 6.0)  # Yahoo adjusts for splits, and most others do not.
+LARGEST_VOTE = 10  # One split counts for no more than this in deciding a source's habit.
+FARTHEST_JUMP = 15  # bars from a split's date
+UNITS = (100, 1000)  # The factors by which a price may change its unit, as from pence to pounds.
 
 
 @dataclass
@@ -36,8 +38,9 @@ def settle_splits(histories: Histories, listed: Ints) -> bool:
     """Decide how the source treats splits, then hold each one to its prices. Returns whether they are adjusted."""
     stated = histories.options.prices
     readings = [reading for at in _once_each(histories, listed) if (reading := _read(histories, at))]
-    prior = np.array([16.0, 0, 16] if histories.is_yahoo else [0, 3.0, 6])
-    votes = prior + sum(np.minimum(r.costs - r.costs.min(), 10) for r in readings if r.fitting)
+    prior = np.array(YAHOO_PRIOR if histories.is_yahoo else OTHER_PRIOR)
+    votes = prior + sum(np.minimum(r.costs - r.costs.min(), LARGEST_VOTE) for r in readings if r.fitting)
+    # The one of TIMES that the source usually has, or None if that is unclear.
     habit = (1 if stated == "as-traded" else 0) if stated else _winner(votes)
     if habit is not None:
         prior = 2 * DECISIVE * (np.array(TIMES) != habit)
@@ -49,20 +52,16 @@ def settle_splits(histories: Histories, listed: Ints) -> bool:
             times = habit
         elif times not in reading.fitting and not times == habit == 0:
             move = math.expm1(histories.moves.returns(reading.at)[1])
-            advice = (
-                "mend the row"
-                if times is not None or not reading.fitting
-                else ("say how the prices are adjusted, with --read prices=as-traded or prices=split-adjusted")
-            )
-            histories.refuse(
-                reading.at, f"has a split of {reading.ratio:g} on {{date}}, but its price moves {move:+.0%}: {advice}"
-            )
+            cause = f"has a split of {reading.ratio:g} on {{date}}, but its price moves {move:+.0%}"
+            say_how = "say how the prices are adjusted, with --read prices=as-traded or prices=split-adjusted"
+            histories.refuse(reading.at, f"{cause}: {say_how if times is None and reading.fitting else 'mend the row'}")
             continue
         _apply(histories, reading, times or 0, habit)
     return habit == 0
 
 
 def _winner(costs: Floats) -> int | None:
+    """The one of TIMES that costs decisively less than the others, if there is one."""
     best, second = np.sort(costs)[:2]
     return TIMES[costs.argmin()] if second - best >= DECISIVE else None
 
@@ -83,6 +82,7 @@ def _read(histories: Histories, at: int) -> _Reading | None:
     """None if the vendor's total return and the prices agree on another ratio, which is recovered later."""
     moves, ratio, paid, step = histories.moves, float(histories.split[at]), histories.dividend[at], histories.step[at]
     # The day's dividend may be as listed, per old share, or wrong. The vendor's step may hold one that is not listed.
+    # Each is an amount, with what believing it costs in nats.
     payouts = [(paid, 0.0), *([(paid / ratio, 2.0), (0, DECISIVE)] if paid else [])]
     unlisted = (
         [(histories.close[at] * math.expm1(step - math.log(ratio)), 3.0)] if step > math.log(ratio) and step else []
@@ -110,20 +110,20 @@ def _read(histories: Histories, at: int) -> _Reading | None:
 
 def _room(size: float) -> float:
     """The log return that may be left on the day of a split of this size. Reverse splits often come on bad days."""
-    return max(min(0.35 * abs(size), 0.4), 0.1 * abs(size))
+    return max(min(LEFT_OVER * abs(size), 0.4), 0.1 * abs(size))
 
 
 def _jumps_near(histories: Histories, at: int, ratio: float) -> dict[int, int]:
     """Yahoo often changes scale a few days from a split's date, or for a few days only."""
     moves = histories.moves
-    near = [at, *(bar for bar in histories.around(at, 15) if histories.split[bar] == 1)]
+    near = [at, *(bar for bar in histories.around(at, FARTHEST_JUMP) if histories.split[bar] == 1)]
     jumps = moves.jumps([bar for bar in near if histories.dividend[bar] < LARGE * histories.close[bar]], ratio)
     on_the_day = jumps.pop(at, 0)
     if sum(jumps.values()) + on_the_day == 0 and on_the_day != 1 and not any(abs(bar - at) > NEARBY for bar in jumps):
         return jumps  # A stretch of bars on the wrong scale.
     jumps = {bar: times for bar, times in jumps.items() if not moves.is_news(bar, ratio**times)}
     # A lone jump needs a reason to be the split's: that the split's own day lacks it, or that it is Yahoo's and large.
-    has_reason = abs(math.log(ratio)) > 0.35 if histories.is_yahoo else on_the_day != 1
+    has_reason = abs(math.log(ratio)) > PLAIN if histories.is_yahoo else on_the_day != 1
     return jumps if has_reason or sum(jumps.values()) == 0 else {}
 
 
@@ -132,7 +132,7 @@ def _step_for(histories: Histories, at: int, ratio: float) -> int | None:
     size = math.log(ratio)
     for bar in [at, *histories.around(at)] if histories.has_total_return else ():
         step, paid = histories.step[bar], float(histories.payout(bar, histories.dividend[bar]))
-        room = min((0.35 if bar == at else 0.1 * bool(step)) * abs(size), abs(step - paid))
+        room = min((LEFT_OVER if bar == at else 0.1 * bool(step)) * abs(size), abs(step - paid))
         may_hold_cash = bar == at and not paid and step * size > 0 and step > size
         if abs(step - paid - size) < room or (
             may_hold_cash and histories.moves.surprise(at, math.exp(step)) < DECISIVE
@@ -157,7 +157,7 @@ def _apply(histories: Histories, reading: _Reading, times: int, habit: int | Non
     for bar, k in jumps.items():
         if (stepped := _step_for(histories, bar, ratio**k)) is not None:
             histories.step[stepped] -= k * math.log(ratio)
-            histories.slack[stepped] += 2e-4  # Ratios are rounded too.
+            histories.slack[stepped] += RATIO_ROUNDING
     if times == -1 and not histories.is_yahoo and habit != 0:
         ratio, jumps = 1 / ratio, {bar: -k for bar, k in jumps.items()}
         counts["splits written upside down, turned over"] += 1
@@ -169,6 +169,7 @@ def _apply(histories: Histories, reading: _Reading, times: int, habit: int | Non
     if jumps != {at: 1}:
         counts["splits that prices were adjusted for, undone"] += 1
         histories.undone.append((at, ratio ** (1 - sum(jumps.values()))))
+    # Between two jumps, the prices are off by the split that is still to come, less the jumps that are.
     for start, stop in pairwise([histories.moves.span(at).start, *sorted({*jumps, at})]):
         if power := (stop <= at) - sum(k for bar, k in jumps.items() if bar >= stop):
             histories.rescale(slice(start, stop), ratio**power, is_split=True)
@@ -188,21 +189,19 @@ def recover_splits(histories: Histories) -> None:
         if paid and not fit < DECISIVE < moves.surprise(at, 1, paid):
             continue  # Beside a listed dividend, the prices must call for a split as well.
         histories.step[at] -= math.log(ratio)
-        histories.slack[at] += 2e-4
+        histories.slack[at] += RATIO_ROUNDING
         if moves.surprise(at, math.exp(step)) > moves.surprise(at, 1, paid) + DECISIVE and not moves.is_news(at):
             at = next((bar for bar, k in _jumps_near(histories, at, ratio).items() if k == 1), 0)
         histories.split[at] = ratio if at else 1
-        histories.counts["splits recovered from {}" if at else "jumps of {} alone, passed over"] += 1
+        histories.counts[SPLITS_RECOVERED if at else LONE_JUMPS] += 1
 
 
 def settle_jumps(histories: Histories, lists_splits: bool) -> None:
     """Deal with the large moves that no action explains: changes of unit and, if the source lists none, splits."""
     moves, close = histories.moves, histories.close
     found = far_apart(close[1:], close[:-1], 1 / 1.8, 4.5) + 1
-    found = found[
-        ~np.isin(found, histories.bounds) & (histories.split[found] == 1) & (np.abs(histories.step[found]) < LARGE_STEP)
-    ]
-    found = found[histories.dividend[found] < LARGE * close[found]]
+    found = found[~np.isin(found, histories.bounds) & (histories.split[found] == 1)]
+    found = found[(np.abs(histories.step[found]) < LARGE_STEP) & (histories.dividend[found] < LARGE * close[found])]
     for unit in UNITS:
         jumps = {
             at: k
@@ -211,14 +210,14 @@ def settle_jumps(histories: Histories, lists_splits: bool) -> None:
         }
         starts = Counter(moves.span(at).start for at in jumps)
         for at, times in jumps.items():
-            if starts[start := moves.span(at).start] > 1 or not moves.is_news(at, 2.5):
+            if starts[start := moves.span(at).start] > 1 or not moves.is_news(at, CRASH):
                 histories.rescale(slice(start, at), float(unit) ** -times, is_split=False)
                 histories.counts["changes of unit, such as from pence to pounds, put in the latest unit"] += 1
                 found = found[found != at]
     if not lists_splits:
-        _refuse_unlisted(
-            histories, found[(close[found] > 1) & (np.diff(histories.bars["date"])[found - 1] < np.timedelta64(7, "D"))]
-        )
+        # Pennies move by whole ratios, and so may anything over a long gap.
+        is_soon = np.diff(histories.bars["date"])[found - 1] < np.timedelta64(7, "D")
+        _refuse_unlisted(histories, found[(close[found] > 1) & is_soon])
 
 
 def _refuse_unlisted(histories: Histories, found: Ints) -> None:
@@ -228,16 +227,13 @@ def _refuse_unlisted(histories: Histories, found: Ints) -> None:
         own, growth = moves.span(at), close[at] / close[at - 1]
         beside = [close[bar] / close[bar - 1] for bar in (at - 1, at + 1) if own.start < bar < own.stop]
         ratio = moves.unlisted_split(at, growth)
-        if (
-            ratio
-            and at + 1 < own.stop
-            and abs(moves.returns(at, float(ratio))[0]) < 0.03
-            and not any(is_undone(growth, other) for other in beside)
-        ):
+        lands_on_ratio = ratio is not None and abs(moves.returns(at, float(ratio))[0]) < 0.03
+        if ratio and lands_on_ratio and at + 1 < own.stop and not any(is_undone(growth, other) for other in beside):
             likely[at] = ratio
     in_asset = Counter(moves.span(at).start for at in likely)
     for at, ratio in likely.items():
-        before, after = moves.usual_volume(at, -20), moves.usual_volume(at, 20)
+        before, after = moves.usual_volume(at, -MONTH), moves.usual_volume(at, MONTH)
+        # After a split, about `ratio` times as many shares trade for good, with no peak on the day.
         follows = moves.volumes is not None and at + 5 < moves.span(at).stop and moves.volumes[at] < 3 * after
         follows &= ratio > 2.5 and 0.4 * ratio < after / before < 2.5 * ratio and after > 1.5 * before
         is_habit = len(likely) > 2 * len(found) / 3 and (len(likely) > 3 or in_asset[moves.span(at).start] > 1)

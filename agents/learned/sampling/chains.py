@@ -62,7 +62,7 @@ def sample(
     progress: Callable[[int, int], None],
     keep_draws: bool = False,
 ) -> tuple[Summary, list[ChainGroup]]:
-    """SweepResult until R-hat, the effective sample size and the gap between seeds are good, or the budget ends.
+    """Draw until R-hat, the effective sample size and the gap between seeds are good, or the budget ends.
 
     Also returns the groups of chains. With `keep_draws`, they hold draws for following the posterior later.
     """

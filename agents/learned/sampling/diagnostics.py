@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from arviz_stats.base import array_stats
 
-from nextopen.agents.learned.scoring.objective import Target
+from nextopen.agents.learned.scoring.objective import ObjectiveTarget
 from nextopen.market.dataset import Floats
 
 
@@ -40,13 +40,14 @@ class Diagnostics:
                 rhat, ess = float(np.max(array_stats.rhat(varied))), float(np.min(array_stats.ess(varied)))
         if weights is not None:
             ess *= float(weights.mean() ** 2 / (weights**2).mean())
-        faults = [f"R-hat is {rhat:.3f}, not under {thresholds.max_rhat:g}"] * (not rhat < thresholds.max_rhat)
-        faults += [f"the effective sample size is {ess:.0f}, not {thresholds.min_ess:g}"] * (
-            not ess >= thresholds.min_ess
-        )
+        faults = []
+        if not rhat < thresholds.max_rhat:  # NaN is a fault too.
+            faults.append(f"R-hat is {rhat:.3f}, not under {thresholds.max_rhat:g}")
+        if not ess >= thresholds.min_ess:
+            faults.append(f"the effective sample size is {ess:.0f}, not {thresholds.min_ess:g}")
         return cls(chains, draws, rhat, ess, faults)
 
-    def fields(self, target: Target, reached: float, settled: bool = True) -> dict[str, Any]:
+    def fields(self, target: ObjectiveTarget, reached: float, settled: bool = True) -> dict[str, Any]:
         """For a `Fit`. `settled` says that any further rule for stopping was met too."""
         return {
             "chains": self.chains,
@@ -60,7 +61,7 @@ class Diagnostics:
             "posterior_objective": reached,
         }
 
-    def warnings(self, target: Target, reached: float) -> dict[str, str]:
+    def warnings(self, target: ObjectiveTarget, reached: float) -> dict[str, str]:
         """By their labels."""
         warnings = {}
         if target.is_missed_by(reached):

@@ -10,7 +10,7 @@ import numpy as np
 
 from nextopen.agents.learned.sampling.moves import Particles, Posterior
 from nextopen.agents.learned.sampling.smc import ParticleSampler
-from nextopen.agents.learned.scoring.objective import Target
+from nextopen.agents.learned.scoring.objective import ObjectiveTarget
 
 PRIOR_DRAWS, BEST_DRAWS = 2048, 4  # The mean of the best 4 is about what one map in a thousand scores.
 SEARCHERS, SEARCH_STAGES = 128, 8  # Each stage keeps a quarter, so the last explores the best millionth of the prior.
@@ -29,7 +29,7 @@ class Reach:
     def evaluations(self) -> int:
         return self._particles.evaluations
 
-    def lowered(self, target: Target) -> Target:
+    def lowered(self, target: ObjectiveTarget) -> ObjectiveTarget:
         """At most what one map in a thousand from the prior scores, if that is positive."""
         return target.at_most(self._one_in_a_thousand) if self._one_in_a_thousand > 0 else target
 

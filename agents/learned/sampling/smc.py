@@ -89,5 +89,6 @@ def effective_share(log_weights: Floats) -> float:
 
 def significant(means: Floats) -> Floats:
     """Most coordinates have a mean near zero, so the median size measures the noise. Keep what stands out of it."""
+    # The median size of a normal variable is 0.6745 of its standard deviation.
     noise = 2 * np.median(abs(means), axis=1, keepdims=True) / 0.6745
     return np.where(abs(means) > noise, means, 0.0)

@@ -76,11 +76,8 @@ class ChainGroup(ParticleSampler):
         particles.select(np.where(particles.values > 0, rows, particles.rng.choice(living, len(rows))))
         particles.emphasise(emphasis)
         group = cls(particles, len(particles) // len(state.ladder))
-        particles.beta, group.angles, group.shifts = (
-            np.repeat(state.ladder, group.chains),
-            state.angles.copy(),
-            state.shifts.copy(),
-        )
+        group.angles, group.shifts = state.angles.copy(), state.shifts.copy()
+        particles.beta = np.repeat(state.ladder, group.chains)
         particles.centre = np.repeat(state.centres, group.chains, axis=0)
         return group
 
@@ -109,10 +106,8 @@ class ChainGroup(ParticleSampler):
         particles, cold = self.particles, slice(-self.chains, None)
         sums = np.zeros((self.chains, 3, particles.prior.cells))
         for _ in self.sweep(tune=False):
-            log_map, weight = (
-                particles.posterior.identified(particles.log_maps(cold)),
-                np.exp(-particles.log_tilt[cold]),
-            )
+            log_map = particles.posterior.identified(particles.log_maps(cold))
+            weight = np.exp(-particles.log_tilt[cold])
             sums += weight[:, None, None] * np.stack([np.ones_like(log_map), log_map, log_map**2], axis=1)
         if keep:
             self._keep_every_rung()

@@ -87,14 +87,14 @@ class Objective:
         with np.errstate(divide="ignore", invalid="ignore"):
             return math.sqrt(days / self.years) * mean / np.sqrt(variance)
 
-    def target(self, mean: float | None, sd: float | None) -> Target:
+    def target(self, mean: float | None, sd: float | None) -> ObjectiveTarget:
         if self.kind == "sharpe":
             mean = mean or SHARPE_MEAN
-            return Target(mean, sd or SHARPE_SD * mean)
+            return ObjectiveTarget(mean, sd or SHARPE_SD * mean)
         mean = mean or self._benchmark_wealth * ((1 + GREEDY_EXCESS) ** self.years - 1)
         if not mean > 0:
             raise AgentError("the benchmark lost everything, so no target follows from it: set target_mean")
-        return Target(mean, sd or GREEDY_SD * mean)
+        return ObjectiveTarget(mean, sd or GREEDY_SD * mean)
 
 
 def terminal_wealth(returns: np.ndarray) -> Floats:
@@ -113,7 +113,7 @@ def _compound(returns: np.ndarray, wealth: np.ndarray) -> None:
 
 
 @dataclass(frozen=True)
-class Target:
+class ObjectiveTarget:
     """The likelihood of a map: a Gamma density of its objective, with this mean and standard deviation."""
 
     mean: float
@@ -127,9 +127,9 @@ class Target:
     def is_missed_by(self, value: float) -> bool:
         return abs(value - self.mean) > MISSED_SDS * self.sd
 
-    def at_most(self, mean: float) -> Target:
+    def at_most(self, mean: float) -> ObjectiveTarget:
         """A target that is no higher, and as wide in proportion."""
-        return self if self.mean <= mean else Target(mean, self.sd * mean / self.mean)
+        return self if self.mean <= mean else ObjectiveTarget(mean, self.sd * mean / self.mean)
 
     def log_density(self, values: Floats) -> Floats:
         """Of positive values, up to a constant. The paper's shape is 196, which overflows anywhere but in logs."""

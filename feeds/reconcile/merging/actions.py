@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextopen.feeds.reconcile.merging.basis import Basis
+from nextopen.feeds.reconcile.merging.basis import BasisChange
 from nextopen.feeds.reconcile.merging.changes import Change, Changes, Subject
 from nextopen.feeds.reconcile.merging.pairs import Pairs, owners_of
 from nextopen.market.assets import NEVER
@@ -23,7 +23,7 @@ MOVED_DAYS = 10  # An action that appears this near to one of the same size that
 PRICE_DIGITS, PRICE_ROUNDING, AMOUNT_ROUNDING = 2e-6, 1e-4, 0.01
 
 
-class Row(NamedTuple):
+class ActionRow(NamedTuple):
     """One action, in values that can be compared. Dates are in days since 1970."""
 
     owner: str
@@ -35,13 +35,17 @@ class Row(NamedTuple):
     pay_day: int
     symbol: str
 
+    @property
+    def key(self) -> Key:
+        return self.owner, self.day, self.kind
+
 
 Key = tuple[str, int, str]  # The owner, the day and the kind. A day's dividends are compared together.
-Groups = dict[Key, list[Row]]
+Groups = dict[Key, list[ActionRow]]
 
 
 def merge_actions(
-    stored: Dataset, new: Dataset, pairs: Pairs, basis: Basis, complete: bool, changes: Changes
+    stored: Dataset, new: Dataset, pairs: Pairs, basis: BasisChange, complete: bool, changes: Changes
 ) -> ActionTable:
     old = stored.actions or ActionTable.of([])
     fresh = concatenate([_on_stored_basis(new.actions or ActionTable.of([]), basis), ActionTable.of(basis.added)])
@@ -53,13 +57,13 @@ def merge_actions(
 
     judge = _Judge(stored, new, pairs, basis, complete)
     gone = {key for key in before if key not in after and judge.is_withdrawn(key)}
-    gone |= {rows[at][:3] for at in basis.dropped}
+    gone |= {rows[at].key for at in basis.dropped}
     replaced = _replacements(before, after, gone, judge)
     dropped = {key: before[key] for key in sorted({*gone, *filter(None, replaced.values())})}
     taken = {key: after[key] for key in replaced}
     _report(dropped, taken, replaced, judge.last_stored_day, changes)
     keep = is_old.copy()
-    keep[chosen] = [row[:3] not in dropped if is_old[at] else row[:3] in taken for at, row in rows.items()]
+    keep[chosen] = [row.key not in dropped if is_old[at] else row.key in taken for at, row in rows.items()]
     return take(both, keep)
 
 
@@ -67,6 +71,7 @@ def _differing(both: ActionTable, is_old: Bools) -> Ints:
     """The rows of each asset, date and kind on which the two copies do not agree exactly. Nearly all do agree."""
 
     def checksums(*columns: np.ndarray) -> np.ndarray:
+        """A multiplicative hash of each row. Comparing these is far quicker than comparing the rows in Python."""
         mixed = np.zeros(len(is_old), np.uint64)
         for column in columns:
             mixed = (mixed ^ (mixed >> np.uint64(29)) ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
@@ -102,7 +107,7 @@ def _report(dropped: Groups, taken: Groups, replaced: dict[Key, Key | None], las
         keys = ((owner, day, kind) for kind in ("split", "rescale"))
         return math.prod(_size(groups[key])[0] for key in keys if key in groups)
 
-    def report(row: Row, detail: str, is_addition: bool = False) -> None:
+    def report(row: ActionRow, detail: str, is_addition: bool = False) -> None:
         if row.day > last_day:
             changes.upcoming += 1
             return
@@ -126,7 +131,7 @@ def _report(dropped: Groups, taken: Groups, replaced: dict[Key, Key | None], las
 class _Judge:
     """Decides what the new copy says about a stored action."""
 
-    def __init__(self, stored: Dataset, new: Dataset, pairs: Pairs, basis: Basis, complete: bool) -> None:
+    def __init__(self, stored: Dataset, new: Dataset, pairs: Pairs, basis: BasisChange, complete: bool) -> None:
         self.stored, self.pairs, self.basis, self.complete = stored, pairs, basis, complete
         self.is_recovered = new.about.basis == "recovered"
         self.epoch_days = pairs.dates.view(np.int64)
@@ -145,7 +150,7 @@ class _Judge:
         is_covered = day <= self.last_new_day or (day > self.last_stored_day and self.complete)
         return speaks_of_kind and is_covered and day > self.first_new_day.get(owner, math.inf)
 
-    def has_become(self, old: list[Row], new: list[Row], is_withdrawn: bool) -> bool:
+    def has_become(self, old: list[ActionRow], new: list[ActionRow], is_withdrawn: bool) -> bool:
         """Whether a stored action that the new copy lacks is the one that it lists under another date or kind."""
         was, now = old[0], new[0]
         if {was.kind, now.kind} <= {"merger", "delist"}:  # A company ends once, though its symbol may be used again.
@@ -155,11 +160,10 @@ class _Judge:
         is_late = now.day <= self.last_stored_day  # Otherwise it may simply be the next of a series.
         return is_near and (is_withdrawn or (is_late and np.allclose(_size(old), _size(new), rtol=1e-3, atol=0)))
 
-    def is_same(self, old: list[Row], new: list[Row]) -> bool:
+    def is_same(self, old: list[ActionRow], new: list[ActionRow]) -> bool:
         """Whether two versions of an action differ only by rounding."""
-        if {(row.other, row.pay_day, row.amount < 0) for row in old} != {
-            (r.other, r.pay_day, r.amount < 0) for r in new
-        }:
+        old_terms, new_terms = ({(row.other, row.pay_day, row.amount < 0) for row in rows} for rows in (old, new))
+        if old_terms != new_terms:
             return False
         owner, day = old[0][:2]
         rounding = self.basis.on(owner, np.array([day], "datetime64[D]"))[1][0] if owner in self.basis.stairs else 0.0
@@ -178,7 +182,7 @@ class _Judge:
         return self.epoch_days[:0] if number is None else self.epoch_days[side.days[side.rows_of(number)]]
 
 
-def _on_stored_basis(actions: ActionTable, basis: Basis) -> ActionTable:
+def _on_stored_basis(actions: ActionTable, basis: BasisChange) -> ActionTable:
     """Terms for each of the new copy's shares, as terms for each stored share."""
     if not basis.stairs or not len(actions.date):
         return actions
@@ -202,29 +206,29 @@ def _owners(actions: ActionTable) -> Text:
     return Text.of(key or name for key, name in zip(actions.id.tolist(), actions.symbol.tolist(), strict=True))
 
 
-def _rows(actions: ActionTable) -> list[Row]:
+def _rows(actions: ActionTable) -> list[ActionRow]:
     owners, symbols = _owners(actions).tolist(), actions.symbol.tolist()
     columns = (
         owners, actions.date.view(np.int64).tolist(), actions.kind.tolist(), actions.ratio.tolist(),
         np.nan_to_num(actions.amount, nan=-1.0).tolist(), actions.other.tolist(),
         actions.pay_date.view(np.int64).tolist(), symbols,
     )  # fmt: skip
-    return list(map(Row._make, zip(*columns, strict=True)))
+    return list(map(ActionRow._make, zip(*columns, strict=True)))
 
 
-def _grouped(rows: Iterable[Row]) -> Groups:
+def _grouped(rows: Iterable[ActionRow]) -> Groups:
     groups = defaultdict(list)
     for row in dict.fromkeys(rows):
-        groups[row[:3]].append(row)
+        groups[row.key].append(row)
     return dict(groups)
 
 
-def _size(rows: list[Row]) -> tuple[float, float]:
+def _size(rows: list[ActionRow]) -> tuple[float, float]:
     """The ratio and the amount. Several dividends of one day count as their sum."""
     return sum(float(parse_ratio(row.ratio) or 0) for row in rows if row.ratio), sum(max(row.amount, 0) for row in rows)
 
 
-def _words(rows: list[Row]) -> str:
+def _words(rows: list[ActionRow]) -> str:
     first, (ratio, amount) = rows[0], _size(rows)
     if first.kind == "rescale":
         return f"a rescaling of earlier prices by {1 / ratio:.6g}"

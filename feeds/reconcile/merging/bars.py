@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextopen.feeds.reconcile.merging.basis import Basis
+from nextopen.feeds.reconcile.merging.basis import BasisChange
 from nextopen.feeds.reconcile.merging.changes import Change, Changes, Subject
 from nextopen.feeds.reconcile.merging.pairs import Pairs
 from nextopen.market.dataset import BarTable, Floats, Ints
@@ -18,7 +18,7 @@ LISTED_DAYS = 5  # More changes of one kind to one symbol are reported as one.
 
 
 def merge_bars(
-    stored: BarTable, new: BarTable, pairs: Pairs, basis: Basis, complete: bool, changes: Changes
+    stored: BarTable, new: BarTable, pairs: Pairs, basis: BasisChange, complete: bool, changes: Changes
 ) -> BarTable:
     new, rounding, rescaled = _on_stored_basis(new, pairs, basis)
     added = pairs.unmatched()
@@ -59,7 +59,7 @@ def merge_bars(
     return merged
 
 
-def _on_stored_basis(new: BarTable, pairs: Pairs, basis: Basis) -> tuple[BarTable, Floats, np.ndarray]:
+def _on_stored_basis(new: BarTable, pairs: Pairs, basis: BasisChange) -> tuple[BarTable, Floats, np.ndarray]:
     """The new bars in the stored shares, the rounding of each, and whether it had to be rescaled."""
     rounding = np.zeros(len(new.date))
     if not basis.stairs:

@@ -46,7 +46,7 @@ class Staircase(NamedTuple):
 
 
 @dataclass
-class Basis:
+class BasisChange:
     """How the new copy's prices stand to the stored ones. An owner that is not in `stairs` has the same basis."""
 
     stairs: dict[str, list[Staircase]] = field(default_factory=lambda: defaultdict(list))
@@ -69,8 +69,8 @@ def usual_split_near(ratio: float, tolerance: float) -> Fraction | None:
     return usual if usual != 1 and abs(ratio / usual - 1) <= min(tolerance, 0.02 if usual > 10 else 1) else None
 
 
-def find_basis(stored: Dataset, new: Dataset, pairs: Pairs, stale_days: int) -> Basis:
-    basis, rescales = Basis(), defaultdict(list)
+def find_basis(stored: Dataset, new: Dataset, pairs: Pairs, stale_days: int) -> BasisChange:
+    basis, rescales = BasisChange(), defaultdict(list)
     if (actions := stored.actions) is not None:
         for row in np.flatnonzero(actions.kind.equals("rescale")).tolist():
             rescales[pairs.owner_number.get(owners_of(actions)[row])].append(row)
@@ -109,7 +109,7 @@ def _steps_of(stored: Dataset, rescale_rows: list[int], bars: Ints, pairs: Pairs
 
 
 def _staircase(
-    basis: Basis, stored: Dataset, new: Dataset, pairs: Pairs, rows: Ints, known: list[KnownStep]
+    basis: BasisChange, stored: Dataset, new: Dataset, pairs: Pairs, rows: Ints, known: list[KnownStep]
 ) -> Staircase | None:
     """Compare one asset, whose stored bars are `rows`, and note in `basis` how its `rescale` rows must change."""
     bars = stored.bars
@@ -184,7 +184,7 @@ def _levels(logs: Floats, rounding: float) -> Floats:
     return levels
 
 
-def _restep(basis: Basis, stored: Dataset, known: list[KnownStep], stair: Staircase, last_bars: Ints) -> None:
+def _restep(basis: BasisChange, stored: Dataset, known: list[KnownStep], stair: Staircase, last_bars: Ints) -> None:
     """Make the stored `rescale` rows say what the staircase does. `last_bars` has the bar before each step."""
     left = {step.date: step for step in known}
     ratios = (stair.levels[1:] / stair.levels[:-1]).tolist()

@@ -8,7 +8,7 @@ import numpy as np
 
 from nextopen.feeds.reconcile.merging.actions import merge_actions
 from nextopen.feeds.reconcile.merging.bars import merge_bars
-from nextopen.feeds.reconcile.merging.basis import Basis, find_basis
+from nextopen.feeds.reconcile.merging.basis import BasisChange, find_basis
 from nextopen.feeds.reconcile.merging.changes import Changes
 from nextopen.feeds.reconcile.merging.figures import merge_characteristics, merge_series
 from nextopen.feeds.reconcile.merging.lists import merge_members
@@ -55,7 +55,7 @@ def merge(
         if not trust:
             new, pairs = drop_other_companies(stored, new, pairs, changes)
     members = merge_members(stored.members, new.members, stored.bars.date.max(), complete or trust, changes)
-    merged, basis = replace(stored, members=members), Basis()
+    merged, basis = replace(stored, members=members), BasisChange()
     if len(new.bars.date):  # A download may bring only other tables.
         basis = find_basis(stored, new, pairs, stale_days)
         merged = replace(merged, bars=merge_bars(stored.bars, new.bars, pairs, basis, complete, changes))

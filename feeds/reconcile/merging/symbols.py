@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,10 +32,12 @@ def follow_moved_histories(stored: Dataset, new: Dataset, pairs: Pairs, changes:
     """Vendors move a company's whole history to its new symbol. Put it back, and list the rename."""
     known = {(row.symbol, row.successor) for row in _renames(stored)}
     done: set[Move] = set()
+
+    def pending(find: Callable[[Dataset, Dataset, Pairs], list[Move]]) -> list[Move]:
+        return [move for move in find(stored, new, pairs) if move not in done]
+
     # A history may have moved twice, so this goes on until nothing more is found.
-    while moves := [move for move in _listed_moves(stored, new, pairs) if move not in done] or [
-        move for move in _unlisted_moves(stored, new, pairs) if move not in done
-    ]:
+    while moves := pending(_listed_moves) or pending(_unlisted_moves):
         for move in moves:
             new = _moved_back(new, move)
             if move.is_rename and move[:2] not in known:

@@ -16,7 +16,7 @@ from nextopen.agents.learned.sampling.chains import sample
 from nextopen.agents.learned.sampling.following import FollowedPosterior, follow
 from nextopen.agents.learned.sampling.moves import Posterior
 from nextopen.agents.learned.sampling.prior import Prior
-from nextopen.agents.learned.scoring.objective import Target
+from nextopen.agents.learned.scoring.objective import ObjectiveTarget
 
 SMALL = {"cells": 5, "chains": 16, "draws": 50, "max_weight": 0.1}
 
@@ -35,7 +35,7 @@ def test_following_a_peak_that_moves_agrees_with_importance_sampling():
             weights = np.exp(log_maps - log_maps.max(axis=1, keepdims=True))
             return weights @ [1 - share, 0, 0, 0, share] / weights.sum(axis=1)
 
-        return Posterior(prior, objective, Target(0.45, 0.03).log_density)
+        return Posterior(prior, objective, ObjectiveTarget(0.45, 0.03).log_density)
 
     points = np.random.default_rng(0).standard_normal((200_000, prior.size))
     log_maps = posterior(0).identified(prior.log_maps(points, prior.roots(points)))

@@ -10,7 +10,7 @@ from nextopen.agents import GP
 from nextopen.agents.learned.sampling import chains
 from nextopen.agents.learned.sampling.moves import Block, Particles, Posterior
 from nextopen.agents.learned.sampling.prior import Prior
-from nextopen.agents.learned.scoring.objective import NoPositiveObjective, Target
+from nextopen.agents.learned.scoring.objective import NoPositiveObjective, ObjectiveTarget
 
 
 def dense_kernel(shape, k0, lengths, alphas):
@@ -50,7 +50,7 @@ def test_the_root_is_smooth_in_the_hyperparameters():
 def test_the_likelihood_is_the_gamma_density_with_that_mean_and_sd():
     values, gamma = np.array([0.01, 3.0, 7.0, 8.5, 400.0]), stats.gamma(196, scale=7 / 196)
     assert (gamma.mean(), gamma.std()) == pytest.approx((7, 0.5))
-    ours = Target(7, 0.5).log_density(values)
+    ours = ObjectiveTarget(7, 0.5).log_density(values)
     assert ours - ours[2] == pytest.approx(gamma.logpdf(values) - gamma.logpdf(7))
 
 
@@ -82,7 +82,7 @@ def two_peaks(log_maps):
 @pytest.fixture(scope="module")
 def exact():
     """A posterior with two modes, by weighting draws from the prior: points, their log maps and their weights."""
-    posterior = Posterior(Prior((3, 3)), two_peaks, Target(0.7, 0.1).log_density)
+    posterior = Posterior(Prior((3, 3)), two_peaks, ObjectiveTarget(0.7, 0.1).log_density)
     points = np.random.default_rng(0).standard_normal((200_000, posterior.prior.size))
     log_maps = posterior.prior.log_maps(points, posterior.prior.roots(points))
     weights = stats.gamma.pdf(two_peaks(log_maps), 49, scale=0.1 / 7)

@@ -18,7 +18,7 @@ from nextopen.agents.learned.sampling.prior import Prior
 from nextopen.agents.learned.sampling.reach import Reach
 from nextopen.agents.learned.scoring.backtest import Backtest, Trading
 from nextopen.agents.learned.scoring.data import read_training_data
-from nextopen.agents.learned.scoring.objective import Target
+from nextopen.agents.learned.scoring.objective import ObjectiveTarget
 
 RULES = [
     {"rebalance": "monthly"},
@@ -126,9 +126,9 @@ def test_reach_on_a_standard_normal_objective():
     prior = Prior((4,), k0=(0, 0), length=(-3, 0), alpha=(3, 0))  # independent standard normals
     posterior = Posterior(prior, lambda maps: maps[:, 0], np.zeros_like)
     assert Reach(posterior).includes(4.5) and not Reach(posterior).includes(6.5)  # 3 in a million; 4 in 100 billion
-    lowered = Reach(posterior).lowered(Target(14, 1))
+    lowered = Reach(posterior).lowered(ObjectiveTarget(14, 1))
     assert lowered.mean == pytest.approx(3.1, abs=0.4) and lowered.sd == pytest.approx(lowered.mean / 14)
-    assert Reach(posterior).lowered(Target(2, 1)) == Target(2, 1)
+    assert Reach(posterior).lowered(ObjectiveTarget(2, 1)) == ObjectiveTarget(2, 1)
 
 
 def test_a_target_out_of_reach_is_lowered_alike_for_every_seed_and_the_chains_converge(plain):
