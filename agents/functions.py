@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -25,9 +25,14 @@ class FunctionAgent(Skippable):
         return function(day, **{name: vars(self)[name] for name in self._keywords})
 
 
-@lru_cache(256)
 def class_of_function(function: Callable[..., Target]) -> type[Agent]:
     """An agent's class, whose parameters are the function's after the first."""
+    # A callable object, such as a dataclass, may not be hashable.
+    return _class_of(function) if isinstance(function, Hashable) else _class_of.__wrapped__(function)
+
+
+@lru_cache(256)
+def _class_of(function: Callable[..., Target]) -> type[Agent]:
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
     if not (parameters := list(inspect.signature(function).parameters.values())):
         raise AgentError(f"{name} must take the day as its first argument")

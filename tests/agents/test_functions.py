@@ -1,5 +1,7 @@
 """Plain functions as agents, skipping days, and the rules that size a portfolio or choose a speed."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -131,3 +133,15 @@ def test_auto_starts_slowest_and_follows_the_speed_that_has_paid(cost_bps, speed
     assert signal(results, "speed").tolist() == [0.003, speed, speed, speed, speed]
     fixed = run(bounce, with_parameters(agent, speed=0.003), cost_bps=cost_bps)
     assert results.wealth.iloc[:24, 0].tolist() == fixed.wealth.iloc[:24, 0].tolist()
+
+
+def test_a_callable_dataclass_is_an_agent_too():
+    @dataclasses.dataclass
+    class Always:
+        symbol: str
+
+        def __call__(self, day):
+            return {self.symbol: 1}
+
+    results = nextopen.replay(nextopen.synthetic(3, 5), Always("AAB"))
+    assert set(results.fills["symbol"]) == {"AAB"}
