@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.cli.output import FormatOption, OutputFormat, print_rows
 from nextopen.support.text import printable
 
 if TYPE_CHECKING:
@@ -20,13 +20,13 @@ def agents(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[AGENT]...", help="Only these: names, or file.py:Class.")
     ] = None,
-    format: FormatOption = Format.table,
+    format: FormatOption = OutputFormat.table,
 ) -> None:
     """List the agents, their parameters and the trading rules that they all take."""
     from nextopen.agents.config.catalogue import describe_agents, trading_rules
 
     entries = [*describe_agents(*names or []), trading_rules()]
-    if format == Format.table:
+    if format == OutputFormat.table:
         typer.echo("\n\n".join(_section(entry) for entry in entries))
     else:
         rows = [(entry.name, entry.summary, *parameter) for entry in entries for parameter in _or_blank(entry)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.cli.output import FormatOption, OutputFormat, print_rows
 from nextopen.support.errors import NextopenError
 from nextopen.support.text import figure, printable
 
@@ -26,7 +26,7 @@ def attribution(
     start: common.SpanStart = None,
     end: common.SpanEnd = None,
     read: common.ReadTables = None,
-    format: FormatOption = Format.table,
+    format: FormatOption = OutputFormat.table,
     db: common.Db = common.DEFAULT_DB,
 ) -> None:
     """Say where runs' returns came from: by side, symbol or label, or by regression on factors."""
@@ -39,17 +39,17 @@ def attribution(
         return _print_regressions(results.regress(factors, start=start, end=end, read=options), format)
     frame = results.attribution(by, labels, start=start, end=end, read=options)
     rows = list(frame.itertuples(index=False))
-    if format == Format.table:
+    if format == OutputFormat.table:
         cells = [(run, group, f"{pnl:,.2f}", figure(share, "{:z.2%}")) for run, group, pnl, share in rows]
         print_rows(["Run", str(frame.columns[1]).capitalize(), "Profit", "Contribution"], cells)
     else:
         print_rows(list(frame.columns), rows, format)
 
 
-def _print_regressions(regressions: "dict[str, Regression]", format: Format) -> None:
+def _print_regressions(regressions: "dict[str, Regression]", format: OutputFormat) -> None:
     from nextopen.analysis.factors import COLUMNS
 
-    if format != Format.table:
+    if format != OutputFormat.table:
         rows = [(run, *row) for run, found in regressions.items() for row in found.rows()]
         return print_rows(["run", *COLUMNS], rows, format)
     for place, (run, found) in enumerate(regressions.items()):

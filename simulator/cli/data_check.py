@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nextopen.cli.common import Data, Read, Set, pairs, settings_from
-from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.cli.output import FormatOption, OutputFormat, print_rows
 from nextopen.support.text import printable
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def check(
     data: Data,
     everything: Annotated[bool, typer.Option("--all", help=f"List every case, not the first {SHOWN}.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with status 1 if there is a warning.")] = False,
-    format: FormatOption = Format.table,
+    format: FormatOption = OutputFormat.table,
     settings: Set = None,
     read: Read = None,
 ) -> None:
@@ -38,7 +38,7 @@ def check(
     market = load_market(data, pairs(read, "--read"), **settings_from(settings))
     findings = audit(market)
     warnings = sum(finding.severity == "warning" for finding in findings)
-    if format == Format.table:
+    if format == OutputFormat.table:
         size = f"{counted(len(market.assets), 'asset')}, {counted(len(market), 'day')}"
         print(printable(f"{data}: {size}, {market.dates[0]} to {market.dates[-1]}."))
         for finding in findings:

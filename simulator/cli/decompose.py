@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.cli.output import FormatOption, OutputFormat, print_rows
 
 app = typer.Typer()
 
@@ -18,7 +18,7 @@ def decompose(
     end: common.End = None,
     daily: Annotated[bool, typer.Option("--daily", help="Print each day's running sums.")] = False,
     cost_bps: common.CostBps = None,
-    format: FormatOption = Format.table,
+    format: FormatOption = OutputFormat.table,
     set_: common.Set = None,
     read: common.Read = None,
 ) -> None:
@@ -33,7 +33,7 @@ def decompose(
         print_rows(["date", *terms.columns], ([str(date), *row] for date, row in zip(dates, sums, strict=True)), format)
         return
     rows = [(term, value, value / years_between(dates)) for term, value in zip(terms.columns, sums[-1], strict=True)]
-    if format == Format.table:
+    if format == OutputFormat.table:
         shown = [(term, f"{whole:+z.2%}", f"{yearly:+z.2%}", decomposition.TERMS[term]) for term, whole, yearly in rows]
         print_rows(["Term", f"{dates[0]} to {dates[-1]}", "A year", "Meaning"], shown)
     else:

@@ -17,7 +17,7 @@ import typer
 from nextopen.support.text import printable, table_lines
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     """How a command prints its rows."""
 
     table = "table"
@@ -25,15 +25,15 @@ class Format(StrEnum):
     json = "json"
 
 
-FormatOption = Annotated[Format, typer.Option("--format", help="CSV and JSON keep every digit.")]
+FormatOption = Annotated[OutputFormat, typer.Option("--format", help="CSV and JSON keep every digit.")]
 
 
-def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]], format: Format = Format.table) -> None:
+def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]], format: OutputFormat = OutputFormat.table) -> None:
     lines: Iterator[str]
-    if format == Format.csv:
+    if format == OutputFormat.csv:
         writer = csv.writer(_Echo(), lineterminator="\n")
         lines = (writer.writerow([_in_spreadsheet(value) for value in row]) for row in chain([header], rows))
-    elif format == Format.json:
+    elif format == OutputFormat.json:
         keys = [name if name not in header[:k] else f"{name}:{k + 1}" for k, name in enumerate(header)]
         records = (json.dumps(dict(zip(keys, map(_in_json, row), strict=True))) for row in rows)
         lines = chain(["["], (f"{',' if k else ''}\n{record}" for k, record in enumerate(records)), ["\n]\n"])

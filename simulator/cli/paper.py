@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows, progress_bar
+from nextopen.cli.output import FormatOption, OutputFormat, print_rows, progress_bar
 from nextopen.paper.limits import TIME_LIMIT
 from nextopen.support.text import fitted_lines, printable
 
@@ -79,12 +79,12 @@ def run(
 
 
 @app.command()
-def status(names: Names = None, format: FormatOption = Format.table, db: common.Db = common.DEFAULT_DB) -> None:
+def status(names: Names = None, format: FormatOption = OutputFormat.table, db: common.Db = common.DEFAULT_DB) -> None:
     """Show equity, the last day booked, holdings, corrections and anything wrong. Name an account to see all."""
     from nextopen.paper.overview import statuses
 
     accounts = statuses(names, db)
-    if format != Format.table:
+    if format != OutputFormat.table:
         return print_rows([*_STANDING, *_DETAILS], ([*_standing(one), *_details(one)] for one in accounts), format)
     print(*fitted_lines(_STANDING, [_standing(account, rounded=True) for account in accounts]), sep="\n")
     for account in accounts:
@@ -129,7 +129,7 @@ def _print_account(account: "AccountStatus", in_full: bool) -> None:
 
 
 @app.command()
-def orders(names: Names = None, format: FormatOption = Format.table, db: common.Db = common.DEFAULT_DB) -> None:
+def orders(names: Names = None, format: FormatOption = OutputFormat.table, db: common.Db = common.DEFAULT_DB) -> None:
     """Show tomorrow's targets, and the shares to trade if every asset opens at its last close."""
     from nextopen.paper.preview import OrderRow, order_rows
 

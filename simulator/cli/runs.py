@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.cli.output import FormatOption, OutputFormat, print_rows
 from nextopen.storage.reader import reading
 from nextopen.storage.runs import RUN_COLUMNS, final_equities, read_runs
 from nextopen.support.text import printable
@@ -22,7 +22,7 @@ _LISTED = ("run", "mode", "status", "first_day", "last_day", "equity", "dataset"
 
 
 @app.callback(invoke_without_command=True)
-def runs(context: typer.Context, format: FormatOption = Format.table, db: common.Db = common.DEFAULT_DB) -> None:
+def runs(context: typer.Context, format: FormatOption = OutputFormat.table, db: common.Db = common.DEFAULT_DB) -> None:
     """List the runs, or show, compare, repeat or delete some."""
     context.obj = db
     if context.invoked_subcommand is None:
@@ -30,7 +30,7 @@ def runs(context: typer.Context, format: FormatOption = Format.table, db: common
 
 
 @app.command("list")
-def list_runs(context: typer.Context, format: FormatOption = Format.table, db: SharedDb = None) -> None:
+def list_runs(context: typer.Context, format: FormatOption = OutputFormat.table, db: SharedDb = None) -> None:
     """List the runs."""
     with reading(_noticed(db or context.obj)) as connection:
         equities = final_equities(connection)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows
+from nextopen.cli.output import FormatOption, OutputFormat, print_rows
 from nextopen.storage.reader import guarded, reading
 from nextopen.support.text import printable
 
@@ -16,7 +16,7 @@ app = typer.Typer()
 @app.command()
 def sql(
     query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
-    format: FormatOption = Format.table,
+    format: FormatOption = OutputFormat.table,
     db: common.Db = common.DEFAULT_DB,
 ) -> None:
     """Ask a read-only query.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nextopen.cli import common
-from nextopen.cli.output import Format, FormatOption, print_rows, progress_bar
+from nextopen.cli.output import FormatOption, OutputFormat, print_rows, progress_bar
 from nextopen.support.errors import NextopenError
 from nextopen.support.text import figure, printable, table_lines
 
@@ -54,7 +54,7 @@ def sweep(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     prior_trials: Annotated[int | None, typer.Option(metavar="N", help="Trials made before this sweep.")] = None,
     top: Annotated[int, typer.Option(metavar="N", min=1, help="Points in the table. CSV and JSON have all.")] = 10,
-    format: FormatOption = Format.table,
+    format: FormatOption = OutputFormat.table,
     show: Annotated[str | None, typer.Option(metavar="NAME", help="Print a stored sweep, and run nothing.")] = None,
     delete: Annotated[str | None, typer.Option(metavar="NAME", help="Delete a stored sweep and its runs.")] = None,
 ) -> None:
@@ -110,8 +110,8 @@ def _say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def _print(result: "Sweep", top: int, format: Format) -> None:
-    if format == Format.table:
+def _print(result: "Sweep", top: int, format: OutputFormat) -> None:
+    if format == OutputFormat.table:
         print(printable(f"Sweep {result.name}: {len(result.points):,} points"))
         for verdict in result.verdicts:
             print(f"\n{verdict.start} to {verdict.end}\n", *_table(result, verdict.window, top), "", sep="\n")

@@ -27,7 +27,7 @@ from nextopen.market.market import Market
 from nextopen.paper.clock import is_late, stamp
 from nextopen.paper.places import DataSource, Places
 from nextopen.paper.rebooking import is_checkpoint
-from nextopen.paper.state import OWN, AccountState, Orders, Quotes, encode_books, members_of
+from nextopen.paper.state import OWN, AccountState, Quotes, RecordedOrders, encode_books, members_of
 from nextopen.provenance import checksum, provenance_of
 from nextopen.settings import Settings
 from nextopen.storage.accounts import AccountRecord, read_accounts, read_deposits, read_state
@@ -169,7 +169,7 @@ class LiveAgent:
         weights = {name: member.order for name, member in members.items() if member.order is not None}
         reasons = {name: dict(members[name].reasons) for name in weights if members[name].reasons}
         ids = [market.assets.keys[asset] for asset in universe.assets.tolist()]
-        orders = Orders(ids, list(universe.symbols), weights, reasons)
+        orders = RecordedOrders(ids, list(universe.symbols), weights, reasons)
         kind: Literal["hold", "partial", "target"]
         kind = "hold" if run.order is None else "partial" if np.isnan(run.order).any() else "target"
         late = is_late(market.about, market.calendar_dates[day], now)

@@ -13,7 +13,7 @@ from nextopen.market.dataset import BarTable, Dataset, Text, epoch_day_of
 from nextopen.market.market import Market
 from nextopen.market.tables import concatenate
 from nextopen.paper.feed import LEARNT_CLOSURES
-from nextopen.paper.state import OWN, AccountState, Orders, encode_books, members_of
+from nextopen.paper.state import OWN, AccountState, RecordedOrders, encode_books, members_of
 from nextopen.storage.accounts import AccountRecord, read_state
 from nextopen.storage.database import Database
 from nextopen.storage.markets import StoredMarket
@@ -66,7 +66,7 @@ def adopt(database: Database, record: AccountRecord, place: StoredMarket, market
         place.add_revisions([(record.run.first_day, "", UPGRADE)])
 
 
-def _recorded_orders(database: Database, record: AccountRecord, state: AccountState) -> dict[str, Orders]:
+def _recorded_orders(database: Database, record: AccountRecord, state: AccountState) -> dict[str, RecordedOrders]:
     """Format 1 showed a holding that `band` left alone as a target. It is known by having had no order next day."""
     driver, name, books = database.driver, record.run.run, state.run.books
     dates = [date for (date,) in driver.execute("SELECT date FROM equity WHERE run = ? ORDER BY date", [name])]
@@ -86,10 +86,13 @@ def _recorded_orders(database: Database, record: AccountRecord, state: AccountSt
     ):
         rows[date].append((key, symbol, np.nan if has_band and (date, key) not in ordered else weight))
     columns = {date: list(zip(*own, strict=True)) for date, own in rows.items()}
-    return {date: Orders(list(ids), list(symbols), {OWN: np.array(w)}) for date, (ids, symbols, w) in columns.items()}
+    return {
+        date: RecordedOrders(list(ids), list(symbols), {OWN: np.array(w)})
+        for date, (ids, symbols, w) in columns.items()
+    }
 
 
-def _is_listed(market: Market, date: str, orders: Orders) -> bool:
+def _is_listed(market: Market, date: str, orders: RecordedOrders) -> bool:
     day, assets = market.last_day_by(date), market.assets
     found = [market.find(key, symbol, day) for key, symbol in zip(orders.ids, orders.symbols, strict=True)]
     return all(asset is not None and assets.first[asset] <= day for asset in found)

@@ -18,7 +18,7 @@ from nextopen.paper.account import PaperAccount
 from nextopen.paper.clock import stamp
 from nextopen.paper.feed import SERIES
 from nextopen.paper.rebooking import RecordedRun
-from nextopen.paper.state import OWN, Orders, Quotes, members_of
+from nextopen.paper.state import OWN, Quotes, RecordedOrders, members_of
 from nextopen.storage.accounts import Correction
 from nextopen.storage.batches import EQUITY_COLUMNS, Batch, as_matrix
 from nextopen.storage.markets import StoredRevision
@@ -59,7 +59,7 @@ class _Rerun:
         stored, market, members = account.stored, account.market, members_of(account.state.run)
         self.starts = {name: stored.checkpoint_before(name, epoch_day_of(revisions[0].date)) for name in members}
         since = min(checkpoint.day for checkpoint in self.starts.values())
-        self.orders = {day: Orders.decode(data) for day, data in stored.orders_after(since)}
+        self.orders = {day: RecordedOrders.decode(data) for day, data in stored.orders_after(since)}
         self.runs, conditions = {}, account.conditions()
         for name, member in members.items():
             journal = FullJournal(keep_targets=False) if name == OWN else Journal()
@@ -118,7 +118,7 @@ def _equity_rows(run: RecordedRun, account: PaperAccount) -> Floats:
 
 
 def _relevant(
-    revisions: list[StoredRevision], account: PaperAccount, orders: dict[int, Orders]
+    revisions: list[StoredRevision], account: PaperAccount, orders: dict[int, RecordedOrders]
 ) -> list[StoredRevision]:
     """Those that are about a whole day, its rates, or an asset that the account has held or has lately wanted."""
     market, symbols = account.market, {"", *_rates(account)}

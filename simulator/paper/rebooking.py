@@ -15,7 +15,7 @@ from nextopen.engine.state import Books
 from nextopen.market.dataset import Floats, Ints, date_of
 from nextopen.market.events import Roster
 from nextopen.market.market import Market
-from nextopen.paper.state import Orders, decode_books, encode_books
+from nextopen.paper.state import RecordedOrders, decode_books, encode_books
 from nextopen.settings import Settings
 from nextopen.storage.paper import Checkpoint
 
@@ -24,11 +24,16 @@ class RecordedRun(Run):
     """A run that repeats the orders of one member of a paper account. `orders` has them by their day since 1970."""
 
     def __init__(
-        self, member: str, orders: dict[int, Orders], settings: Settings, journal: Journal, broker_class: type[Broker]
+        self,
+        member: str,
+        orders: dict[int, RecordedOrders],
+        settings: Settings,
+        journal: Journal,
+        broker_class: type[Broker],
     ) -> None:
         super().__init__(settings, journal, broker_class)
         self.member, self._recorded = member, orders
-        self._by_day: dict[int, Orders] = {}
+        self._by_day: dict[int, RecordedOrders] = {}
         # The last universe, ids and symbols for which `_places` was worked out, and its result. Most days repeat them.
         self._last_match: tuple[Roster, list[str], list[str], Ints] | None = None
         self.checkpoints: list[Checkpoint] = []
@@ -76,7 +81,7 @@ def is_checkpoint(market: Market, day: int) -> bool:
     return day > 0 and market.months[day] != market.months[day - 1]
 
 
-def _places(orders: Orders, market: Market, today: int, universe: Roster) -> Ints:
+def _places(orders: RecordedOrders, market: Market, today: int, universe: Roster) -> Ints:
     """Where each ordered asset is in the universe, or -1.
 
     An order was for whatever traded under its symbol, unless the data has ids of its own or nothing had the symbol.

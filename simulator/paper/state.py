@@ -74,7 +74,7 @@ def decode_books(data: bytes) -> Books:
     return Books.model_validate(stored)
 
 
-class Orders(NamedTuple):
+class RecordedOrders(NamedTuple):
     """What an account's members ordered on one evening. Each has weights for these assets, unless it held."""
 
     ids: list[str]
@@ -86,7 +86,7 @@ class Orders(NamedTuple):
         return zlib.compress(codec.encode((*self[:3], dict(self.reasons)) if self.weights else ([], [], {})), 1)
 
     @classmethod
-    def decode(cls, data: bytes) -> Orders:
+    def decode(cls, data: bytes) -> RecordedOrders:
         return cls(*codec.decode(zlib.decompress(data)))
 
 

@@ -56,7 +56,7 @@ def groups(records: Sequence[RunRecord], chosen: bool) -> list[list[int]]:
 
 
 @dataclass
-class Benchmark:
+class BenchmarkCurve:
     """The curve that one or more of the runs are measured against."""
 
     name: str
@@ -69,7 +69,7 @@ class Benchmark:
     def shown(self) -> dict[str, float]:
         return for_display(ratios(self.dates, self.wealth, self.riskless))
 
-    def includes(self, other: Benchmark) -> bool:
+    def includes(self, other: BenchmarkCurve) -> bool:
         """Whether the other is this curve, or its beginning."""
         days = len(other.dates)
         curves = (self.wealth, other.wealth), (self.riskless, other.riskless)
@@ -90,14 +90,14 @@ class Comparison:
         self.verdict = best_run_verdict(self.drawn)
 
     @cached_property
-    def benchmarks(self) -> list[Benchmark]:
-        found: list[Benchmark] = []
+    def benchmarks(self) -> list[BenchmarkCurve]:
+        found: list[BenchmarkCurve] = []
         for run in sorted(self.drawn, key=lambda run: (-len(run.dates), run.position)):
             priced = ~np.isnan(run.curve["benchmark"])
             if priced.sum() < 2:
                 continue
             wealth, riskless = (_from_one(run.curve[name][priced]) for name in ("benchmark", "riskless"))
-            own = Benchmark(run.benchmark_name, run.name, run.dates[priced], wealth, riskless)
+            own = BenchmarkCurve(run.benchmark_name, run.name, run.dates[priced], wealth, riskless)
             if not any(known.includes(own) for known in found):
                 found.append(own)
         uses = Counter(benchmark.name for benchmark in found)
@@ -154,7 +154,7 @@ class Comparison:
         return getattr(self, f"_{name}")()
 
     def _lines(
-        self, of_run: Callable[[MeasuredRun], Floats], of_benchmark: Callable[[Benchmark], Floats] | None = None
+        self, of_run: Callable[[MeasuredRun], Floats], of_benchmark: Callable[[BenchmarkCurve], Floats] | None = None
     ) -> list[Line]:
         lines = [Line(run.name, run.dates, of_run(run), run.position) for run in self.drawn]
         return lines + [Line(b.name, b.dates, of_benchmark(b), None) for b in self.benchmarks if of_benchmark]
