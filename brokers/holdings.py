@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ class UnpaidDividend(NamedTuple):
     pay_day: int  # In days since 1970.
     asset: int
     amount: float
+    has_accrued: bool = True  # One that is paid on the morning it is earned never does.
 
 
 class Holdings:
@@ -36,7 +36,6 @@ class Holdings:
         self.unpaid: list[UnpaidDividend] = []  # A heap, so the next to be paid is first.
         self.receivable = 0.0
         self.said_no_pay_dates = False
-        self._earned_today: Counter[UnpaidDividend] = Counter()
 
     def align(self, assets: Ints) -> None:
         """Keep a position for each of these assets, and no others. The profit of those that go is final."""
@@ -72,27 +71,22 @@ class Holdings:
 
     def pay_dividends(self) -> None:
         while self.unpaid and self.unpaid[0].pay_day <= self.epoch_day:
-            _, asset, amount = dividend = heapq.heappop(self.unpaid)
+            _, asset, amount, has_accrued = heapq.heappop(self.unpaid)
             self.cash += amount
             self.ledger.cash_flow(asset, "dividend", amount)
-            if self._earned_today[dividend]:
-                self._earned_today[dividend] -= 1
-            else:
+            if has_accrued:
                 self.ledger.accrual(asset, "dividend", -amount)
-        for _, asset, amount in self._earned_today.elements():  # Those that were paid at once never accrue.
-            self.ledger.accrual(asset, "dividend", amount)
-        self._earned_today.clear()
         # It is summed afresh, so that it is exactly 0 once all is paid.
         self.receivable = math.fsum([dividend.amount for dividend in self.unpaid])
 
     def apply(self, action: Action) -> None:
         position = self.position(action.asset)
         held, price_before = float(position["shares"]), float(position["price"])
-        position["price"] = action.price_after(price_before)
+        position["price"] = price = action.price_after(price_before)
         if isinstance(action, Dividend):
             if held:
                 self._earn_dividend(action, position, held * action.amount)
-                position["best_price"] *= position["price"] / price_before if price_before else 1.0
+                position["best_price"] *= price / price_before if price_before else 1.0
         elif isinstance(action, Split):
             self._split_order(action, position)
             if held:
@@ -100,16 +94,17 @@ class Holdings:
                 self._move_shares(position, action.kind, self._less_fraction(position, held, action.ratio), held)
         elif isinstance(action, Spinoff):
             self._receive(action, position, held, "spinoff", price_before)
-            _scale_entry(position, position["price"] / price_before if price_before else 1.0)
+            _scale_entry(position, price / price_before if price_before else 1.0)
         elif isinstance(action, Merger | Delisting):
             self._end(action, position, held)
 
     def _earn_dividend(self, action: Dividend, position: Any, amount: float) -> None:
         position["net_cash"] += amount
         position["income"] += action.amount
-        dividend = UnpaidDividend(action.pay_day or self.epoch_day, action.asset, amount)
-        heapq.heappush(self.unpaid, dividend)
-        self._earned_today[dividend] += 1
+        pay_day = action.pay_day or self.epoch_day
+        if accrues := pay_day > self.epoch_day:
+            self.ledger.accrual(action.asset, "dividend", amount)
+        heapq.heappush(self.unpaid, UnpaidDividend(pay_day, action.asset, amount, accrues))
         if action.pay_day is None and not self.said_no_pay_dates:
             self.said_no_pay_dates = True
             detail = "this dividend has no pay date, so it is paid at once, as any later one without will be"

@@ -18,7 +18,6 @@ from nextopen.brokers.transfers import Transfers
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.events import (
     FILL_REASONS,
-    Action,
     Bars,
     Delisting,
     Entries,
@@ -101,7 +100,8 @@ class SimulatedBroker(Broker):
             self._illiquidity = np.zeros(len(holdings.assets), np.float32)
         for action in morning.actions:
             holdings.apply(action)
-            self._dispose_of_outsider(action)
+            if isinstance(action, (Spinoff, Merger)):
+                self._dispose_of_outsider(action)
         for asset in morning.newcomers:
             if (position := holdings.position(asset))["reason"] == INDEX_EXIT:
                 position["target_weight"] = np.nan
@@ -255,8 +255,8 @@ class SimulatedBroker(Broker):
     def _places_of(self, roster: Roster) -> Ints:
         return self._places() if roster.assets is self._universe else self.holdings.assets.searchsorted(roster.assets)
 
-    def _dispose_of_outsider(self, action: Action) -> None:
-        if isinstance(action, Spinoff | Merger) and action.other >= 0 and action.other not in self._universe:
+    def _dispose_of_outsider(self, action: Spinoff | Merger) -> None:
+        if action.other >= 0 and action.other not in self._universe:
             parent, child = self.holdings.position(action.asset), self.holdings.position(action.other)
             # An order to close the parent covers what it has spun off, member or not.
             child["reason"] = parent["reason"] if parent["target_weight"] == 0 else INDEX_EXIT

@@ -270,7 +270,7 @@ class DailyArrays:
         return self._running_product(np.array(slots, np.int64), np.array(factors))
 
     @cached_property
-    def usual_volume(self) -> Floats:
+    def usual_volume(self) -> np.ndarray:
         from nextopen.market.kernels import trailing_volume
 
         result = np.empty(len(self.volume), np.float32)  # That is ample for an average, at half the memory.

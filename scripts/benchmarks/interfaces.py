@@ -84,7 +84,8 @@ def by_command(size: str, data: Path, folder: Path) -> Iterator[Figure]:
         "attribution equal --by sector", "attribution equal --by sector --start 2001-01-02", "report",
         "data check DATA", "data import DATA --out copy",
         "fit DATA --agent dwp-grid --out fit.json", "decompose DATA --agent dwp:p=0.5",
-        "sweep DATA --agent dwp --grid p=-1,0,1 --set keep=equity", "paper start live DATA --agent equal --start 2002-01-02",
+        "sweep DATA --agent dwp --grid p=-1,0,1 --set keep=equity",
+        "paper start live DATA --agent equal --start 2002-01-02",
         "paper run --until 2002-12-31", "paper deposit live 500", "paper run --until 2003-01-02", "report live",
         "paper status", "paper orders", "paper stop live", "runs delete equal",
     ):  # fmt: skip
