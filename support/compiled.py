@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from numba import njit
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _QuickCache(FunctionCache):
-    """Loads compiled code without first loading the compiler, which takes a third of a small replay's time.
+@cache
+def _last_change(folder: str) -> int:
+    return max(entry.stat().st_mtime_ns for entry in os.scandir(folder) if entry.name.endswith(".py"))
 
-    Code that is compiled already needs only numba's memory manager.
-    """
+
+class _QuickCache(FunctionCache):
+    """numba's cache of compiled code, made quicker to load and safe across upgrades."""
+
+    def __init__(self, function: Any) -> None:
+        """numba watches only a kernel's own file. The parts and types that it uses are in the files beside that."""
+        super().__init__(function)
+        name = f"{self._impl.filename_base}-{_last_change(os.path.dirname(function.__code__.co_filename)):x}"
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, self._impl.locator.get_source_stamp())
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Compiled code needs only numba's memory manager. Loading the compiler too takes a third of a small replay."""
         rtsys.initialize(target_context)
         with suppress(Exception):  # If this numba works otherwise, or the code is not on the disk, go its usual way.
             if loaded := self._load_overload(sig, target_context):
