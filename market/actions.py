@@ -95,6 +95,8 @@ def _entries(table: ActionTable, identity: Identity) -> Iterator[_Entry]:
     ):
         if not listings and not (kind == "rename" and table.symbol[row] in new_symbols):
             raise table.origin.error(row, f"a {kind} for {table.symbol[row]!r}, an unknown symbol with no bars")
+        if kind == "rename" and any(one.start < day for one in assets.by_symbol.get(table.other[row], ())):
+            continue  # The vendor may have moved the history to the new symbol, so the old one need not be there.
         asset, other = identity.parties.get(row) or (_owner(listings, day, assets, table, row), -1)
         action: Action
         if kind == "dividend" and asset >= 0 and day > 0:

@@ -12,6 +12,8 @@ from nextopen.support.errors import StorageError
 
 Outcome = Literal["running", "booked", "up to date", "waiting", "failed", "insolvent", "interrupted"]
 
+OPEN = ("active", "failed")  # A failed account is tried again, so that it goes on once it is mended.
+
 
 @dataclass(frozen=True)
 class AccountRecord:
@@ -31,8 +33,7 @@ class AccountRecord:
 
     @property
     def is_open(self) -> bool:
-        """A failed account is tried again, so that it goes on once it is mended."""
-        return self.run.status in ("active", "failed")
+        return self.run.status in OPEN
 
     @property
     def follows_feed(self) -> bool:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import Connection, StaticPool, create_engine, event, select
 
 from nextopen.storage import format, schema
+from nextopen.storage.accounts import OPEN
 from nextopen.storage.batches import Batch
 from nextopen.storage.format import explained, require_file, stored_version
 from nextopen.storage.prices import delete_unused_prices
@@ -149,12 +150,15 @@ class Database:
         runs = schema.runs
         with self.transaction() as connection:
             for name in dict.fromkeys(names):
-                run = connection.execute(select(runs.c.id, runs.c.status).where(runs.c.run == name)).first()
+                run = connection.execute(
+                    select(runs.c.id, runs.c.status, runs.c.mode).where(runs.c.run == name)
+                ).first()
                 if run is None:
                     raise StorageError(f"there is no run {name!r} in {self._label}")
-                if run.status in ("running", "active"):
-                    how = "stop it with `nextopen paper stop`" if run.status == "active" else "wait for it to end"
-                    raise StorageError(f"{name} is still {run.status}: {how} first")
+                if run.status == "running":
+                    raise StorageError(f"{name} is still running: wait for it to end first")
+                if run.mode == "paper" and run.status in OPEN:
+                    raise StorageError(f"{name} is still {run.status}: stop it with `nextopen paper stop` first")
                 for table in schema.metadata.tables.values():
                     if "run_id" in table.c:
                         connection.execute(table.delete().where(table.c.run_id == run.id))

@@ -60,7 +60,9 @@ class Feed:
 
         def step(action: Action) -> float:
             before = [bar.close for bar in self.truth.bars if bar.company == action.company and bar.day < action.day]
-            return 1 / float(action.ratio) if action.ratio else 1 - min((action.amount or 0) / before[-1], 0.5)
+            if action.ratio:
+                return 1 / float(action.ratio)
+            return 1 - min((action.amount or 0) / before[-1], 0.5) if before else 1.0
 
         steps = [(action, step(action)) for action in folded]
 

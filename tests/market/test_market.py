@@ -246,3 +246,9 @@ def test_symbols_answers_for_each_dataset_and_goes_with_its_last_run(tmp_path):
     for runs, left in ((["bought"], 5), (["renamed"], 2), (["again"], 0)):
         nextopen.delete_runs(runs, db)
         assert len(nextopen.sql("SELECT * FROM listings", db=db)) == left
+
+
+def test_a_rename_whose_history_was_moved_is_no_fault_if_another_company_once_had_the_old_symbol():
+    actions = [(2, "A", "delist", {"amount": 10}), (4, "A", "rename", {"other": "B"})]
+    data = market({"A": [10, 10], "B": [None, None, None, 20, 20], "C": [5] * 5}, actions)
+    assert nextopen.load_market(data).universe(4).symbols == ("C", "B")

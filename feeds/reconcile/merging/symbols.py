@@ -202,8 +202,10 @@ def _unrelated(closes: Floats, ratios: Floats, is_index: bool) -> bool:
     logs = np.log(ratios)
     if np.mean(abs(logs) > FAR_OFF) < 0.8:
         return False
-    if usual_move := np.median(abs(np.diff(np.log(closes)))):
+    if usual_move := np.median(moves := abs(np.diff(np.log(closes)))):
         wobbles = abs(np.diff(logs))
+        if np.mean(wobbles < moves / 100) > 1 / 3:  # Shared moves prove it the same, however often it was rescaled.
+            return False
         return len(wobbles) >= 4 and bool(np.median(wobbles) > max(usual_move / 2, LARGEST_ROUNDING))
     # Prices that never move fit any rescaling, so its size is the only evidence.
     return not (is_index or 0.8 < ratios[-1] < 1 or usual_split_near(1 / ratios[-1], 0.06))

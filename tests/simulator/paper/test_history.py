@@ -1,5 +1,6 @@
 """A feed may roll, be backfilled, rescaled or renamed, and the agent still sees one growing history."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from paper_tools import OTHERS, corrections, follow, notices, open_account, publ
 
 import nextopen
 from nextopen import paper
+from nextopen.storage.database import Database
 
 
 @pytest.fixture(autouse=True)
@@ -147,3 +149,22 @@ def test_an_order_to_sell_a_parent_still_covers_its_spin_off_after_a_restart():
     open_account((0, "A", 1), (1, "A", 0))
     follow(*(({name: own[:days] for name, own in prices.items()}, spin_off * (days > 2)) for days in range(2, 7)))
     assert wealth() == [10_000, 10_000, 9000, 9000, 10_000, 10_000]
+
+
+def test_a_short_history_that_was_rescaled_twice_is_still_the_same_company():
+    true = np.array([100, 102, 99, 101, 103, 101.5, 102])
+    publish({"A": list(true[:2])})
+    open_account()
+    for days, scale in ((3, 1 / 7), (4, 1 / 7), (5, 0.9 / 7), (6, 0.9 / 7), (7, 0.9 / 7)):
+        publish({"A": list(true[:days] * scale)})
+        paper.run()
+    assert wealth()[-1] == pytest.approx(10_000)
+
+
+def test_an_account_that_failed_is_still_open_and_cannot_be_deleted():
+    publish({"A": [100]})
+    open_account()
+    shutil.rmtree("data")
+    assert paper.run()[0].outcome == "failed"
+    with Database("nextopen.db") as database, pytest.raises(nextopen.NextopenError, match="paper stop"):
+        database.delete_runs(["a"])
