@@ -26,6 +26,7 @@ COLUMNS = {
 }
 _WITH_OPTIONS = re.compile(r"(.+):(\w+=.*)")
 _GOES_OUT = re.compile(r"(?i)\s*(?:withdraw|debit|short\b)")
+_NO_HOLDING = re.compile(r"(?i)\b(?:cash|total)\b")  # A broker lists these beside the holdings, with no quantity.
 _NO_TRANSFER = re.compile(r"(?i)\s*(?:buy|sell|dividend|interest|fee)")
 
 
@@ -59,6 +60,8 @@ def _rows(sheet: Sheet, setting: str, options: Options) -> Iterator[tuple[str, f
     [values] = to_numbers(sheet, numbers_at[:1], options)
     _refuse_other_signs(sheet, values, key_at, number)
     for row, (key, value) in enumerate(zip(keys, values.tolist(), strict=True)):
+        if np.isnan(value) and _NO_HOLDING.search(key):
+            continue
         if bool(key) == np.isnan(value):
             raise sheet.origin.error(row, f"the {number} of {key} is empty" if key else f"the {role} is empty")
         if key:

@@ -36,7 +36,7 @@ HEADERS = {
 }
 NEEDED = ("date", "symbol", "quantity", "price")
 _OPENING_WORDS = r"(?i)\s*(?:(?:you|market|limit|stop|stop limit) )?"
-BUY = re.compile(_OPENING_WORDS + r"(?:buy|bought|bot\b|purchase|cover|b\s*$)")
+BUY = re.compile(_OPENING_WORDS + r"(?:buy|bought|bot\b|purchase|reinvest(?:ment| shares)|cover|b\s*$)")
 SELL = re.compile(_OPENING_WORDS + r"(?:sell|sold|sld\b|sale\b|short(?: sale| sell|\s*$)|ss?\s*$)")
 EXECUTED = re.compile(r"(?i)(?<!un)(?<!not )(?:fill|execut|complet|settled|done)")
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from nextopen.market.dataset import Bools, Floats, Ints
 from nextopen.storage.batches import Columns
-from nextopen.storage.stores import Store
+from nextopen.storage.stores import EVERY_DAY, Store
 
+LONGEST_STRETCH = 31  # In days, as none crosses the end of a month.
 _LISTINGS = 2**32  # A day and a listing make one key: the day times this, plus the listing.
 
 
@@ -33,8 +34,11 @@ class DailyBooks:
     equity: Floats
 
     @classmethod
-    def of(cls, store: Store, position: int) -> DailyBooks:
-        curve, stretches = store.columns("equity", position), store.columns("stretch", position)
+    def of(cls, store: Store, position: int, days: range = EVERY_DAY) -> DailyBooks:
+        """`days` count from 1970. Only the weeks around them are read."""
+        curve = store.columns("equity", position)
+        stretches = store.columns("stretch", position, range(days.start - LONGEST_STRETCH, days.stop))
+        around = range(days.start - LONGEST_STRETCH, days.stop + LONGEST_STRETCH) if days != EVERY_DAY else days
         # Each stretch becomes a row for each of its days. `starts` has its first row, and `owner` each row's stretch.
         firsts = np.searchsorted(curve["day"], stretches["day"])
         lengths = np.searchsorted(curve["day"], stretches["last_day"]) - firsts + 1
@@ -54,13 +58,13 @@ class DailyBooks:
             ours = sorted_keys[nearest] == theirs
             return [np.bincount(order[nearest[ours]], column[ours], len(keys)) for column in columns]
 
-        fills = store.columns("fills", position)
+        fills = store.columns("fills", position, around)
         traded, paid = lined_up(fills, fills["quantity"], fills["quantity"] * fills["price"] + fills["fee"])
-        flows = [store.columns(view, position) for view in ("cash_flows", "accruals")]
+        flows = [store.columns(view, position, around) for view in ("cash_flows", "accruals")]
         received = sum(lined_up(rows, rows["amount"] * (rows["kind"] != "deposit"))[0] for rows in flows)
         price = np.empty(len(keys))
         if (lengths > 1).any():
-            prices = store.columns("price", position)
+            prices = store.columns("price", position, around)
             [price] = lined_up(prices, prices["price"])
         price[starts + lengths - 1] = stretches["price"]
 
@@ -77,13 +81,11 @@ class DailyBooks:
         with np.errstate(divide="ignore", invalid="ignore"):
             since_fill = np.where(traded != 0, value - paid * quantity / traded, pnl)
         side_before = np.sign(np.where(value_before != 0, value_before, before))
-        return cls(day, listing, side_before, quantity, price, pnl, since_fill, curve["equity"][places])._take(order)
+        books = cls(day, listing, side_before, quantity, price, pnl, since_fill, curve["equity"][places])
+        return books._take(order[(days.start <= day[order]) & (day[order] < days.stop)])
 
     def _take(self, rows: Ints | Bools) -> DailyBooks:
         return DailyBooks(**{name: column[rows] for name, column in vars(self).items()})
-
-    def between(self, first: int, last: int) -> DailyBooks:
-        return self._take((first <= self.day) & (self.day <= last))
 
     def short_pnl(self) -> Floats:
         """The part of `pnl` that short holdings made. A fill that changes the side divides its day between the two."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # The symbol and the asset of each listing. Both lists end with None, which the listing -1 picks.
 Directory = tuple[list[str | None], list[str | None]]
-
+EVERY_DAY = range(-(2**31), 2**31)
 
 # The types of the columns of each table that a store can give, after `day` and any `listing`.
 _KINDS: dict[str, dict[str, type]] = {
@@ -85,12 +85,12 @@ class DatabaseStore:
     def connection(self, with_bulk: bool = True) -> AbstractContextManager[sqlite3.Connection]:
         return nullcontext(self._frozen[0]) if self._frozen else reading(self.path)
 
-    def columns(self, view: str, position: int) -> Columns:
-        """A run's rows in a table of COLUMNS, or in `stretch`, `price` or `impact`."""
-        names, own = _names(view), "run_id = :id"
+    def columns(self, view: str, position: int, days: range = EVERY_DAY) -> Columns:
+        """A run's rows in a table of COLUMNS, or in `stretch`, `price` or `impact`. `days` count from 1970."""
+        names, own = _names(view), f"run_id = :id AND day >= {days.start:d} AND day < {days.stop:d}"
         if view == "price":
-            own = """dataset_id = (SELECT dataset_id FROM runs WHERE id = :id)
-                     AND day IN (SELECT day FROM equity_rows WHERE run_id = :id)"""
+            own = f"""dataset_id = (SELECT dataset_id FROM runs WHERE id = :id)
+                      AND day IN (SELECT day FROM equity_rows WHERE {own})"""
         with self.connection() as connection:
             query = f"SELECT {', '.join(names)} FROM {view}_rows WHERE {own} ORDER BY day"
             cursor = connection.execute(query, {"id": self._ids[position]})
@@ -149,7 +149,14 @@ class MemoryStore:
                 database.update_run(connection, run_id, status=run.status, message=run.message)
         return [name for _, name in added]
 
-    def columns(self, view: str, position: int) -> Columns:
+    def columns(self, view: str, position: int, days: range = EVERY_DAY) -> Columns:
+        columns = self._all_columns(view, position)
+        if days == EVERY_DAY:
+            return columns
+        is_wanted = (days.start <= columns["day"]) & (columns["day"] < days.stop)
+        return {name: column[is_wanted] for name, column in columns.items()}
+
+    def _all_columns(self, view: str, position: int) -> Columns:
         parts, batches = [_transpose(view, [])], self._batches[position]
         if view not in COLUMNS:
             return _joined(parts + list(_derived(view, batches)))

@@ -32,7 +32,7 @@ from nextopen.support.compiled import kernel, part
 # A split is recorded as a change in shares, which rounds. A holding below this share of its largest size is flat.
 ROUNDING = 1e-13
 LEAST_MONEY = 1e-6
-NO_DAY = NO_ASSET = -1
+NO_DAY = NOBODY = -1  # In place of a day, and of an asset.
 NO_FILL = -(10**6)  # In days since 1970, so it is before any day.
 
 # What one batch hands to the next about an asset. It is stored, so this layout is part of the database's format.
@@ -70,7 +70,7 @@ class Actions(NamedTuple):
     """All that changed holdings other than by a fill, netted to one move for each day and asset."""
 
     moves: Moves
-    successor: Ints  # In a merger, the asset that the shares become; otherwise NO_ASSET.
+    successor: Ints  # In a merger, the asset that the shares become; otherwise NOBODY.
     starts_stretch: Bools  # The shares or the symbol changed.
 
 
@@ -116,10 +116,8 @@ def trace(
 
 def _financed_days(batch: Batch) -> Floats:
     """A stretch with no asset for each day of interest or borrow fees, which gives that day its row in `daily_pnl`."""
-    days = {day for day, asset, kind, _ in batch.rows["cash_flows"] if asset == NO_ASSET and kind != "deposit"}
-    return np.array([(day, NO_ASSET, batch.market.epoch_days[day], NO_FILL, 0, 0, np.nan) for day in days]).reshape(
-        -1, 7
-    )
+    days = {day for day, asset, kind, _ in batch.rows["cash_flows"] if asset == NOBODY and kind != "deposit"}
+    return np.array([(day, NOBODY, batch.market.epoch_days[day], NO_FILL, 0, 0, np.nan) for day in days]).reshape(-1, 7)
 
 
 def _columns(batch: Batch, rows: Floats, kinds: dict[str, type]) -> Columns:
@@ -141,7 +139,7 @@ def _actions(batch: Batch, listing_ids: Ints) -> Actions:
     for day, asset, _, quantity in batch.rows["share_flows"]:
         shares[day, asset] += quantity
     for day, asset, _, amount in (*batch.rows["cash_flows"], *batch.rows["accruals"]):
-        if asset != NO_ASSET:
+        if asset != NOBODY:
             cash[day, asset].append(amount)
     # A merger's accruals come in pairs: the value that leaves the old asset, and then the same entering the new one.
     mergers = [(day, asset) for day, asset, kind, _ in batch.rows["accruals"] if kind == "merger"]
@@ -160,7 +158,7 @@ def _actions(batch: Batch, listing_ids: Ints) -> Actions:
         Moves(
             days, assets, listing_ids[batch.listings(assets, days)], quantities, amounts, np.zeros(len(keys)), BY_ACTION
         ),
-        np.array([successors.get(key, NO_ASSET) for key in keys], np.int64),
+        np.array([successors.get(key, NOBODY) for key in keys], np.int64),
         np.array([key in shares or key in renamed for key in keys], bool),
     )
 
@@ -190,7 +188,7 @@ def _trace(
             if position.side or moves.quantity[action] or moves.cash[action]:
                 if actions.starts_stretch[action] and NO_DAY < stretch.first < day:
                     _end(stretch, position, asset, day - 1, prices, found)
-                if position.side and successor != NO_ASSET and not positions[successor].side:
+                if position.side and successor != NOBODY and not positions[successor].side:
                     _hand_over(position, positions[successor], moves.quantity[action], moves.cash[action])
                 else:
                     _move(position, moves, action, today, found)

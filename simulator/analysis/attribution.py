@@ -111,7 +111,8 @@ class Attribution:
 
     @cached_property
     def _days(self) -> DailyBooks:
-        return DailyBooks.of(self._store, self._position).between(self._curve["day"][0] + 1, self._curve["day"][-1])
+        first_close, last_close = self._curve["day"][[0, -1]].tolist()
+        return DailyBooks.of(self._store, self._position, range(first_close + 1, last_close + 1))
 
     def _sides(self, queries: RunQueries) -> Iterable[tuple[str, float]]:
         if self._is_whole:

@@ -156,7 +156,8 @@ def _curve(store: Store, position: int, risk_free: float | None) -> Columns:
 def regress_run(run: MeasuredRun, factors: Sequence[Factor]) -> Regression:
     if not run.has_returns:
         raise DataError(f"{run.name} has no returns in these dates")
-    return regress(run.dates[: len(run.returns) + 1], run.returns, factors)
+    has_own_rate = any(factor.is_risk_free for factor in factors)
+    return regress(run.dates[: len(run.returns) + 1], run.returns if has_own_rate else run.excess, factors)
 
 
 def best_run_verdict(runs: Sequence[MeasuredRun]) -> str:

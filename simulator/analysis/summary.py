@@ -13,6 +13,7 @@ from nextopen.analysis import statistics
 from nextopen.analysis.costs import break_even_bps, total_costs, wealth_before_costs
 from nextopen.analysis.curves import equity_curve, excess_returns
 from nextopen.analysis.window import Window
+from nextopen.brokers.base import ONE_CENT
 from nextopen.market.dataset import Dates
 from nextopen.storage.runs import RunRecord
 from nextopen.storage.stores import Columns, Store
@@ -21,6 +22,10 @@ ENDED_EARLY = ("insolvent", "failed", "interrupted", "running")
 # A few good days, compounded to a year, give a number with dozens of digits and no meaning.
 LARGEST_YEARLY_SHOWN = 1000.0
 NEARLY_ALL_DAYS = 0.95  # A benchmark with holidays of its own needs no remark.
+RUIN = -0.9  # A total return.
+FROM_MEAN_RETURNS = ("sortino", "information_ratio", "alpha", "active_return", "capacity")
+MOSTLY_INVESTED = 0.9  # A mean gross exposure.
+
 LABEL_MEANINGS = {
     "synthetic": "The market is synthetic: these figures say nothing about real ones.",
     "closes-only": "The data has no opens, so trades fill at the close that they were decided on. That is "
@@ -96,6 +101,7 @@ def figures(curve: Columns) -> dict[str, Any]:
         "break_even_bps": break_even_bps(curve),
         "over_volume": curve["over_volume"][1:].sum() / traded if traded else 0.0,
         "benchmark_coverage": float(np.mean(~np.isnan(curve["benchmark"]))),
+        "mean_exposure": float(np.nan_to_num(curve["gross_exposure"][1:]).sum() / max(len(dates) - 1, 1)),
         "largest_weight": float(np.fmax.reduce(curve["largest_weight"])),
         **_flows(dates, curve),
     }
@@ -105,12 +111,19 @@ def _flows(dates: Dates, curve: Columns) -> dict[str, float]:
     """The figures that only a run with deposits or withdrawals has."""
     if not (deposits := curve["deposit"][1:]).any():
         return {}
-    untraded = np.cumsum(curve["traded"][:0:-1])[::-1] == 0  # From each of these days on, nothing was traded.
+    # Cash rises by the sales less the purchases, and `traded` is their sum. Dividends only make this lower.
+    sales_less_purchases = (
+        np.diff(curve["cash"]) - deposits + (curve["fees"] + curve["slippage"] - curve["financing"])[1:]
+    )
+    has_purchases = curve["traded"][1:] - sales_less_purchases > 2 * ONE_CENT
+    after_last_purchase = np.cumsum(has_purchases[::-1])[::-1] == 0
+    rate = statistics.money_weighted_return(dates, curve["equity"], curve["deposit"])
     return {
         "deposited": float(deposits[deposits > 0].sum()),
         "withdrawn": float(abs(deposits[deposits < 0].sum())),
-        "never_invested": float(deposits[untraded].sum()),
-        "money_weighted": statistics.money_weighted_return(dates, curve["equity"], curve["deposit"]),
+        "never_invested": float(deposits[after_last_purchase].sum()),
+        "money_weighted": rate,
+        "total_money_weighted": (1 + rate) ** statistics.years_between(dates) - 1,
     }
 
 
@@ -120,8 +133,9 @@ def for_display(figures: Mapping[str, Any]) -> dict[str, Any]:
     absurd = [name for name in compounded if figures.get(name, 0) > LARGEST_YEARLY_SHOWN]
     if "yearly_return" in absurd and "calmar" in figures:
         absurd.append("calmar")
-    if figures.get("status") == "insolvent":  # Huge swings on the way to ruin can give a fine mean return.
-        absurd += [name for name in figures if "sharpe" in name or name in ("sortino", "information_ratio", "alpha")]
+    # Huge swings on the way to ruin can give a fine mean return.
+    if figures.get("status") == "insolvent" or (figures.get("total_return", 0) < RUIN and figures["sharpe"] > 0):
+        absurd += [name for name in figures if "sharpe" in name or name.startswith(FROM_MEAN_RETURNS)]
     return {**figures, **dict.fromkeys(absurd, math.nan)}
 
 
@@ -171,6 +185,13 @@ def _remarks_on(run: RunRecord, row: Mapping[str, Any], latest: str) -> Iterator
         return
     if "money_weighted" in row:
         yield _about_flows(row)
+    settings = json.loads(run.settings)
+    rounding = [name for name in ("whole_shares", "min_trade", "min_fee") if settings.get(name)]
+    if rounding and run.trading_from and row["mean_exposure"] < MOSTLY_INVESTED:
+        yield (
+            f"Only {row['mean_exposure']:.0%} of equity was invested, on average. Orders that are too small for "
+            f"{' or '.join(rounding)} are not made, so the account may need more cash or fewer assets."
+        )
     if not run.trading_from and run.status != "failed":
         yield "Never had the history that it needs, so it only held cash."
     if (row["start"], row["end"]) != (run.first_day, run.last_day):
@@ -191,7 +212,7 @@ def _remarks_on(run: RunRecord, row: Mapping[str, Any], latest: str) -> Iterator
 def _about_flows(row: Mapping[str, Any]) -> str:
     flows = " and ".join(f"{row[name]:,.2f} was {name}" for name in ("deposited", "withdrawn") if row[name])
     years, rate = statistics.years_between(np.array([row["start"], row["end"]], "datetime64[D]")), row["money_weighted"]
-    earned = f"{rate:z.2%} a year" if years >= 1 else f"{(1 + rate) ** years - 1:z.2%} in all"
+    earned = f"{rate:z.2%} a year" if years >= 1 else f"{row['total_money_weighted']:z.2%} in all"
     said = f"{flows}, which the time-weighted returns leave out."
     said += f" The money-weighted return is {earned}." if math.isfinite(rate) else ""
     if row["never_invested"] > row["deposited"] / 2:

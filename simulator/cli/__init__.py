@@ -15,6 +15,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from nextopen import __version__
 from nextopen.support.errors import NextopenError
+from nextopen.support.text import printable
 
 
 class LazyGroup(TyperGroup):
@@ -83,7 +84,7 @@ def main() -> None:
     except NextopenError as error:
         if "--debug" in sys.argv:
             raise
-        sys.exit(f"Error: {error}")
+        sys.exit("\n".join(map(printable, f"Error: {error}".split("\n"))))
     except OSError as error:
         sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}")
     except MemoryError:

@@ -77,11 +77,12 @@ class BenchmarkCurve:
 
 
 class Comparison:
-    """Runs over the same days, the best Sharpe ratio first and insolvent ones last."""
+    """Runs over the same days, the best Sharpe ratio first and those that ended early last."""
 
     def __init__(self, runs: list[MeasuredRun]) -> None:
         self.first = runs[0].position  # The anchors in this part of the page are numbered by it.
         self.runs = sorted(runs, key=lambda run: -np.nan_to_num(run.shown.get("sharpe", math.nan), nan=-math.inf))
+        self.runs.sort(key=lambda run: run.record.mode != "paper" and run.record.status in ENDED_EARLY)
         self.drawn = [run for run in self.runs if run.has_returns]
         self.datasets = list(dict.fromkeys(run.record.dataset for run in runs))
         self.synthetic = any("synthetic" in run.record.labels.split(", ") for run in runs)

@@ -58,8 +58,8 @@ def typed(value: Any) -> str:
 
 
 def breakable(spec: str) -> Markup:
-    """Lets a long spec wrap between its parameters."""
-    return Markup("<wbr>").join(re.split("(?<=[:,+])", spec))
+    """Lets a long spec wrap between its parts, and so not inside a number."""
+    return Markup("<wbr>").join(re.split("(?<=[:,+/=])", spec))
 
 
 def whole_dates(text: str) -> Markup:

@@ -57,7 +57,7 @@ def test_an_ambiguous_file_says_how_to_settle_it():
         ("deposits", "date,type,amount\n2024-01-02,Withdrawal,5\n", "row 2: .* must be negative"),
         ("deposits", "date,type,amount\n2024-01-02,Dividend,5\n", "row 2: 'Dividend' is no deposit"),
         ("deposits", "date,deposit,withdrawal\n2024-01-02,0,5\n", "'withdrawal' would be passed over"),
-        ("holdings", "symbol,quantity\nA,5\nCash,\n", "row 3: the quantity of Cash is empty"),
+        ("holdings", "symbol,quantity\nA,5\nB,\n", "row 3: the quantity of B is empty"),
         ("holdings", "symbol,side,quantity\nA,Short,5\n", "row 2: .* must be negative"),
     ],
 )
@@ -116,3 +116,8 @@ def test_the_last_holding_is_no_footnote_and_a_column_can_be_named():
     with pytest.raises(NextopenError, match="row 3"):
         read("holdings", "symbol,quantity\nA,5\nMSFT\n")
     assert read("deposits", "Datum,Betrag\n2024-01-02,5\n", ":columns=Betrag:amount") == {"2024-01-02": 5}
+
+
+def test_a_brokers_rows_for_cash_and_totals_are_no_holdings():
+    rows = "Symbol,Quantity,Market Value\nA,5,$50\nCASH,2,$9\nCash & Cash Investments,--,$20\nAccount Total,--,$79\n"
+    assert read("holdings", rows) == {"A": 5, "CASH": 2}

@@ -271,3 +271,24 @@ def test_at_its_capacity_a_run_loses_half_of_its_return_over_the_benchmark():
     assert large["capacity"] == pytest.approx(small["capacity"], rel=0.05)
     assert measured(**starting_with(1e6), impact=2)["capacity"] == pytest.approx(small["capacity"] / 4, rel=0.05)
     assert np.isnan(measured(**starting_with(1e6), keep="equity")["capacity"])
+
+
+def test_a_forced_sale_does_not_hide_deposits_that_were_never_invested():
+    data = market({"A": [100] * 5, "B": [50] * 5}, members=[("A", 0, None), ("B", 0, 4)])
+    results = play(data, {0: {"A": 0.5, "B": 0.5}}, cash=1000, deposits={date(2): 500})
+    assert results.fills["reason"].tolist()[-1] == "index exit"
+    assert "500.00 stayed in cash" in " ".join(results.remarks)
+
+
+def test_an_account_too_small_for_whole_shares_is_told_so():
+    data, half_each = market({"A": [600] * 5, "B": [50] * 5}), {0: {"A": 0.5, "B": 0.5}}
+    assert "Only 50% of equity was invested" in " ".join(play(data, half_each, whole_shares=True, **FREE).remarks)
+    assert "Only" not in " ".join(play(data, half_each, whole_shares=True, cash=1e6).remarks)
+
+
+def test_interest_is_no_alpha_where_the_factors_have_no_rate():
+    results = nextopen.replay(nextopen.synthetic(5, 200), lambda day: None, cash_rate=0.05)
+    dates = results.returns.index
+    factors = pd.DataFrame({"momentum": np.random.default_rng(0).normal(0, 0.01, len(dates))}, dates)
+    [regression] = results.regress(factors).values()
+    assert regression.alpha == pytest.approx(0, abs=1e-9)

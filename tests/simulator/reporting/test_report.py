@@ -210,6 +210,15 @@ def test_runs_are_sorted_and_an_insolvent_one_is_never_the_best(tmp_path):
     assert f"good has the best Sharpe ratio, {results.summary['sharpe']['good']:.2f}. Not significant" in page.text
 
 
+def test_a_run_that_failed_early_is_last_however_well_it_began(market, tmp_path):
+    def brief(day):
+        return {} if day.history < 3 else {day.symbols[0]: 0.1} if day.history < 30 else 1 / 0
+
+    with pytest.warns(RuntimeWarning):
+        results = nextopen.replay(market, {"brief": brief, "cash": lambda day: None})
+    assert [row[0] for row in Page(results.report(tmp_path / "out.html")).rows[1:3]] == ["cash", "brieffailed"]
+
+
 def test_what_differs_is_stated_and_benchmarks_are_told_apart(market, tmp_path):
     db = tmp_path / "runs.db"
     nextopen.replay(market, "equal", name="one", db=db)

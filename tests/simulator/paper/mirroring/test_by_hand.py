@@ -18,7 +18,7 @@ EXPORTS = {
     "schwab": """"Transactions  for account XXXX-0000 as of 03/20/2024 10:00:00 ET"
 "Date","Action","Symbol","Description","Quantity","Price","Fees & Comm","Amount"
 "03/19/2024","Qualified Dividend","AAA","BUY MORE INC","","","","$12.00"
-"03/19/2024","Reinvest Shares","AAA","BUY MORE INC","0.12","$100.00","","-$12.00"
+"03/19/2024","Reinvest Dividend","AAA","BUY MORE INC","","","","$12.00"
 "03/19/2024 as of 03/18/2024","Sell Short","BBB","B CORP","1,200","$9.99","","$11,988.00"
 "03/15/2024","Buy","AAA","BUY MORE INC","50","$100.10","$1.00","-$5,006.00"
 "03/14/2024","MoneyLink Transfer","","Tfr BANK","","","","$20,000.00"
@@ -97,9 +97,14 @@ def test_rows_that_are_no_trades_are_named():
     Path("export.csv").write_text(EXPORTS["schwab"].replace('"Buy"', '"Ｂｕｙ "'))
     assert set(read_trades("export.csv", {})[1]) - {""} == {
         "Qualified Dividend",
-        "Reinvest Shares",
+        "Reinvest Dividend",
         "MoneyLink Transfer",
     }
+
+
+def test_a_reinvested_dividend_is_a_purchase():
+    found = trades_in("date,action,symbol,quantity,price\n2024-03-19,Reinvest Shares,AAA,0.12,100")
+    assert found == [("2024-03-19", "AAA", 0.12, 100, 0)]
 
 
 def test_the_advice_works():
