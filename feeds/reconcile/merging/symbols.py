@@ -97,11 +97,18 @@ def _unlisted_moves(stored: Dataset, new: Dataset, pairs: Pairs) -> list[Move]:
         if not len(free) or any(date > pairs.dates[last] for dates in endings for date in dates.get(symbol, ())):
             continue
         for successor in free[_same_closes(stored, new, pairs, silent, free, last + 1)][:1].tolist():
-            days = fresh.days[fresh.rows_of(successor)]
-            date = pairs.dates[days[days > last][0]] if days[-1] > last else NO_END
-            moves.append(Move(symbol, pairs.owners[successor], date, is_rename=days[-1] > last))
+            dates = pairs.dates[fresh.days[fresh.rows_of(successor)]]
+            later = dates[dates > max(pairs.dates[last], _last_takeover_by(symbol, new))]
+            moves.append(Move(symbol, pairs.owners[successor], np.append(later, NO_END)[0], is_rename=len(later) > 0))
             candidates = candidates[candidates != successor]
     return moves
+
+
+def _last_takeover_by(symbol: str, dataset: Dataset) -> np.datetime64:
+    """A company that paid for another in shares of this symbol still had the symbol then."""
+    if (actions := dataset.actions) is None:
+        return EARLIEST
+    return np.append(actions.date[actions.kind.equals("merger") & actions.other.equals(symbol)], EARLIEST).max()
 
 
 def _same_closes(stored: Dataset, new: Dataset, pairs: Pairs, owner: int, candidates: Ints, stop: int) -> Bools:

@@ -168,3 +168,12 @@ def test_an_account_that_failed_is_still_open_and_cannot_be_deleted():
     assert paper.run()[0].outcome == "failed"
     with Database("nextopen.db") as database, pytest.raises(nextopen.NextopenError, match="paper stop"):
         database.delete_runs(["a"])
+
+
+def test_an_unlisted_rename_comes_after_a_takeover_paid_under_the_old_symbol():
+    closes = [100, 103, 98, 101, 104, 100, 102, 110]
+    publish({"A": [50], "B": closes[:1]})
+    open_account()
+    follow(({"A": [50] * 5, "B": closes[:5]}, []))
+    follow(({"A": [50] * 6, "C": closes}, [(6, "A", "merger", {"ratio": "1/2", "other": "B"})]))
+    assert wealth()[-1] == 11_000
