@@ -35,6 +35,7 @@ def imported(name, text, *options, prices=("px.csv",)):
 @pytest.mark.parametrize(
     ("name", "text", "options"),
     [
+        ("VIXCLS.csv", "VIXCLS,observation_date\n13.2,2024-01-02\n15,2024-01-04\n", []),
         ("VIXCLS.csv", "observation_date,VIXCLS\n2024-01-01,\n2024-01-02,13.2\n2024-01-03,\n2024-01-04,15\n", []),
         ("VIXCLS.csv", "DATE,VIXCLS\n2024-01-01,.\n2024-01-02,13.2\n2024-01-03,.\n2024-01-04,15\n", []),
         ("series.csv", "Date;VIXCLS\n02.01.2024;13,2\n14.01.2024;15\n;\n", []),
