@@ -14,7 +14,7 @@ from nextopen.feeds.formats.numbers import to_numbers
 from nextopen.feeds.formats.sheet import Sheet
 from nextopen.feeds.layouts.columns import holds_words, places_of
 from nextopen.feeds.layouts.returns import is_french, without_codes
-from nextopen.feeds.names import is_unnamed, plain, role_of, symbol_in
+from nextopen.feeds.names import is_unnamed, plain, symbol_in
 from nextopen.feeds.options import Options
 from nextopen.market.dataset import DAY, Dates, SeriesTable
 from nextopen.market.tables import take
@@ -30,7 +30,7 @@ WEEK = 7  # days
 
 def looks_like_series(sheet: Sheet) -> bool:
     """Whether a table has the headers of a download from FRED, or of French's factors."""
-    date, *others = sorted((header.strip() for header in sheet.headers), key=lambda header: role_of(header) != "date")
+    date, *others = sorted((header.strip() for header in sheet.headers), key=_is_freds_date, reverse=True)
     is_fred = _is_freds_date(date) and (date != "DATE" or others == [PurePath(sheet.origin.file).stem])
     return is_fred or 0 < len(_french_factors(others)) == len(others)
 

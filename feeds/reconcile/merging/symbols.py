@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -67,7 +67,9 @@ def _listed_moves(stored: Dataset, new: Dataset, pairs: Pairs) -> list[Move]:
             is_left = fresh.rows(before, np.array([day - 1]))[0] >= 0
             moves += [move] * bool(not is_left or _same_closes(stored, new, pairs, before, np.array([after]), day)[0])
         elif old.first[before] < day <= min(old.first[after], fresh.first[before]):
-            moves += [move] * _is_named_early(new, move)
+            # The new copy has no bars to date the rename by, so the stored ones do.
+            is_listed_otherwise = any(other.symbol == move.symbol and other != move for other in _renames(new))
+            moves += [move] * (_is_named_early(new, move) or is_listed_otherwise)
         elif old.first[after] < day <= old.first[before] and fresh.first[before] < day:
             # It is the stored copy that has the history moved, and that stays.
             is_same = _same_closes(stored, new, pairs, after, np.array([before]), day)[0]
@@ -90,7 +92,7 @@ def _unlisted_moves(stored: Dataset, new: Dataset, pairs: Pairs) -> list[Move]:
     """A rename that nobody has listed shows as a new symbol with the history of one that has fallen silent."""
     old, fresh, moves = pairs.stored, pairs.new, []
     candidates = np.flatnonzero((fresh.first < old.first) & (fresh.first <= old.last_day))
-    endings = [_ending_dates(dataset) for dataset in (stored, new) if len(candidates)]
+    endings = [_ending_dates(dataset, pairs.owner_number) for dataset in (stored, new) if len(candidates)]
     for silent in np.flatnonzero((old.last >= max(old.last_day - LATELY, 0)) & (fresh.last <= old.last)).tolist():
         symbol, last = pairs.owners[silent], int(old.last[silent])
         free = candidates[(old.first[candidates] > last) & (fresh.first[candidates] <= last)]
@@ -129,11 +131,13 @@ def _same_closes(stored: Dataset, new: Dataset, pairs: Pairs, owner: int, candid
     return is_alike | (is_exact & has_left)
 
 
-def _ending_dates(dataset: Dataset) -> dict[str, list[np.datetime64]]:
+def _ending_dates(dataset: Dataset, traded: Container[str] | None = None) -> dict[str, list[np.datetime64]]:
+    """When each symbol became free. With `traded`, a rename counts only if its new symbol is among those."""
     found: dict[str, list[np.datetime64]] = {}
     if (actions := dataset.actions) is not None:
         for row in np.flatnonzero(actions.kind.is_in(ENDINGS)):
-            found.setdefault(actions.symbol[row], []).append(actions.date[row])
+            if traded is None or actions.kind[row] != "rename" or actions.other[row] in traded:
+                found.setdefault(actions.symbol[row], []).append(actions.date[row])
     return found
 
 
@@ -151,7 +155,9 @@ def _moved_back(new: Dataset, move: Move) -> Dataset:
     if move.is_rename:  # The rename keeps the date that it has here, whichever the new copy gives it.
         is_same = actions.kind.equals("rename")
         is_same &= actions.symbol.equals(move.symbol)
-        is_same &= actions.other.is_in(move[:2])
+        # A history that has moved twice leaves no bar under the symbol in between.
+        is_in_between = ~actions.other.is_in(new.bars.symbol.used_names()) & (actions.date >= start)
+        is_same &= actions.other.is_in(move[:2]) | is_in_between
         rename = {"date": move.date, "symbol": move.symbol, "kind": "rename", "other": move.successor}
         actions = concatenate([take(actions, ~is_same), ActionTable.of([rename])])
     members = new.members and relabelled(new.members)

@@ -177,3 +177,25 @@ def test_an_unlisted_rename_comes_after_a_takeover_paid_under_the_old_symbol():
     follow(({"A": [50] * 5, "B": closes[:5]}, []))
     follow(({"A": [50] * 6, "C": closes}, [(6, "A", "merger", {"ratio": "1/2", "other": "B"})]))
     assert wealth()[-1] == 11_000
+
+
+def test_a_rename_that_is_listed_after_its_days_have_left_the_feed_keeps_the_date_that_was_booked():
+    closes = [100, 103, 98, 101, 104, 100, 102, 105, 107, 110]
+    publish({"A": closes[:1]})
+    open_account()
+    follow(({"A": closes[:5]}, []), ({"B": closes[:8]}, []))
+    publish({"B": closes}, [(6, "A", "rename", {"other": "B"})], since=7)
+    assert paper.run()[0].outcome == "booked"
+    assert wealth()[-1] == pytest.approx(10_000 * 110 / 103)
+
+
+@pytest.mark.parametrize("listed_at_first", [0, 1, 2])
+def test_a_history_that_moved_twice_between_two_runs_is_followed(listed_at_first):
+    closes = [100, 103, 98, 101, 104, 100, 102, 105, 107, 110]
+    renames = [(5, "A", "rename", {"other": "B"}), (6, "B", "rename", {"other": "C"})]
+    publish({"A": closes[:1]})
+    open_account()
+    follow(({"A": closes[:5]}, []), ({"C": closes[:8]}, renames[:listed_at_first]), ({"C": closes[:9]}, renames))
+    publish({"C": closes}, renames, since=7)
+    assert paper.run()[0].outcome == "booked"
+    assert wealth()[-1] == pytest.approx(10_000 * 110 / 103)
