@@ -7,6 +7,7 @@ that day and earlier ones alone.
 from __future__ import annotations
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import pairwise
 
@@ -57,14 +58,21 @@ class DailyArrays:
 
     def _lay_out(self, name: str) -> Floats:
         """Once for each column, which is then let go of, so that a large market is not in memory twice."""
+        rows = self._rows  # Another thread may lay out the last column meanwhile.
         if (column := self._columns.pop(name)) is None:
             values = np.full(self.bounds[-1], np.nan)
         else:
-            values = column[self._rows]
+            values = column[rows]
             values[self._no_bar] = np.nan
         if not self._columns:
-            del self._rows
+            self._rows = np.empty(0, np.int32)
         return values
+
+    def prepare_for_trading(self) -> None:
+        """Build what every replay reads, with the volumes on a second core."""
+        with ThreadPoolExecutor(1) as pool:
+            volumes = pool.submit(getattr, self, "usual_volume")
+            _ = self.returns, volumes.result()
 
     def locate(self, slots: Ints) -> tuple[Ints, Ints]:
         """The asset and the day of each slot."""

@@ -37,7 +37,7 @@ def cross_sections(values: np.ndarray, slots: Ints, first_day: int, result: np.n
             result[day, column] = own[day]
 
 
-@kernel()
+@kernel(nogil=True)
 def trailing_volume(
     volume: Floats, bounds: Ints, split_slots: Ints, split_ratios: Floats, length: int, result: np.ndarray
 ) -> None:

@@ -180,9 +180,9 @@ class Market:
 
     def benchmark(self, name: str) -> Benchmark:
         """The universe in `equal` or `market` weights, or one symbol."""
-        from nextopen.market.kernels import index_gains
-
         if name not in self._benchmarks:
+            from nextopen.market.kernels import index_gains
+
             daily, evenings = self.daily, self.evenings
             if name not in ("equal", "market"):
                 if name not in self.assets.by_symbol:

@@ -55,6 +55,7 @@ class Replay:
         terms, named = settings_for(data, settings), named_agents(agents, name)
         self.market = market = market_for(data, terms, read)
         self.days = span(market, start, end)
+        market.daily.prepare_for_trading()
         market.benchmark(terms.benchmark)  # A bad benchmark is refused here, before anything is written.
         journals = (FullJournal(terms.targets) if terms.keep == "all" else Journal() for _ in named)
         signal_cache, self._debug = signal_cache or SignalCache(), debug

@@ -103,12 +103,12 @@ class FullJournal(Journal):
         self._chunk, self._used = np.empty((0, FILL_WIDTH)), 0
 
     def fills(self, rows: Floats) -> None:
-        count = len(rows)
+        count, width = rows.shape
         if self._used + count > len(self._chunk):
             size = min(max(self.bulk_rows, SMALLEST_CHUNK), LARGEST_CHUNK)
             self._chunk, self._used = np.empty((max(size, count), FILL_WIDTH)), 0
         copy = self._chunk[self._used : self._used + count]
-        copy[:] = rows if rows.shape[1] == FILL_WIDTH else np.column_stack([rows, np.full(count, np.nan)])
+        copy[...] = rows if width == FILL_WIDTH else np.column_stack([rows, np.full(count, np.nan)])
         self._used += count
         self.bulk_rows += count
         self.blocks["fills"].append((self.day, copy))
