@@ -43,7 +43,8 @@ def days(folder: Path, name: str, length: int, age: int, agents: tuple[str, ...]
     paper.run(accept=dates, db=db)
     for day in range(age + 1, len(dates)):
         if change == "open":
-            dataset.bars.open[dataset.bars.date == dates[day - 252]] *= 1.001
+            # Every other one, since raising all the opens alike would change no holding.
+            dataset.bars.open[np.flatnonzero(dataset.bars.date == dates[day - 252])[::2]] *= 1.001
         elif change == "dividends":
             dataset.actions.amount[:] *= 1.001
         publish(dataset, dates[day], data)
