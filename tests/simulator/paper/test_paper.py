@@ -87,10 +87,15 @@ def test_one_process_a_day_on_a_growing_dataset_is_a_replay_bit_for_bit(here):
     nextopen.write_dataset(cut(data, days[0]), "data")
     for name, spec in specs.items():
         paper.start(name, "data", spec, seed=7)
-    for day in days[1:]:
+    for number, day in enumerate(days[1:]):
         nextopen.write_dataset(cut(data, day), "data")
-        done = nextopen_command("paper", "run", "--db", here / "nextopen.db", cwd="/")
-        assert (done.returncode, done.stdout.count(f"booked 1 day to {day}")) == (0, len(specs)), done.stderr
+        if number % 7:  # This too books in a new process, which knows only what the database holds.
+            said = "\n".join(map(str, paper.run()))
+        else:
+            done = nextopen_command("paper", "run", "--db", here / "nextopen.db", cwd="/")
+            assert done.returncode == 0, done.stderr
+            said = done.stdout
+        assert said.count(f"booked 1 day to {day}") == len(specs), said
 
     nextopen.replay(data, specs, start=days[0], end=days[-1], seed=7, targets=True, name="r", db="nextopen.db")
     for name in specs:
@@ -101,21 +106,24 @@ def test_one_process_a_day_on_a_growing_dataset_is_a_replay_bit_for_bit(here):
     assert nextopen.sql("SELECT * FROM notices WHERE kind IN ('restated', 'late action', 'closure')").empty
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"whole_shares": True, "size_at": "close", "volume_cap": 0.002, "cash_rate": 0.03, "stale_days": 3}],
-)
-def test_every_kind_of_action_and_setting_across_restarts(here, settings):
+def test_every_kind_of_action_and_setting_across_restarts(here):
+    accounts = {
+        "plain": {},
+        "strict": {"whole_shares": True, "size_at": "close", "volume_cap": 0.002, "cash_rate": 0.03, "stale_days": 3},
+    }
     data = nextopen.synthetic(12, 125, seed=1)
     days = np.unique(data.bars.date).astype(str)
     nextopen.write_dataset(cut(data, days[0]), "data")
-    paper.start("paper", "data", "stateful.py:Stateful", **settings)
+    for name, settings in accounts.items():
+        paper.start(name, "data", "stateful.py:Stateful", **settings)
     for day in days[1:]:
         nextopen.write_dataset(cut(data, day), "data")
         paper.run()
-    nextopen.replay(data, "stateful.py:Stateful", name="replay", targets=True, db="nextopen.db", **settings)
-    assert_same_books("nextopen.db", "paper", "replay")
-    assert table("nextopen.db", "notices", "paper").equals(table("nextopen.db", "notices", "replay"))
+    for name, settings in accounts.items():
+        replay = f"{name} replay"
+        nextopen.replay(data, "stateful.py:Stateful", name=replay, targets=True, db="nextopen.db", **settings)
+        assert_same_books("nextopen.db", name, replay)
+        assert table("nextopen.db", "notices", name).equals(table("nextopen.db", "notices", replay))
 
 
 def test_kills_overlaps_and_a_full_disk_lose_and_double_nothing():
