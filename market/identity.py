@@ -133,7 +133,8 @@ def _sort_bars(bars: BarTable, stale_days: int, closures: tuple[str, ...]) -> tu
     is_trading_day[calendar_days] = True
     dates = (np.flatnonzero(is_trading_day) + earliest).astype("datetime64[D]")
     days = (np.cumsum(is_trading_day, dtype=np.int32) - 1).take(calendar_days)
-    rows, codes = rows.astype(np.int32), np.sort(codes)
+    counts = np.bincount(codes)  # Counting the codes is the quickest way to sort them.
+    rows, codes = rows.astype(np.int32), np.repeat(np.arange(len(counts), dtype=codes.dtype), counts)
 
     same_holder = codes[1:] == codes[:-1]
     steps = np.diff(days)

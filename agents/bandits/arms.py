@@ -10,7 +10,7 @@ import numpy as np
 from nextopen.agents.spectrum import Spectrum
 from nextopen.market.dataset import Floats, Ints
 from nextopen.market.moments import psr_z
-from nextopen.support.compiled import kernel
+from nextopen.support.compiled import kernel, part
 
 ZERO_SUM = 1e-8  # an eigenvector whose entries sum to less cannot be scaled to a portfolio
 NET, GROSS = 0, 1  # Statistics have one row for net returns r, and one for gross returns 1 + r.
@@ -68,11 +68,21 @@ def _measure(spectrum: Spectrum, l1: bool, arms: Arms) -> None:
         sharpe[GROSS, arm] = (1 + mean * scale) / math.sqrt(variances[arm])
 
     for kind in range(2):
-        benchmark = np.nanmean(sharpe[kind])
+        benchmark = _mean_of_known(sharpe[kind])
         for arm in range(count):
             ratio = sharpe[kind, arm]
             z[kind, arm] = 0.0 if ratio == benchmark else _psr_z(ratio, benchmark, days, skew[arm], kurtosis[arm])
             probability[kind, arm] = 0.5 * math.erfc(-z[kind, arm] / math.sqrt(2))
+
+
+@part
+def _mean_of_known(values: Floats) -> float:
+    """A kernel that called `np.nanmean` would import scipy each time that it is loaded."""
+    total, count = 0.0, 0
+    for value in values:
+        if not math.isnan(value):
+            total, count = total + value, count + 1
+    return total / count
 
 
 @kernel()
@@ -93,10 +103,10 @@ def play(arms: Arms, scores: Floats, split: int, swapped: bool, target: Floats) 
     else:
         # The arms are uncorrelated, so each one's share for least variance is the other's part of their sum.
         share = variances[first if swapped else second] / (variances[first] + variances[second])
-    for arm, part in ((first, share), (second, 1 - share)):
+    for arm, portion in ((first, share), (second, 1 - share)):
         if arm >= 0:
             for asset in range(len(positions)):
-                target[positions[asset]] += part * weights[arm, asset]
+                target[positions[asset]] += portion * weights[arm, asset]
     return first, second, share
 
 

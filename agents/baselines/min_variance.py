@@ -10,8 +10,7 @@ from pydantic import Field
 from nextopen.agents.base import Skippable
 from nextopen.agents.spectrum import Spectrum
 from nextopen.agents.windowed import WindowAgent
-from nextopen.market.dataset import Floats, Ints
-from nextopen.support.compiled import kernel
+from nextopen.market.dataset import Floats
 
 if TYPE_CHECKING:
     from nextopen.agents.context import Day
@@ -43,28 +42,19 @@ class MinVariance(WindowAgent, Skippable, name="min-variance"):
         components, assets = spectrum.loadings.shape
         shrinkage = self.shrinkage or (0.0 if components == assets else max(ledoit_wolf(spectrum), LEAST_SHRINKAGE))
         weights = np.zeros(len(day.symbols))
-        least_variance(spectrum.variances, spectrum.loadings, shrinkage, spectrum.positions, weights)
+        weights[spectrum.positions] = least_variance(spectrum.variances, spectrum.loadings, shrinkage)
         return weights
 
 
-@kernel(fastmath={"reassoc"})
-def least_variance(variances: Floats, loadings: Floats, shrinkage: float, positions: Ints, weights: Floats) -> None:
-    """Write Σ⁻¹1 / 1'Σ⁻¹1 to `weights`, for Σ = (1 - shrinkage) x covariance + shrinkage x mean variance x I."""
+def least_variance(variances: Floats, loadings: Floats, shrinkage: float) -> Floats:
+    """Σ⁻¹1 / 1'Σ⁻¹1, for Σ = (1 - shrinkage) x covariance + shrinkage x mean variance x I."""
     components, assets = loadings.shape
     # Directions that the sample never took have only the variance that shrinking gives them.
     floor = shrinkage * variances.sum() / assets
     unseen = 1 / floor if components < assets else 0.0
-    solution = np.full(assets, unseen)
-    for component in range(components):
-        total = 0.0
-        for asset in range(assets):
-            total += loadings[component, asset]
-        amount = total * (1 / ((1 - shrinkage) * variances[component] + floor) - unseen)
-        for asset in range(assets):
-            solution[asset] += amount * loadings[component, asset]
-    total = solution.sum()
-    for asset in range(assets):
-        weights[positions[asset]] = solution[asset] / total
+    amounts = loadings.sum(axis=1) * (1 / ((1 - shrinkage) * variances + floor) - unseen)
+    solution = unseen + amounts @ loadings
+    return solution / solution.sum()
 
 
 def ledoit_wolf(spectrum: Spectrum) -> float:

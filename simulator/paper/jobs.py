@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import shlex
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -117,13 +118,16 @@ class PaperWork:
 
     def _merge(self, records: list[AccountRecord], source: DataSource) -> FeedNews:
         database, place = self.database, StoredMarket(self.database.driver, records[0].run.dataset_id)
-        copy, rules = read_copy(source, self.clock(), self.accepted), settings_of(records[0]).market_rules
+        with ThreadPoolExecutor(1) as pool:
+            reading = pool.submit(read_copy, source, self.clock(), self.accepted)
+            stored, copy = place.read() if place.id else None, reading.result()
+        rules = settings_of(records[0]).market_rules
         if place.id:
             records = [record for record in read_accounts(database.driver) if record.run.dataset_id == place.id]
         else:  # These accounts are of format 1, which stored no market.
             copy.dataset = adoption.first_copy(database, records, copy.dataset)
         decided = [record.last_day for record in records if record.is_open]
-        update = MarketUpdate(place.read() if place.id else None, copy, rules, decided, self.accepted, self.revise)
+        update = MarketUpdate(stored, copy, rules, decided, self.accepted, self.revise)
         with database.transaction():
             if place.id:
                 update.store(place)
@@ -192,6 +196,7 @@ class PaperWork:
         stop = len(market) if self.until is None else market.last_day_by(self.until) + 1
         if first < stop:  # This builds the calendar for all the days at once, which is much quicker than by the year.
             sessions(market.about, datetime.date.fromisoformat(record.last_day), market.calendar_dates[stop - 1])
+            market.daily.prepare_for_trading()
         live = None
         for day in range(first, stop):
             doubts.check_day(day, self.clock())

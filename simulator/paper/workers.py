@@ -5,6 +5,7 @@ One worker takes the tasks in turn, as that is quickest. Another starts only whe
 
 from __future__ import annotations
 
+import gc
 import signal
 import time
 from collections import deque
@@ -119,6 +120,7 @@ def _message(worker: _Worker[Task], time_limit: float) -> tuple[str, Any]:
 
 def _serve(work: Work, pipe: Connection) -> None:
     exit_with_parent()
+    gc.freeze()  # A collection would write to every object that was inherited, and so copy the parent's memory.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with closing(work):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
 from nextopen.feeds.reconcile.merging.changes import Change, Changes
 from nextopen.feeds.reconcile.merging.pairs import Pairs
-from nextopen.market.dataset import CharacteristicTable, SeriesTable, Text
+from nextopen.market.dataset import CharacteristicTable, Ints, SeriesTable, Text
 from nextopen.market.series import MarketSeries
 from nextopen.market.tables import concatenate, take
 
@@ -48,37 +46,32 @@ def _merge_labels(
     stored: CharacteristicTable, new: CharacteristicTable, changes: Changes
 ) -> tuple[CharacteristicTable, CharacteristicTable]:
     """Both tables, without the stored labels that are revised and the new ones that repeat what is in force."""
+    both, count = concatenate([stored, new], with_origin=False), len(stored.date)
+    symbols, ids = both.symbol.codes, (both.id or both.symbol).codes
+    days = both.date.view(np.int64)  # No date counts as the earliest.
+    order = np.lexsort((days, ids, symbols))  # It is stable, so on any one date the stored row comes first.
     kept, taken = dict(stored.labels), dict(new.labels)
     for name in kept.keys() & taken.keys():
-        old, fresh = kept[name].tolist(), taken[name].tolist()
-        rows_of: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
-        for holder, day, row in _labelled(stored, old):
-            rows_of[holder].append((day, row))
-        previous = None  # The holder and the day of the last new row that was taken, and its label.
-        for holder, day, row in _labelled(new, fresh):
-            place = bisect_right(rows_of[holder], (day, len(old))) - 1
-            since, old_row = rows_of[holder][place] if place >= 0 else (None, -1)
-            in_force = None if since is None else old[old_row]
-            if previous and previous[0] == holder and (since is None or previous[1] > since):
-                in_force = previous[2]
-            if since == day and old[old_row] != fresh[row]:
-                if not np.isnat(date := stored.date[old_row]):
-                    detail = f"{name} of {old[old_row]} is now {fresh[row]}"
-                    changes.past.append(Change(date.item(), holder[0], detail, "characteristics"))
-                old[old_row] = ""
-            elif since == day or in_force == fresh[row]:
-                fresh[row] = ""
-                continue
-            previous = holder, day, fresh[row]
-        kept[name], taken[name] = Text.of(old), Text.of(fresh)
+        labels = both.labels[name]
+        rows = order[~labels.equals("")[order]]
+        earlier, later = rows[:-1], rows[1:]
+        follows = (later >= count) & (symbols[earlier] == symbols[later]) & (ids[earlier] == ids[later])
+        is_same = labels.codes[earlier] == labels.codes[later]
+        is_revised = follows & ~is_same & (earlier < count) & (days[earlier] == days[later])
+        for old, fresh in zip(earlier[is_revised].tolist(), later[is_revised].tolist(), strict=True):
+            if not np.isnat(both.date[old]):
+                detail = f"{name} of {labels[old]} is now {labels[fresh]}"
+                changes.past.append(Change(both.date[old].item(), both.symbol[old], detail, "characteristics"))
+        kept[name] = _emptied(kept[name], earlier[is_revised])
+        taken[name] = _emptied(taken[name], later[follows & is_same] - count)
     return replace(stored, labels=kept), replace(new, labels=taken)
 
 
-def _labelled(table: CharacteristicTable, labels: list[str]) -> list[tuple[tuple[str, str], int, int]]:
-    """The symbol and id, the day and the row of each label, in that order. No date counts as the earliest."""
-    holders = zip(table.symbol.tolist(), table.id.tolist() if table.id else [""] * len(labels), strict=True)
-    rows = enumerate(zip(holders, table.date.view(np.int64).tolist(), strict=True))
-    return sorted((holder, day, row) for row, (holder, day) in rows if labels[row])
+def _emptied(text: Text, rows: Ints) -> Text:
+    """The column with these rows empty."""
+    with_empty = Text.joined([text, Text.repeated("", 1)])
+    with_empty.codes[rows] = with_empty.codes[-1]
+    return Text(with_empty.codes[:-1], with_empty.names)
 
 
 def merge_series(stored: SeriesTable | None, new: SeriesTable | None, changes: Changes) -> SeriesTable | None:
