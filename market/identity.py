@@ -114,8 +114,8 @@ def _seen_earlier(
 
 def _sort_bars(bars: BarTable, stale_days: int, closures: tuple[str, ...]) -> tuple[Dates, Ints, Ints, list[_Stretch]]:
     holder = bars.symbol if bars.id is None else bars.id
-    codes = holder.codes.astype(np.uint16) if len(holder.names) < 2**16 else holder.codes  # 16 bits sort by radix
-    rows = np.argsort(codes, kind="stable")
+    codes = holder.codes.astype(np.uint16) if len(holder.names) < 2**16 else holder.codes
+    rows = np.argsort(codes, kind="stable")  # A stable sort of 16 bits goes by radix, which is several times quicker.
     unusable = np.isnan(bars.close)
     if bars.open is not None and unusable.any():
         unusable &= np.isnan(bars.open)
@@ -133,8 +133,7 @@ def _sort_bars(bars: BarTable, stale_days: int, closures: tuple[str, ...]) -> tu
     is_trading_day[calendar_days] = True
     dates = (np.flatnonzero(is_trading_day) + earliest).astype("datetime64[D]")
     days = (np.cumsum(is_trading_day, dtype=np.int32) - 1).take(calendar_days)
-    counts = np.bincount(codes)  # Counting the codes is the quickest way to sort them.
-    rows, codes = rows.astype(np.int32), np.repeat(np.arange(len(counts), dtype=codes.dtype), counts)
+    rows, codes = rows.astype(np.int32), np.sort(codes, kind="stable")
 
     same_holder = codes[1:] == codes[:-1]
     steps = np.diff(days)
