@@ -39,6 +39,11 @@ class BatchWriter:
 
         listings = self._listing_ids(driver, run.dataset_id, batch)
         ids = listings.until(batch.last_day)
+        # The large statements go first. They seldom need Python's lock, which the simulation holds as a batch begins.
+        bulk = {table: batch.bulk(table) for table in BULK if batch.blocks[table]}
+        for table, rows in bulk.items():
+            if with_bulk or table == "positions":
+                _write_bulk(driver, run_id, batch, table, rows, ids)
         if len(batch.rows["equity"]):
             _write_equity(driver, run_id, batch)
         for table, entries in batch.rows.items():
@@ -48,10 +53,6 @@ class BatchWriter:
                     columns[0] = ids[batch.listings(columns[0], days)].tolist()
                 insert = f"INSERT INTO {table}_rows VALUES ({run_id:d}{', ?' * (1 + len(columns))})"
                 driver.executemany(insert, zip(epoch_days[list(days)].tolist(), *columns, strict=True))
-        bulk = {table: batch.bulk(table) for table in BULK if batch.blocks[table]}
-        for table, rows in bulk.items():
-            if with_bulk or table == "positions":
-                _write_bulk(driver, run_id, batch, table, rows, ids)
         if previous_day is None:
             store_series(driver, run.dataset_id, batch.market)
             if run.has_prices:
