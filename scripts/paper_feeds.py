@@ -142,7 +142,14 @@ def trial(seed: int, folder: Path, kinds: set[str] | None = None) -> tuple[Count
         now = datetime.datetime.fromisoformat(date(day)).replace(tzinfo=datetime.UTC) + datetime.timedelta(hours=27)
         nextopen.write_dataset(with_rate(feed.on(day), day), data)
         for name, (agent, settings) in accounts.items() if day == FIRST_DAY else ():
-            paper.start(name, data, agent, start=date(day), db=db, clock=lambda now=now: now, stale_days=6, **settings)
+            try:
+                paper.start(name, data, agent, start=date(day), db=db, clock=lambda n=now: n, stale_days=6, **settings)
+            except nextopen.DataError as error:
+                # A short first copy may list an action for a halted stock and none of its bars. That could be a typo.
+                if "an unknown symbol with no bars" not in str(error):
+                    raise
+                return Counter({"first copies refused": 1}), []
+            tally["accounts"] += 1
         for job in paper.run(db=db, clock=lambda now=now: now) if rng.random() < 0.9 or day == DAYS - 1 else ():
             tally[job.outcome] += 1
             tally["corrections"] += bool(job.correction)
@@ -189,8 +196,9 @@ def main() -> None:
             happened, problems = trial(seed, Path(folder), set(options.only or ()))
         tally, failures = tally + happened, failures + len(problems)
         print(*problems, sep="\n", end="\n" * bool(problems), flush=True)
-    print(f"{options.seeds * ACCOUNTS:,} accounts, {failures} problems. Jobs: {dict(tally)}")
-    sys.exit(bool(failures))
+    accounts = tally.pop("accounts", 0)
+    print(f"{accounts:,} accounts, {failures} problems. Jobs: {dict(tally)}")
+    sys.exit(bool(failures) or not accounts)
 
 
 if __name__ == "__main__":
