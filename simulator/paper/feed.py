@@ -16,7 +16,8 @@ from nextopen.feeds.downloads import FINAL_AFTER, refresh
 from nextopen.feeds.reconcile.merging.changes import Change, Changes
 from nextopen.feeds.reconcile.merging.lists import Spell, members_as_known, spells_of
 from nextopen.feeds.reconcile.merging.merge import merge
-from nextopen.feeds.reconcile.merging.pairs import EARLIEST, NO_END
+from nextopen.feeds.reconcile.merging.pairs import EARLIEST, NO_END, Pairs
+from nextopen.feeds.reconcile.merging.symbols import follow_moved_histories
 from nextopen.inputs import dataset_for
 from nextopen.market.calendar import next_session
 from nextopen.market.dataset import DAY, About, Dataset, Dates, MemberTable, Text, epoch_day_of
@@ -126,8 +127,10 @@ class MarketUpdate:
             if faults := [why for symbol, why in new.about.left_out.items() if symbol in known]:
                 raise DataError("\n".join(faults))
         merged, changes = merge(stored, new, complete=True, trust=trust, stale_days=rules.stale_days)
-        if stored and trust and not _is_valid(merged, rules):
-            merged, changes = _overwritten(stored, new, rules)
+        if stored and trust:
+            for replacement in _replacements(stored, new):
+                if not _is_valid(merged, rules):
+                    merged, changes = _overwritten(stored, replacement, rules)
         before = stored.about if stored else new.about
         if stored and decided and merged.members is not None:
             merged = replace(merged, members=_members_as_known(stored, merged, max(decided)))
@@ -171,6 +174,13 @@ def _is_valid(dataset: Dataset, rules: MarketRules) -> bool:
     except DataError:
         return False
     return True
+
+
+def _replacements(stored: Dataset, new: Dataset) -> Iterator[Dataset]:
+    """The new copy with its moved histories under the symbols that decisions name, and failing that, as it stands."""
+    if stored.bars.id is None and new.bars.id is None:
+        yield follow_moved_histories(stored, new, Pairs(stored.bars, new.bars), Changes())[0]
+    yield new
 
 
 def _overwritten(stored: Dataset, new: Dataset, rules: MarketRules) -> tuple[Dataset, Changes]:

@@ -36,9 +36,9 @@ def follow_moved_histories(stored: Dataset, new: Dataset, pairs: Pairs, changes:
     def pending(find: Callable[[Dataset, Dataset, Pairs], list[Move]]) -> list[Move]:
         return [move for move in find(stored, new, pairs) if move not in done]
 
-    # A history may have moved twice, so this goes on until nothing more is found.
+    # A history may have moved twice, so the latest move is undone first, and this goes on until no more are found.
     while moves := pending(_listed_moves) or pending(_unlisted_moves):
-        for move in moves:
+        for move in sorted(moves, key=lambda move: move.date, reverse=True):
             new = _moved_back(new, move)
             if move.is_rename and move[:2] not in known:
                 changes.notes.append(f"{move.symbol} became {move.successor} on {move.date}.")

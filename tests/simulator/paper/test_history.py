@@ -199,3 +199,27 @@ def test_a_history_that_moved_twice_between_two_runs_is_followed(listed_at_first
     publish({"C": closes}, renames, since=7)
     assert paper.run()[0].outcome == "booked"
     assert wealth()[-1] == pytest.approx(10_000 * 110 / 103)
+
+
+def test_a_history_moves_again_after_a_rename_that_was_booked_before_it_was_listed():
+    closes = [100, 103, 98, 101, 104, 100, 102, 105, 107, 110]
+    renames = [(6, "A", "rename", {"other": "B"}), (9, "B", "rename", {"other": "C"})]
+    publish({"A": closes[:1]})
+    open_account()
+    follow(({"A": closes[:5]}, []), ({"B": closes[:8]}, []))
+    publish({"C": closes}, renames)
+    assert paper.run()[0].outcome == "booked"
+    assert wealth()[-1] == pytest.approx(10_000 * 110 / 103)
+
+
+def test_taking_contradictory_data_as_it_stands_keeps_the_decisions_about_a_history_that_moved():
+    held, other = [100, 103, 98, 101, 104, 100, 102, 105, 107, 110], [50, 52, 49, 53, 51, 54, 50, 55, 52, 56]
+    publish({"A": held[:1], "P": other[:1]})
+    open_account()
+    follow(({"A": held[:5], "P": other[:5]}, []), ({"B": held[:8], "Q": other[:8]}, []))
+    # The vendor puts P's history back, and dates its rename a day later than was inferred.
+    bars = {"B": held, "P": other[:6], "Q": [None] * 6 + other[6:]}
+    publish(bars, [(6, "P", "rename", {"other": "Q"})])
+    assert "--revise" in paper.run()[0].detail
+    assert paper.run(revise=True)[0].outcome == "booked"
+    assert wealth()[-1] == pytest.approx(10_000 * 110 / 103)
