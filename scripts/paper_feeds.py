@@ -17,6 +17,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from messy.agents import Repeating, RepeatingBroker
@@ -165,9 +166,10 @@ def trial(seed: int, folder: Path, kinds: set[str] | None = None) -> tuple[Count
     final = nextopen.load_market(with_rate(feed.final(), DAYS - 1), stale_days=6)
     for name, (_, settings) in accounts.items():
         agent = Repeating(record=recorded(name, db, feed.truth))
-        replayed = nextopen.replay(
-            final, agent, start=date(FIRST_DAY), broker=RepeatingBroker, net_limit=1e9, **settings
-        )
+        with patch("nextopen.agents.targets.DUST", 0.0):  # Under a `speed`, a recorded weight can be as small as dust.
+            replayed = nextopen.replay(
+                final, agent, start=date(FIRST_DAY), broker=RepeatingBroker, net_limit=1e9, **settings
+            )
         ours, theirs = (
             results.equity[["equity", "cash", "wealth"]].to_numpy() for results in (nextopen.load(name, db), replayed)
         )
