@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -15,8 +16,16 @@ CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "sp
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG in prctl(2)
 
 
-def exit_with_parent() -> None:
-    """Call this first in a worker, so that it cannot outlive a parent that is killed."""
+def become_worker() -> None:
+    """Call this first in a worker."""
+    _exit_with_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends its workers.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # Collecting inherited objects would copy their memory, and might close the parent's files.
+
+
+def _exit_with_parent() -> None:
+    """A worker must not outlive a parent that is killed."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     if sys.platform == "linux":  # The kernel ends even a worker that is stuck in compiled code.

@@ -127,10 +127,10 @@ class MarketUpdate:
             if faults := [why for symbol, why in new.about.left_out.items() if symbol in known]:
                 raise DataError("\n".join(faults))
         merged, changes = merge(stored, new, complete=True, trust=trust, stale_days=rules.stale_days)
-        if stored and trust:
-            for replacement in _replacements(stored, new):
-                if not _is_valid(merged, rules):
-                    merged, changes = _overwritten(stored, replacement, rules)
+        if stored and trust and not _is_valid(merged, rules):
+            merged, changes = _overwritten(stored, _under_stored_symbols(stored, new), rules)
+            if not _is_valid(merged, rules):  # The stored renames are themselves what the copy contradicts.
+                merged, changes = _overwritten(stored, new, rules)
         before = stored.about if stored else new.about
         if stored and decided and merged.members is not None:
             merged = replace(merged, members=_members_as_known(stored, merged, max(decided)))
@@ -176,11 +176,11 @@ def _is_valid(dataset: Dataset, rules: MarketRules) -> bool:
     return True
 
 
-def _replacements(stored: Dataset, new: Dataset) -> Iterator[Dataset]:
-    """The new copy with its moved histories under the symbols that decisions name, and failing that, as it stands."""
-    if stored.bars.id is None and new.bars.id is None:
-        yield follow_moved_histories(stored, new, Pairs(stored.bars, new.bars), Changes())[0]
-    yield new
+def _under_stored_symbols(stored: Dataset, new: Dataset) -> Dataset:
+    """The new copy with its moved histories under the symbols that the recorded decisions name."""
+    if stored.bars.id is not None or new.bars.id is not None:
+        return new
+    return follow_moved_histories(stored, new, Pairs(stored.bars, new.bars), Changes())[0]
 
 
 def _overwritten(stored: Dataset, new: Dataset, rules: MarketRules) -> tuple[Dataset, Changes]:

@@ -5,8 +5,6 @@ One worker takes the tasks in turn, as that is quickest. Another starts only whe
 
 from __future__ import annotations
 
-import gc
-import signal
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -16,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, Protocol, TypeVar
 
 from nextopen.arguments import Progress
-from nextopen.support.processes import CONTEXT, exit_with_parent
+from nextopen.support.processes import CONTEXT, become_worker
 
 QUIET_SECONDS = 2.0
 MOST_WORKERS = 16
@@ -119,10 +117,7 @@ def _message(worker: _Worker[Task], time_limit: float) -> tuple[str, Any]:
 
 
 def _serve(work: Work, pipe: Connection) -> None:
-    exit_with_parent()
-    gc.freeze()  # A collection would write to every object that was inherited, and so copy the parent's memory.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    become_worker()
     with closing(work):
         while (task := pipe.recv()) is not None:
             try:

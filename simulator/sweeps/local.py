@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import multiprocessing
 import pickle
-import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -24,7 +22,7 @@ from nextopen.brokers.base import RATES
 from nextopen.market.market import Market
 from nextopen.settings import Settings
 from nextopen.support.errors import NextopenError
-from nextopen.support.processes import exit_with_parent
+from nextopen.support.processes import become_worker
 from nextopen.sweeps.grid import Grid
 from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult, run_task
 
@@ -141,11 +139,8 @@ class WorkerProcesses(Pool):
 
 def _start_worker(inputs: tuple[MarketCache, Grid] | Path) -> None:
     global _worker
-    exit_with_parent()  # A killed sweep must leave nothing running, and nothing that holds its lock.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the coordinator, which ends its workers.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    become_worker()  # A killed sweep must leave nothing running, and nothing that holds its lock.
     np.random.seed()  # Forked workers would otherwise all draw the same numbers from numpy's global generator.
-    gc.freeze()  # Collecting inherited objects would copy their memory, and might close the coordinator's files.
     sys.stdout, sys.stderr = (getattr(stream, "rich_proxied_file", stream) for stream in (sys.stdout, sys.stderr))
     threadpool_limits(1, "openmp")  # Every core has a worker, and OpenMP's threads do not survive a fork.
     if isinstance(inputs, Path):

@@ -46,12 +46,14 @@ def _merge_labels(
     stored: CharacteristicTable, new: CharacteristicTable, changes: Changes
 ) -> tuple[CharacteristicTable, CharacteristicTable]:
     """Both tables, without the stored labels that are revised and the new ones that repeat what is in force."""
+    if not (names := stored.labels.keys() & new.labels.keys()):
+        return stored, new
     both, count = concatenate([stored, new], with_origin=False), len(stored.date)
     symbols, ids = both.symbol.codes, (both.id or both.symbol).codes
     days = both.date.view(np.int64)  # No date counts as the earliest.
     order = np.lexsort((days, ids, symbols))  # It is stable, so on any one date the stored row comes first.
     kept, taken = dict(stored.labels), dict(new.labels)
-    for name in kept.keys() & taken.keys():
+    for name in names:
         labels = both.labels[name]
         rows = order[~labels.equals("")[order]]
         earlier, later = rows[:-1], rows[1:]
