@@ -23,7 +23,7 @@ from nextopen.agents.config.recipes import quick_recipe_of
 from nextopen.brokers.base import Broker
 from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.storage.provenance import EMBEDDED, Provenance, SourceFile, stored_path
-from nextopen.support.blame import cause_of, is_users
+from nextopen.support.blame import cause_of, is_users, loaded_modules
 from nextopen.support.errors import AgentError
 from nextopen.support.references import files_behind, reference_to
 from nextopen.support.usercode import imported_files
@@ -93,7 +93,7 @@ def _data_checksum(path: Path, modified: int, size: int) -> str:
 def refuse_stale_modules(files: Sequence[Path]) -> None:
     """In a notebook, a module stays loaded after its file is edited, so the file may not be the code that runs."""
     by_name = {str(file): file for file in files}
-    for name, module in list(sys.modules.items()) if by_name else ():
+    for name, module in loaded_modules().items() if by_name else ():
         if file := by_name.get(str(getattr(module, "__dict__", {}).get("__file__"))):
             now = module, module.__spec__, checksum(file)
             before = _first_seen.setdefault((name, file), now)

@@ -8,13 +8,19 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from nextopen.support.errors import AgentError, NextopenError
 
 
+def loaded_modules() -> dict[str, ModuleType]:
+    """Only `copy` is one step. Another thread may import in the middle of `list(sys.modules.items())`, and fail it."""
+    return sys.modules.copy()
+
+
 def is_users(file: Path) -> bool:
     """Whether a file is the user's own: not Python's, not an installed package's, and not ours."""
-    ours = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "nextopen"]
+    ours = [module for name, module in loaded_modules().items() if name.partition(".")[0] == "nextopen"]
     folders = {Path(traceback.__file__).parent, *(Path(p) for module in ours for p in getattr(module, "__path__", ()))}
     installed = {"site-packages", "dist-packages"} & set(file.parts)
     return file.is_absolute() and file.is_file() and not installed and folders.isdisjoint(file.parents)

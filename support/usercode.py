@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from nextopen.support.blame import blamed_on
+from nextopen.support.blame import blamed_on, loaded_modules
 from nextopen.support.errors import AgentError, NextopenError, did_you_mean
 
 FILE_MODULES = "nextopen_file_"  # The name of every module that `load_file` makes begins with this.
@@ -65,7 +65,7 @@ def _siblings_of(path: Path) -> Iterator[None]:
     """Let a file import its neighbours, also when another agent's folder has modules of the same names."""
     folder = path.parent
     others = _folders - {folder}
-    for name, module in list(sys.modules.items()) if others else []:
+    for name, module in loaded_modules().items() if others else []:
         if import_root(module) in others and _module_files(folder, name.partition(".")[0]):
             del sys.modules[name]
     _folders.add(folder)

@@ -18,6 +18,7 @@ from nextopen import __version__
 from nextopen.agents.base import Agent
 from nextopen.agents.config.recipes import from_recipe, recipe_of
 from nextopen.market.market import Market
+from nextopen.support.blame import loaded_modules
 from nextopen.support.errors import NextopenError
 from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult, run_task
 
@@ -117,7 +118,7 @@ class SweepInputs(distributed.WorkerPlugin):
 
     def teardown(self, worker: Any) -> None:
         """The next sweep may bring other modules of the same names."""
-        for name, module in list(sys.modules.items()):
+        for name, module in loaded_modules().items():
             if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(self.root)):
                 del sys.modules[name]
         sys.path[:] = [folder for folder in sys.path if not folder.startswith(str(self.root))]

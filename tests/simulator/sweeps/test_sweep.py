@@ -4,6 +4,7 @@ import csv
 import gc
 import importlib
 import io
+import itertools
 import json
 import os
 import signal
@@ -490,3 +491,25 @@ def test_a_point_with_a_refused_setting_can_still_be_shown(tmp_path):
     results = sweep(synthetic(4, 20), "equal", {"borrow_fee": "-1,0"}, jobs=1).results()
     assert results.summary["status"].tolist() == ["finished", "failed"]
     assert "greater than or equal to 0" in results.report(tmp_path / "page.html").read_text("utf-8")
+
+
+def test_imports_on_another_thread_fail_no_point(market, home):
+    """A collection can begin inside any step that makes objects, and lets other threads run."""
+    names = (f"imported_meanwhile_{number}" for number in itertools.count())
+    added = []
+
+    def import_one(phase, details):
+        added.append(next(names))
+        sys.modules[added[-1]] = sys
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(import_one)
+    gc.set_threshold(200)
+    try:
+        results = sweep(market, SPEC, {"power": [0, 1, 2]}, jobs=1).results()
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(import_one)
+        for name in added:
+            del sys.modules[name]
+    assert added and results.summary["status"].tolist() == ["finished"] * 3
