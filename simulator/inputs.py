@@ -97,6 +97,11 @@ def span(market: Market, start: DateLike, end: DateLike) -> range:
     return range(first, stop)
 
 
+def most_fills(market: Market, days: range) -> float:
+    """About how many fills a run makes if it trades every asset on every day."""
+    return float(len(days) * market.daily.bounds[-1] / len(market))
+
+
 def named_agents(agents: AgentsLike, name: str | None) -> list[tuple[str, Agent]]:
     """One agent, several, or a mapping of names to agents. `name` is the run's, or a prefix if there are several."""
     if isinstance(agents, str | Path | Agent) or callable(agents):

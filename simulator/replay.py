@@ -20,7 +20,17 @@ from nextopen.engine.conditions import DailyConditions
 from nextopen.engine.journal import FullJournal, Journal
 from nextopen.engine.loop import one_blas_thread, trade_day
 from nextopen.engine.snapshots import Close
-from nextopen.inputs import caveats_of, market_for, named_agents, new_run, settings_for, source_of, span, standing
+from nextopen.inputs import (
+    caveats_of,
+    market_for,
+    most_fills,
+    named_agents,
+    new_run,
+    settings_for,
+    source_of,
+    span,
+    standing,
+)
 from nextopen.provenance import provenance_of
 from nextopen.results import Results
 from nextopen.storage.recorders import DatabaseRecorder, MemoryRecorder
@@ -72,7 +82,8 @@ class Replay:
             for (own, agent), agent_run in zip(named, self._agent_runs, strict=True)
         ]
         self._db = None if db is None else Path(db).absolute()
-        self.recorder = MemoryRecorder(runs) if db is None else DatabaseRecorder(db, runs)
+        fills = len(runs) * most_fills(market, self.days) if terms.keep == "all" else 0
+        self.recorder = MemoryRecorder(runs) if db is None else DatabaseRecorder(db, runs, fills)
         self._next = self.days[0]
         self._recorded_at = time.monotonic()
         self._closed = False

@@ -40,6 +40,10 @@ COLUMNS: dict[str, dict[str, type]] = {
 BULK = ("fills", "positions", "targets")  # These have at most one row for each day and asset, and travel as arrays.
 NO_ASSET = ("equity", "funding", "fits")
 NO_LISTING = -1
+# SQLite's work is mostly for each row, so one row has a day's prices for a block of listings. The stored id of a
+# listing, divided by this, gives its block, and the remainder its place in the row.
+BLOCK = 8
+PRICE_COLUMNS = [f"{name}_{place}" for name in ("open", "price") for place in range(BLOCK)]
 
 # The columns, after the day and the listing, of the internal tables that `tracing` fills.
 STRETCH_COLUMNS: dict[str, type] = {

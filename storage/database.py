@@ -6,7 +6,7 @@ import os
 import secrets
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,11 +21,12 @@ from nextopen.storage.prices import delete_unused_prices
 from nextopen.storage.provenance import Provenance, delete_unused_sources, write_provenance
 from nextopen.storage.runs import RUN_COLUMNS, RunRecord, unique_name
 from nextopen.storage.upgrading import upgrade
-from nextopen.storage.writer import BatchWriter
+from nextopen.storage.writer import BatchWriter, ReadyBatch
 from nextopen.support.errors import StorageError
 
-# On macOS only `fullfsync` makes a commit reach the disk.
-_PRAGMAS = ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "cache_size = -8000")
+_DURABLE = ("synchronous = FULL", "fullfsync = ON")  # On macOS only `fullfsync` makes a commit reach the disk.
+# Large pages take fills faster, but each of our many tables needs one, which a small database would notice.
+SMALL_PAGE, LARGE_PAGE, MANY_FILLS = 2**14, 2**16, 500_000
 
 
 class Database:
@@ -34,7 +35,9 @@ class Database:
     Use it as a context manager, from one thread at a time.
     """
 
-    def __init__(self, path: Path | str | None, create: bool = True) -> None:
+    def __init__(self, path: Path | str | None, create: bool = True, most_fills: float = 0) -> None:
+        """`most_fills` is how many the caller may store. It decides the size of a new database's pages."""
+        self._page_size = LARGE_PAGE if most_fills > MANY_FILLS else SMALL_PAGE
         self.path = None if path is None else Path(path).resolve()
         self._label = "the in-memory database" if path is None else str(path)
         self._writer = BatchWriter()
@@ -65,7 +68,7 @@ class Database:
         # IMMEDIATE: a transaction that reads and then writes would otherwise fail at once if another got in between.
         event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
         with self._turn():
-            for pragma in _PRAGMAS:
+            for pragma in (f"page_size = {self._page_size}", "journal_mode = WAL", "cache_size = -8000", *_DURABLE):
                 self.driver.execute(f"PRAGMA {pragma}")
         with self.transaction() as connection:
             if (version := stored_version(self.driver, self._label)) < format.DATABASE.version:
@@ -83,8 +86,12 @@ class Database:
 
     def lock(self, name: str) -> FileLock:
         """A lock beside the database, which the system frees when its process dies."""
+        return FileLock(self._file.with_name(self._file.name + "-locks") / name, thread_local=False)
+
+    @property
+    def _file(self) -> Path:
         assert self.path is not None
-        return FileLock(self.path.with_name(self.path.name + "-locks") / name, thread_local=False)
+        return self.path
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -110,6 +117,15 @@ class Database:
         except BaseException:
             self._writer = BatchWriter()  # What the old one remembers having written was rolled back.
             raise
+
+    def checkpoint(self) -> None:
+        """Move what is committed from SQLite's log to the file, which spares the writer that work.
+
+        Unlike the other methods, this may run beside a transaction on another thread. If it fails, nothing is lost.
+        """
+        with suppress(sqlite3.Error), closing(sqlite3.connect(f"{self._file.as_uri()}?mode=rw", uri=True)) as helper:
+            for pragma in (*_DURABLE, "wal_checkpoint(PASSIVE)"):
+                helper.execute(f"PRAGMA {pragma}")
 
     def add_runs(self, connection: Connection, runs: Sequence[RunRecord]) -> list[tuple[int, str]]:
         """Insert rows of `runs`, numbering the names that are taken. Returns each one's id and name."""
@@ -139,8 +155,8 @@ class Database:
         add = "INSERT INTO dataset_rows (fingerprint, name) VALUES (?, ?)"
         return self.driver.execute(add, (run.dataset_key, run.dataset)).lastrowid or 0
 
-    def write(self, connection: Connection, run_id: int, batch: Batch, with_bulk: bool = True) -> None:
-        self._writer.write(connection, run_id, batch, with_bulk)
+    def write(self, connection: Connection, run_id: int, batch: Batch | ReadyBatch, with_bulk: bool = True) -> None:
+        self._writer.write(connection, run_id, ReadyBatch(batch) if isinstance(batch, Batch) else batch, with_bulk)
 
     def update_run(self, connection: Connection, run_id: int, **values: Any) -> None:
         connection.execute(schema.runs.update().where(schema.runs.c.id == run_id).values(values))

@@ -17,33 +17,45 @@ ROWS_A_GROUP = 10  # On average. Smaller groups would cost more in statements th
 def insert_columns(driver: sqlite3.Connection, table: str, columns: Mapping[str, int | np.ndarray]) -> None:
     """Insert numbers by column. One number stands for a whole column, and NaN becomes null.
 
-    Binding takes half the time. So a column that seldom changes, such as the day or a fill's reason, is bound once for
-    each group of rows over which it stays the same.
+    A column that seldom changes, such as the day or a fill's reason, is bound once for each group of rows over which it
+    stays the same. Give the columns in the table's order, which spares SQLite a copy of each row.
     """
-    arrays = dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True))
-    if not (size := len(next(iter(arrays.values())))):
+    arrays = np.broadcast_arrays(*columns.values())
+    if not (size := len(arrays[0])):
         return
-    changes = {name: column[1:] != column[:-1] for name, column in arrays.items()}
-    shared = [name for name in arrays if np.count_nonzero(changes[name]) <= size // ROWS_A_GROUP]
-    shared = shared[: len(arrays) - 1]  # One column at least must have a value in each row.
-    own = [name for name in arrays if name not in shared]
-    starts = [0, *(np.flatnonzero(np.any([changes[name] for name in shared], axis=0)) + 1).tolist()]
-    heads = np.array([arrays[name][starts] for name in shared]).reshape(-1, len(starts)).T.tolist()
-    matrix, names = np.column_stack([arrays[name] for name in own]).astype(np.float64, copy=False), (*shared, *own)
-    most_rows = min(VALUES_A_STATEMENT, driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) - len(shared)) // len(own)
-    for head, (begin, end) in zip(heads, pairwise([*starts, len(matrix)]), strict=True):
+    is_shared, ends_group = [], np.zeros(size - 1, bool)
+    for column, given in zip(arrays, columns.values(), strict=True):
+        changes = column[1:] != column[:-1] if np.ndim(given) else False
+        is_shared.append(np.count_nonzero(changes) <= size // ROWS_A_GROUP)
+        ends_group |= changes if is_shared[-1] else False
+    own = [column for column, shared in zip(arrays, is_shared, strict=True) if not shared]
+    matrix = np.stack(own, axis=1, dtype=np.float64) if own else np.empty((size, 0))
+    most_values = min(VALUES_A_STATEMENT, driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) - len(arrays))
+    spans = _spans([0, *(np.flatnonzero(ends_group) + 1).tolist(), size], most_values // max(len(own), 1))
+    first_rows = np.stack([column[[begin for begin, _ in spans]] for column in arrays], axis=1, dtype=np.float64)
+    layout = tuple(zip(columns, is_shared, strict=True))
+    for (begin, end), first_row in zip(spans, first_rows, strict=True):
+        values = array("d", first_row.tobytes() + matrix[begin + 1 : end].tobytes())  # Integer columns convert these.
+        driver.execute(_statement(table, layout, end - begin), values)
+
+
+def _spans(bounds: list[int], most_rows: int) -> list[tuple[int, int]]:
+    """Cut groups of rows into statements. Only a few distinct lengths are used, so that those stay prepared."""
+    spans = []
+    for begin, end in pairwise(bounds):
         while begin < end:
-            # Only a few distinct lengths are used, so that the statements stay prepared.
             count = min(end - begin, most_rows)
             count -= count % 32 if count > 64 else 0
-            values = array("d", head)  # The driver reads this faster than a list. Integer columns convert it.
-            values.frombytes(matrix[begin : begin + count].tobytes())
-            driver.execute(_statement(table, names, len(shared), count), values)
+            spans.append((begin, begin + count))
             begin += count
+    return spans
 
 
 @lru_cache(maxsize=512)
-def _statement(table: str, names: tuple[str, ...], shared: int, count: int) -> str:
-    rows = ", ".join([f"({', '.join('?' * (len(names) - shared))})"] * count)
+def _statement(table: str, layout: tuple[tuple[str, bool], ...], count: int) -> str:
+    """`layout` says of each column whether it is shared. Later rows take such values from the first, by number."""
+    first = ", ".join("?" * len(layout))
+    later = ", ".join(f"?{number}" if is_shared else "?" for number, (_, is_shared) in enumerate(layout, 1))
     # OR FAIL spares SQLite the means to undo one statement: any failure rolls the whole transaction back.
-    return f"INSERT OR FAIL INTO {table} ({', '.join(names)}) SELECT {'?, ' * shared}* FROM (VALUES {rows})"
+    names = ", ".join(name for name, _ in layout)
+    return f"INSERT OR FAIL INTO {table} ({names}) VALUES ({first}){f', ({later})' * (count - 1)}"

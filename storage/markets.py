@@ -14,6 +14,7 @@ import numpy as np
 
 from nextopen.market import tables
 from nextopen.market.dataset import About, BarTable, Dataset, Dates, Origin, Text
+from nextopen.storage.prices import copy_prices
 from nextopen.support import codec
 
 STORED_COPY = Origin("the database's copy of the data")
@@ -46,8 +47,7 @@ class StoredMarket:
         copy = self.create(self.driver, name, self.id)
         parts = "INSERT INTO market_rows SELECT ?, part, data FROM market_rows WHERE dataset_id = ?"
         self.driver.execute(parts, (copy.id, self.id))
-        prices = "INSERT INTO price_rows SELECT ?, day, listing, open, price, has_close FROM price_rows"
-        self.driver.execute(f"{prices} WHERE dataset_id = ?", (copy.id, self.id))
+        copy_prices(self.driver, self.id, copy.id)
         copy.add_revisions(revision[1:] for revision in self.revisions(revision_seen))
         return copy
 

@@ -6,18 +6,22 @@ A dataset's stored days have no gaps, so two look-ups tell which days are missin
 from __future__ import annotations
 
 import sqlite3
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nextopen.market.dataset import date_of
-from nextopen.market.market import Market
+from nextopen.market.dataset import Floats, date_of
+from nextopen.storage.batches import BLOCK, PRICE_COLUMNS, Columns
 from nextopen.storage.inserting import insert_columns
 from nextopen.storage.listings import ListingIds
+
+if TYPE_CHECKING:
+    from nextopen.market.market import Market
 
 ROWS_AT_ONCE = 100_000
 
 
-def price_columns(market: Market, days: range) -> dict[str, np.ndarray]:
+def price_columns(market: Market, days: range) -> Columns:
     """A row for each of these days and each asset listed on it, by day. `listing` is the market's own number."""
     daily, indexes = market.daily, np.arange(days.start, days.stop)
     alive = np.flatnonzero((daily.first < days.stop) & (days.start < daily.stop))
@@ -50,9 +54,40 @@ def store_prices(listings: ListingIds, market: Market, days: range) -> None:
         ids = listings.until(span[-1])
         for start in span[::step]:
             columns = price_columns(market, range(start, min(start + step, span.stop)))
-            insert_columns(
-                driver, "price_rows", {"dataset_id": dataset_id, **columns, "listing": ids[columns["listing"]]}
-            )
+            blocks = _in_blocks(columns | {"listing": ids[columns["listing"]]})
+            insert_columns(driver, "price_rows", {"dataset_id": dataset_id, **blocks})
+
+
+def _in_blocks(prices: Columns) -> Columns:
+    """From a row for each day and stored listing to a row for each day and block."""
+    blocks, places = np.divmod(prices["listing"], BLOCK)
+    width = blocks.max(initial=0) + 1
+    keys, rows = np.unique(prices["day"] * width + blocks, return_inverse=True)
+    table = np.full((2, BLOCK, len(keys)), np.nan)
+    table[0, places, rows], table[1, places, rows] = prices["open"], prices["price"]
+    unclosed = np.bincount(rows, (1 - prices["has_close"]) << places, len(keys))
+    values = dict(zip(PRICE_COLUMNS, table.reshape(2 * BLOCK, -1), strict=True))
+    return {"day": keys // width, "block": keys % width, **values, "unclosed": unclosed}
+
+
+def from_blocks(table: Floats) -> Columns:
+    """From rows of the day, the block, PRICE_COLUMNS and `unclosed`, back to a row for each day and listing."""
+    day, block, unclosed = table[:, [0, 1, -1]].astype(np.int64).T
+    opens, prices = np.hsplit(table[:, 2:-1], 2)
+    rows, places = np.nonzero(~np.isnan(prices))
+    return {
+        "day": day[rows],
+        "listing": block[rows] * BLOCK + places,
+        "open": opens[rows, places],
+        "price": prices[rows, places],
+        "has_close": 1 - (unclosed[rows] >> places & 1),
+    }
+
+
+def copy_prices(driver: sqlite3.Connection, dataset_id: int, copy_id: int) -> None:
+    columns = f"day, block, {', '.join(PRICE_COLUMNS)}, unclosed"
+    copy = f"INSERT INTO price_rows SELECT ?, {columns} FROM price_rows WHERE dataset_id = ?"
+    driver.execute(copy, (copy_id, dataset_id))
 
 
 def revise_prices(driver: sqlite3.Connection, dataset_id: int, market: Market, since: int) -> None:

@@ -8,10 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nextopen.storage.batches import Batch
 from nextopen.storage.runs import RunRecord, unique_name
 from nextopen.support.errors import StorageError
+
+if TYPE_CHECKING:
+    from nextopen.storage.writer import ReadyBatch
 
 BATCHES_WAITING = 1  # Beyond this the simulation waits, so that memory does not grow with the number of fills.
 ROWS_A_TRANSACTION = 200_000
@@ -45,10 +49,10 @@ class MemoryRecorder:
 class DatabaseRecorder:
     """Writes a replay's batches to a database, from a second thread."""
 
-    def __init__(self, path: Path | str, runs: Sequence[RunRecord]) -> None:
+    def __init__(self, path: Path | str, runs: Sequence[RunRecord], most_fills: float) -> None:
         from nextopen.storage.database import Database
 
-        self._database = Database(path)
+        self._database = Database(path, most_fills=most_fills)
         try:
             with self._database.transaction() as connection:
                 added = self._database.add_runs(connection, runs)
@@ -62,11 +66,17 @@ class DatabaseRecorder:
         self._broken = False
 
     def record(self, batches: dict[int, Batch]) -> None:
-        self._waiting.append(self._thread.submit(self._write, batches))
-        while self._waiting and (len(self._waiting) > BATCHES_WAITING or self._waiting[0].done()):
-            self._waiting.popleft().result()
+        from nextopen.storage.writer import ReadyBatch
 
-    def _write(self, batches: dict[int, Batch]) -> None:
+        ready = {position: ReadyBatch(batch) for position, batch in batches.items()}
+        self._waiting.append(self._thread.submit(self._write, ready))
+        while self._waiting and (len(self._waiting) > BATCHES_WAITING or self._waiting[0].done()):
+            is_writer_behind = not self._waiting[0].done()
+            self._waiting.popleft().result()
+            if is_writer_behind:
+                self._database.checkpoint()
+
+    def _write(self, batches: dict[int, ReadyBatch]) -> None:
         if self._broken:  # An earlier batch failed, and later days must not land after a gap.
             return
         self._broken, pending = True, deque(batches.items())
@@ -74,10 +84,10 @@ class DatabaseRecorder:
             ended, rows = set(), 0
             with self._database.transaction() as connection:
                 while pending and rows < ROWS_A_TRANSACTION:
-                    position, batch = pending.popleft()
-                    self._database.write(connection, self._ids[position], batch)
-                    rows += sum(len(block) for blocks in batch.blocks.values() for _, block in blocks)
-                    if batch.standing.status != "running":
+                    position, ready = pending.popleft()
+                    self._database.write(connection, self._ids[position], ready)
+                    rows += sum(len(days) for days, _, _ in ready.bulk.values())
+                    if ready.batch.standing.status != "running":
                         ended.add(self._ids[position])
             self._running -= ended
         self._broken = False

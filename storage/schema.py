@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 from sqlalchemy.types import UserDefinedType
 
-from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, STRETCH_COLUMNS, TRADE_COLUMNS
+from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, PRICE_COLUMNS, STRETCH_COLUMNS, TRADE_COLUMNS
 
 metadata = MetaData()
 
@@ -93,10 +93,10 @@ dated = {view: _dated_table(view) for view in COLUMNS}
 prices = Table(
     "price_rows",
     metadata,
-    *_key("dataset_id", "day", "listing"),
-    Column("open", Float),
-    Column("price", Float),  # The close or, on a day without one, the price at which a holding is valued.
-    Column("has_close", Integer),
+    *_key("dataset_id", "day", "block"),
+    # A price is the close or, on a day without one, the price at which a holding is valued. It is null if not listed.
+    *(Column(name, Float) for name in PRICE_COLUMNS),
+    Column("unclosed", Integer),  # A bit for each place whose price is not a close.
     sqlite_with_rowid=False,
 )
 
@@ -312,7 +312,7 @@ points = Table(
 # rather than by reading the whole run.
 _TYPICAL_SIZES = [
     *((f"{view}_rows", f"{view}_rows", "30000000 3000000 500 1") for view in BULK),
-    ("price_rows", "price_rows", "30000000 3000000 500 1"),
+    ("price_rows", "price_rows", "4000000 400000 64 1"),
     ("stretch_rows", "stretch_rows", "1500000 150000 25 1"),
     ("trade_rows", "trade_rows", "3000000 300000 50 1 1"),
     ("equity_rows", "equity_rows", "60000 6000 1"),

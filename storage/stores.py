@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, STRETCH_COLUMNS, Batch, Columns
+from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, PRICE_COLUMNS, STRETCH_COLUMNS, Batch, Columns
+from nextopen.storage.prices import from_blocks, price_columns
 from nextopen.storage.reader import reading
 from nextopen.storage.recorders import MemoryRecorder
 from nextopen.storage.runs import RunRecord, read_runs
@@ -89,14 +90,17 @@ class DatabaseStore:
         """A run's rows in a table of COLUMNS, or in `stretch`, `price` or `impact`. `days` count from 1970."""
         names, own = _names(view), f"run_id = :id AND day >= {days.start:d} AND day < {days.stop:d}"
         if view == "price":
+            names = ["day", "block", *PRICE_COLUMNS, "unclosed"]
             own = f"""dataset_id = (SELECT dataset_id FROM runs WHERE id = :id)
                       AND day IN (SELECT day FROM equity_rows WHERE {own})"""
         with self.connection() as connection:
             query = f"SELECT {', '.join(names)} FROM {view}_rows WHERE {own} ORDER BY day"
             cursor = connection.execute(query, {"id": self._ids[position]})
-            if view not in (*BULK, "stretch", "price"):
+            if view not in (*BULK, "equity", "stretch", "price"):
                 return _transpose(view, cursor.fetchall())
             table = np.fromiter(chain.from_iterable(cursor), np.float64).reshape(-1, len(names))
+        if view == "price":
+            return from_blocks(table)
         return {name: table[:, k].astype(_KINDS[view].get(name, int)) for k, name in enumerate(names)}
 
     def first_figures(self, position: int) -> dict[int, float]:
@@ -189,7 +193,6 @@ class MemoryStore:
 def _derived(table: str, batches: list[Batch]) -> Iterator[Columns]:
     """What storing the batches would put in a table beyond COLUMNS, with the market's own numbers for listings."""
     from nextopen.storage.impact import impact_columns
-    from nextopen.storage.prices import price_columns
     from nextopen.storage.tracing import POSITION, trace
 
     positions = np.zeros(len(batches[0].assets) if batches else 0, POSITION)

@@ -5,14 +5,24 @@ from __future__ import annotations
 import sqlite3
 
 from nextopen.market.events import FILL_REASONS
-from nextopen.storage.batches import BY_ACTION, BY_FILL, COLUMNS, STILL_OPEN
+from nextopen.storage.batches import BLOCK, BY_ACTION, BY_FILL, COLUMNS, STILL_OPEN
 from nextopen.storage.mirror_views import MIRROR_VIEWS
 
 _RUN = "JOIN runs r ON r.id = t.run_id"
 _DAY = "JOIN days d ON d.day = t.day"
-# The last condition spares a search for one symbol the listings of other datasets. A paper account can have used two.
-_LISTING = "JOIN listings l ON l.id = t.listing AND (l.dataset_id = r.dataset_id OR r.mode = 'paper')"
+# This spares a search for one symbol the listings of other datasets. A paper account can have used two.
+_OWN_LISTING = "(l.dataset_id = r.dataset_id OR r.mode = 'paper')"
+_LISTING = f"JOIN listings l ON l.id = t.listing AND {_OWN_LISTING}"
 _REASON = f"CASE t.reason {' '.join(f'WHEN {code} THEN {name!r}' for code, name in enumerate(FILL_REASONS))} END"
+
+
+def _in_block(name: str, listing: str) -> str:
+    """A listing's `open` or `price`, out of the row `p` of its block."""
+    return f"CASE {listing} % {BLOCK} {' '.join(f'WHEN {k} THEN p.{name}_{k}' for k in range(BLOCK))} END"
+
+
+_OPEN = _in_block("open", "l.id")
+_CLOSE = f"iif(p.unclosed >> (l.id % {BLOCK}) & 1, NULL, {_in_block('price', 'l.id')})"
 
 # Each day of each stretch (see tracing.py), with that day's fill and price. No stretch is longer than a month, which
 # lets SQLite find those of one day by their first days.
@@ -20,13 +30,14 @@ _STRETCH_DAYS = f"""stretch_rows t {_RUN}
 JOIN equity_rows e ON e.run_id = t.run_id AND e.day >= t.day AND e.day <= t.last_day AND t.day >= e.day - 30
 JOIN days d ON d.day = e.day
 LEFT JOIN fills_rows f ON f.run_id = t.run_id AND f.day = e.day AND f.listing = t.listing
-LEFT JOIN price_rows p ON p.dataset_id = r.dataset_id AND p.day = e.day AND p.listing = t.listing"""
+LEFT JOIN price_rows p ON p.dataset_id = r.dataset_id AND p.day = e.day AND p.block = t.listing / {BLOCK}"""
 _SHARES_AT_OPEN = """(t.quantity + (SELECT total(x.quantity) FROM days y CROSS JOIN fills_rows x
     ON x.run_id = t.run_id AND x.day = y.day AND x.listing = t.listing
     WHERE y.day >= t.day AND y.day <= min(e.day - 1, t.last_fill)))"""
 _SHARES = f"({_SHARES_AT_OPEN} + coalesce(f.quantity, 0))"
-_PRICE = "iif(e.day = t.last_day, t.price, p.price)"
-_PRICE_BEFORE = """(SELECT price FROM price_rows WHERE dataset_id = r.dataset_id AND listing = t.listing
+_PRICE = f"iif(e.day = t.last_day, t.price, {_in_block('price', 't.listing')})"
+_PRICE_BEFORE = f"""(SELECT {_in_block("price", "t.listing")} FROM price_rows p
+    WHERE dataset_id = r.dataset_id AND block = t.listing / {BLOCK}
     AND day = (SELECT max(day) FROM equity_rows WHERE run_id = t.run_id AND day < e.day))"""
 _SAME_DAY = "WHERE run_id = t.run_id AND day = e.day AND listing = t.listing"
 # The change in the holding's value, less what was paid for it, plus what it gave. Closed holdings have no price.
@@ -52,10 +63,12 @@ FROM targets_rows t {_RUN} {_DAY} {_LISTING} LEFT JOIN decision_rows c ON c.run_
 FROM cash_flows_rows t {_RUN} {_DAY} LEFT {_LISTING}""",
     "accruals": f"""SELECT r.run, d.date, l.symbol, t.kind, t.amount, l.asset
 FROM accruals_rows t {_RUN} {_DAY} {_LISTING}""",
-    "prices": f"""SELECT r.run, d.date, l.symbol, t.open, iif(t.has_close, t.price, NULL) AS close, l.asset
+    "prices": f"""SELECT r.run, d.date, l.symbol, {_OPEN} AS open, {_CLOSE} AS close, l.asset
 FROM runs r JOIN equity_rows e ON e.run_id = r.id JOIN days d ON d.day = e.day
-JOIN price_rows t ON t.dataset_id = r.dataset_id AND t.day = e.day {_LISTING}
-WHERE r.has_prices AND (t.has_close OR t.open IS NOT NULL)""",
+JOIN price_rows p ON p.dataset_id = r.dataset_id AND p.day = e.day
+JOIN listings l ON l.id BETWEEN p.block * {BLOCK} AND p.block * {BLOCK} + {BLOCK - 1} AND p.block = l.id / {BLOCK}
+    AND {_OWN_LISTING}
+WHERE r.has_prices AND coalesce({_CLOSE}, {_OPEN}) IS NOT NULL""",
     "holdings": f"""SELECT r.run, d.date, l.symbol, {_SHARES} AS quantity, {_PRICE} AS price,
     {_SHARES} * {_PRICE} AS value, {_SHARES} * {_PRICE} / iif(e.equity > 0, e.equity, NULL) AS weight, l.asset
 FROM {_STRETCH_DAYS} {_LISTING}

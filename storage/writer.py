@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 
 from nextopen.market.dataset import Ints, epoch_day_of
 from nextopen.storage import schema
-from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, Batch, BulkRows, as_matrix
+from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, Batch, BulkRows, Columns, as_matrix
 from nextopen.storage.inserting import insert_columns
 from nextopen.storage.labels import store_labels, store_series
 from nextopen.storage.listings import ListingIds
@@ -18,15 +18,27 @@ from nextopen.storage.trades import write_trades
 from nextopen.support.errors import StorageError
 
 
+class ReadyBatch:
+    """A batch, and the rows that follow from it alone. One thread can work these out while another writes."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.bulk = batch, {table: batch.bulk(table) for table in BULK if batch.blocks[table]}
+        self.impact: Columns = {}
+        if "fills" in self.bulk:
+            from nextopen.storage.impact import impact_columns  # It loads numba, which deleting a run can do without.
+
+            self.impact = impact_columns(batch, self.bulk["fills"])
+
+
 class BatchWriter:
     """Writes batches, and remembers the ids of the listings that it has stored."""
 
     def __init__(self) -> None:
         self._listings: ListingIds | None = None
 
-    def write(self, connection: Connection, run_id: int, batch: Batch, with_bulk: bool = True) -> None:
+    def write(self, connection: Connection, run_id: int, ready: ReadyBatch, with_bulk: bool = True) -> None:
         """Without `with_bulk`, this leaves out the largest tables: fills, targets and prices."""
-        driver = connection.connection.driver_connection
+        driver, batch, bulk = connection.connection.driver_connection, ready.batch, ready.bulk
         assert isinstance(driver, sqlite3.Connection)
         runs, epoch_days = schema.runs, batch.dates.view(np.int64)
         run = connection.execute(select(runs).where(runs.c.id == run_id)).first()
@@ -40,7 +52,6 @@ class BatchWriter:
         listings = self._listing_ids(driver, run.dataset_id, batch)
         ids = listings.until(batch.last_day)
         # The large statements go first. They seldom need Python's lock, which the simulation holds as a batch begins.
-        bulk = {table: batch.bulk(table) for table in BULK if batch.blocks[table]}
         for table, rows in bulk.items():
             if with_bulk or table == "positions":
                 _write_bulk(driver, run_id, batch, table, rows, ids)
@@ -62,8 +73,8 @@ class BatchWriter:
             driver.execute("UPDATE runs SET has_prices = 1 WHERE id = ?", [run_id])
             write_trades(driver, run_id, batch, bulk.get("fills"), ids, previous_day, run.mode == "paper")
             if with_bulk:
-                if "fills" in bulk:
-                    _write_impact(driver, run_id, batch, bulk["fills"])
+                if ready.impact:
+                    insert_columns(driver, "impact_rows", {"run_id": run_id, **ready.impact})
                 first = int(np.searchsorted(batch.dates, np.datetime64(run.first_day)))
                 store_prices(listings, batch.market, range(first, batch.last_day + 1))
         _write_profits(driver, run_id, batch)
@@ -82,13 +93,6 @@ def _write_equity(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None
     driver.executemany("INSERT OR IGNORE INTO days VALUES (?, ?)", new_days)
     columns = {"day": dates.view(np.int64)} | dict(zip(COLUMNS["equity"], rows.T[1:], strict=True))
     insert_columns(driver, "equity_rows", {"run_id": run_id, **columns})
-
-
-def _write_impact(driver: sqlite3.Connection, run_id: int, batch: Batch, fills: BulkRows) -> None:
-    from nextopen.storage.impact import impact_columns  # It loads numba, which deleting a run can do without.
-
-    rows = zip(*(column.tolist() for column in impact_columns(batch, fills).values()), strict=True)
-    driver.executemany(f"INSERT INTO impact_rows VALUES ({run_id:d}, ?, ?, ?)", rows)
 
 
 def _write_profits(driver: sqlite3.Connection, run_id: int, batch: Batch) -> None:

@@ -1,5 +1,6 @@
 """`nextopen replay`"""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -37,6 +38,7 @@ def replay(
         options = common.pairs(read, "--read")
         replaying = Replay(data, agent, start=start, end=end, name=name, db=db, read=options, debug=debug, **settings)
         replaying.market.drop_bar_table()  # This saves memory, and nothing else will use the market.
+        gc.freeze()  # What has been loaded stays, so no collection need look through it.
         results = replaying.run(progress)
     print(results)
     exit_if_failed(results)

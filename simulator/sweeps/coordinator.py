@@ -15,7 +15,7 @@ from nextopen.brokers.simulated import SimulatedBroker
 from nextopen.engine.agent_run import AgentRun
 from nextopen.engine.conditions import DailyConditions
 from nextopen.engine.journal import Journal
-from nextopen.inputs import new_run, source_of
+from nextopen.inputs import most_fills, new_run, source_of
 from nextopen.market.market import Market
 from nextopen.provenance import provenance_of
 from nextopen.settings import Settings
@@ -26,7 +26,7 @@ from nextopen.support.blame import blamed_on
 from nextopen.support.errors import NextopenError
 from nextopen.sweeps.code import FileWatch
 from nextopen.sweeps.grid import Grid, Point
-from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult, most_fills
+from nextopen.sweeps.tasks import MarketCache, Pool, Task, TaskResult
 
 # A task's rows are held in memory until it ends, and are lost if the sweep is stopped.
 POINTS_A_TASK = 32

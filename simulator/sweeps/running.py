@@ -15,7 +15,7 @@ from nextopen import __version__
 from nextopen.agents.base import spec_of
 from nextopen.analysis.ranking import check_prior_trials
 from nextopen.arguments import AgentsLike, DataLike, DateLike, ReadOptions, SettingsKeywords
-from nextopen.inputs import market_for, settings_for, span
+from nextopen.inputs import market_for, most_fills, settings_for, span
 from nextopen.market.market import Market
 from nextopen.storage.database import Database
 from nextopen.storage.format import DEFAULT_PATH
@@ -29,7 +29,7 @@ from nextopen.sweeps.coordinator import Coordinator
 from nextopen.sweeps.grid import Grid
 from nextopen.sweeps.local import ThisProcess, WorkerProcesses, can_fork
 from nextopen.sweeps.result import Sweep, load_sweep
-from nextopen.sweeps.tasks import MarketCache, Pool, most_fills
+from nextopen.sweeps.tasks import MarketCache, Pool
 
 MAX_JOBS = 1024
 SECONDS_A_PROGRESS_LINE = 10.0
@@ -86,7 +86,8 @@ def sweep(
         raise code.not_portable
     if code.not_portable and db is not None:
         say(f"This sweep cannot be resumed if it is stopped, as {code.not_portable}.")
-    if terms.keep == "all" and points.size * most_fills(market, days) > MANY_FILLS:
+    fills = points.size * most_fills(market, days) if terms.keep == "all" else 0
+    if fills > MANY_FILLS:
         say("Storing every fill of this sweep may take gigabytes. The setting keep=equity is much smaller and faster.")
 
     scratch = TemporaryDirectory(prefix="nextopen-") if db is None else None
@@ -95,7 +96,7 @@ def sweep(
     name = name or "+".join(kinds[:3])
     definition = _definition(points, market, days, code)
     notes = {} if prior_trials is None else {"prior_trials": prior_trials}
-    with Database(path) as database:
+    with Database(path, most_fills=fills) as database:
         stored = SweepWriter(database, name, definition, notes)
         with sweep_lock(database, stored.name, stored.fingerprint):
             missing = stored.missing(points.size)

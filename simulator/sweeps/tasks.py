@@ -65,11 +65,6 @@ class MarketCache:
         return self._latest
 
 
-def most_fills(market: Market, days: range) -> float:
-    """About how many fills a run makes if it trades every asset on every day."""
-    return float(len(days) * market.daily.bounds[-1] / len(market))
-
-
 def run_task(task: Task, markets: MarketCache, build: Callable[[Any], Agent]) -> TaskResult:
     market, started = markets.under(task.settings), time.perf_counter()
     agents = {str(position): build(agent) for position, agent in enumerate(task.agents)}

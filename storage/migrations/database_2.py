@@ -56,8 +56,10 @@ CREATE TABLE mirror_holding_rows (run_id INTEGER NOT NULL, date TEXT NOT NULL, s
     simulated FLOAT, close FLOAT, PRIMARY KEY (run_id, date, symbol));
 CREATE TABLE accruals_rows (run_id INTEGER, day INTEGER, listing INTEGER, kind TEXT, amount FLOAT);
 CREATE INDEX accruals_by_day ON accruals_rows (run_id, day);
-CREATE TABLE price_rows (dataset_id INTEGER NOT NULL, day INTEGER NOT NULL, listing INTEGER NOT NULL, open FLOAT,
-    price FLOAT, has_close INTEGER, PRIMARY KEY (dataset_id, day, listing)) WITHOUT ROWID;
+CREATE TABLE price_rows (dataset_id INTEGER NOT NULL, day INTEGER NOT NULL, block INTEGER NOT NULL,
+    open_0 FLOAT, open_1 FLOAT, open_2 FLOAT, open_3 FLOAT, open_4 FLOAT, open_5 FLOAT, open_6 FLOAT, open_7 FLOAT,
+    price_0 FLOAT, price_1 FLOAT, price_2 FLOAT, price_3 FLOAT, price_4 FLOAT, price_5 FLOAT, price_6 FLOAT,
+    price_7 FLOAT, unclosed INTEGER, PRIMARY KEY (dataset_id, day, block)) WITHOUT ROWID;
 CREATE TABLE label_rows (dataset_id INTEGER NOT NULL, name TEXT NOT NULL, asset TEXT NOT NULL, day INTEGER NOT NULL,
     label TEXT, PRIMARY KEY (dataset_id, name, asset, day)) WITHOUT ROWID;
 CREATE TABLE series_rows (dataset_id INTEGER NOT NULL, name TEXT NOT NULL, day INTEGER NOT NULL, value FLOAT,
@@ -78,7 +80,7 @@ CREATE TABLE impact_rows (run_id INTEGER NOT NULL, day INTEGER NOT NULL, cost FL
     PRIMARY KEY (run_id, day)) WITHOUT ROWID;
 CREATE TABLE deposit_rows (id INTEGER NOT NULL PRIMARY KEY, run_id INTEGER, date TEXT, recorded_at TEXT, amount FLOAT);
 CREATE TABLE source_rows (sha256 TEXT NOT NULL PRIMARY KEY, text TEXT);
-INSERT INTO sqlite_stat1 VALUES ('price_rows', 'price_rows', '30000000 3000000 500 1'),
+INSERT INTO sqlite_stat1 VALUES ('price_rows', 'price_rows', '4000000 400000 64 1'),
     ('stretch_rows', 'stretch_rows', '1500000 150000 25 1'), ('trade_rows', 'trade_rows', '3000000 300000 50 1 1');
 UPDATE pnl_rows SET settled_on = 0 WHERE settled != 0 AND run_id IN (SELECT run_id FROM accounts)
 """

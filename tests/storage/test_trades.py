@@ -241,7 +241,9 @@ def test_a_paper_account_has_a_replays_rows_also_after_a_correction(tmp_path, mo
 
 def test_prices_are_stored_once_and_go_with_the_last_run_that_needs_them(tmp_path):
     def stored_prices():
-        return nextopen.sql("SELECT count(*) AS n FROM price_rows", db=db)["n"][0]
+        return nextopen.sql("SELECT count(price_0) + count(price_1) + count(price_2) AS n FROM price_rows", db=db)["n"][
+            0
+        ]
 
     db, data = tmp_path / "runs.db", market({"A": [1, 2, 3, 4], "B": [5, 6, 7, 8]}, members=[("A", 0, None)])
     nextopen.replay(data, "equal", name="lean", keep="equity", db=db)
