@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from operator import itemgetter
@@ -112,28 +113,36 @@ def _seen_earlier(
     return seen
 
 
-def _sort_bars(bars: BarTable, stale_days: int, closures: tuple[str, ...]) -> tuple[Dates, Ints, Ints, list[_Stretch]]:
-    holder = bars.symbol if bars.id is None else bars.id
-    codes = holder.codes.astype(np.uint16) if len(holder.names) < 2**16 else holder.codes
-    rows = np.argsort(codes, kind="stable")  # A stable sort of 16 bits goes by radix, which is several times quicker.
+def _trading_days(bars: BarTable, closures: tuple[str, ...]) -> tuple[Dates, Ints]:
+    """The dates that have a usable bar, and the place among them of each row, or -1 if it is not usable."""
     unusable = np.isnan(bars.close)
     if bars.open is not None and unusable.any():
         unusable &= np.isnan(bars.open)
     if closures:  # Whatever a feed sent for those days was not traded.
         unusable |= np.isin(bars.date, np.array(closures, "datetime64[D]"))
-    if unusable.any():
-        rows, codes = rows[~unusable[rows]], codes[~unusable]
-        if not len(rows):
-            raise DataError(f"{bars.origin.file}: every bar is on a day that `closures` lists")
-
-    calendar_days = bars.date.view(np.int64).astype(np.int32).take(rows).astype(np.intp)
-    earliest = int(calendar_days.min())
-    calendar_days -= earliest
+    if unusable.all():
+        raise DataError(f"{bars.origin.file}: every bar is on a day that `closures` lists")
+    earliest = int(bars.date.view(np.int64).min())
+    calendar_days = bars.date.view(np.int64) - earliest
     is_trading_day = np.zeros(int(calendar_days.max()) + 1, bool)
-    is_trading_day[calendar_days] = True
-    dates = (np.flatnonzero(is_trading_day) + earliest).astype("datetime64[D]")
+    is_trading_day[calendar_days[~unusable] if unusable.any() else calendar_days] = True
     days = (np.cumsum(is_trading_day, dtype=np.int32) - 1).take(calendar_days)
-    rows, codes = rows.astype(np.int32), np.sort(codes, kind="stable")
+    days[unusable] = -1
+    return (np.flatnonzero(is_trading_day) + earliest).astype("datetime64[D]"), days
+
+
+def _sort_bars(bars: BarTable, stale_days: int, closures: tuple[str, ...]) -> tuple[Dates, Ints, Ints, list[_Stretch]]:
+    holder = bars.symbol if bars.id is None else bars.id
+    # A stable sort of 16 bits goes by radix, which is several times quicker. A second core does it.
+    codes = holder.codes.astype(np.uint16) if len(holder.names) < 2**16 else holder.codes
+    with ThreadPoolExecutor(1) as pool:
+        sorting = pool.submit(np.argsort, codes, kind="stable")
+        (dates, days), codes = _trading_days(bars, closures), np.sort(codes, kind="stable")
+        rows = sorting.result()
+    days, rows = days[rows], rows.astype(np.int32)
+    if days.min() < 0:
+        usable = days >= 0
+        rows, days, codes = rows[usable], days[usable], codes[usable]
 
     same_holder = codes[1:] == codes[:-1]
     steps = np.diff(days)

@@ -31,10 +31,9 @@ def window(values: Floats, base: Ints, first: Ints, stop: Ints, assets: Ints, la
 @kernel()
 def cross_sections(values: np.ndarray, slots: Ints, first_day: int, result: np.ndarray) -> None:
     """Fill a row of `result` for each day from `first_day` on, with a column for each asset."""
-    for column, slot in enumerate(slots):
-        own = values[slot + first_day : slot + first_day + len(result)]
-        for day in range(len(own)):
-            result[day, column] = own[day]
+    for day in range(len(result)):
+        for column in range(len(slots)):
+            result[day, column] = values[np.uint64(slots[column] + first_day + day)]  # Unsigned, so it need not wrap.
 
 
 @kernel(nogil=True)
