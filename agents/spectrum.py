@@ -20,7 +20,7 @@ CONSTANT = 1e-24  # A smaller variance of returns is only the rounding of prices
 SINGULAR = 1e-12  # An eigenvalue below this share of the largest is rounding too.
 CORES = min(os.cpu_count() or 1, 4)
 FEWEST_VALUES_FOR_THREADS = 10_000  # With fewer returns in a window, Python's own share of the work is too large.
-MOST_VALUES_PREPARED = 2_000_000  # The spectra of the coming days then take about 40 MB.
+MOST_VALUES_PREPARED = 2_000_000  # The spectra of the coming days then take about 25 MB.
 
 
 class Spectrum(NamedTuple):
@@ -30,11 +30,18 @@ class Spectrum(NamedTuple):
     """
 
     positions: Ints  # of those assets in `day.symbols`
-    means: Floats  # [asset]
     deviations: Floats  # [asset, day]: returns less their mean
     variances: Floats  # [component]: the covariance's eigenvalues
-    loadings: Floats  # [component, asset]: its eigenvectors, of length one
+    # Its eigenvectors, of length one, are `directions @ basis`. That product is slow, and few agents need all of it.
+    directions: Floats
+    basis: Floats
+    sums: Floats  # [component]: of each eigenvector's entries
+    means: Floats  # [component]: the mean return of each eigenvector, taken as a portfolio
     scores: Floats  # [component, day]: the deviations of those portfolios
+
+    def combined(self, amounts: Floats) -> Floats:
+        """The weight of each asset in a portfolio with these amounts of the eigenvectors."""
+        return amounts.dot(self.directions).dot(self.basis)
 
 
 # For each market and window, the day that was last asked for and the spectra of the days after it.
@@ -90,14 +97,15 @@ def decompose(returns: Floats) -> Spectrum:
     if assets < len(positions):
         positions, means, deviations = positions[:assets], means[:assets], deviations[:assets]
     if assets < days:
-        variances, loadings = _components(deviations.dot(deviations.T), days)
-        scores = loadings.dot(deviations)
+        variances, directions = _components(deviations.dot(deviations.T), days)
+        scores, basis = directions.dot(deviations), np.identity(assets)
     else:
         # The days' Gram matrix is the smaller one, and has the same positive eigenvalues.
         variances, directions = _components(deviations.T.dot(deviations), days)
         lengths = np.sqrt(variances * (days - 1))[:, None]
-        scores, loadings = directions * lengths, (directions / lengths).dot(deviations.T)
-    return Spectrum(positions, means, deviations, variances, loadings, scores)
+        scores, directions, basis = directions * lengths, directions / lengths, deviations.T
+    sums, means = directions.dot(basis.sum(axis=1)), directions.dot(basis.dot(means))
+    return Spectrum(positions, deviations, variances, directions, basis, sums, means, scores)
 
 
 def _components(products: Floats, days: int) -> tuple[Floats, Floats]:

@@ -39,7 +39,7 @@ from nextopen.storage.stores import DatabaseStore, MemoryStore
 from nextopen.support.errors import NextopenError
 
 DAYS_A_STRIDE = 40  # Between looks at the journals. A batch ends with the holdings, so it should not be short.
-ROWS_A_BATCH = 100_000
+ROWS_A_BATCH, ROWS_IN_ALL_BATCHES = 100_000, 400_000
 SECONDS_A_BATCH = 2.0  # Readers can follow a slow run.
 
 
@@ -162,7 +162,8 @@ class Replay:
     def _record_if_due(self) -> None:
         if self._db is not None:
             rows = sum(agent_run.journal.bulk_rows for agent_run in self._agent_runs)
-            if rows >= ROWS_A_BATCH or time.monotonic() - self._recorded_at >= SECONDS_A_BATCH:
+            is_full = rows >= min(ROWS_A_BATCH * len(self._agent_runs), ROWS_IN_ALL_BATCHES)
+            if is_full or time.monotonic() - self._recorded_at >= SECONDS_A_BATCH:
                 self._record()
 
     def _record(self) -> None:

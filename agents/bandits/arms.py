@@ -21,8 +21,7 @@ _psr_z = kernel(error_model="numpy")(psr_z)
 class Arms(NamedTuple):
     """One day's arms, largest eigenvalue first. An arm that cannot be played has a Sharpe ratio of NaN."""
 
-    positions: Ints  # of the assets in `day.symbols`
-    weights: Floats  # [arm, asset]
+    scales: Floats  # [arm]: the amount of its eigenvector that it is
     variances: Floats  # [arm]
     sharpe: Floats  # [NET or GROSS, arm], per day
     z: Floats  # [NET or GROSS, arm]: by how many standard errors the Sharpe ratio beats the mean of all arms
@@ -31,30 +30,22 @@ class Arms(NamedTuple):
 
 def arms_of(spectrum: Spectrum, l1: bool = False) -> Arms:
     """Scale each eigenvector so that its entries sum to one or, with `l1`, their absolute values do."""
-    count = len(spectrum.loadings)
-    statistics = np.empty((3, 2, count))
-    arms = Arms(spectrum.positions, np.empty(spectrum.loadings.shape), np.empty(count), *statistics)
-    _measure(spectrum, l1, arms)
+    count, sums = len(spectrum.sums), spectrum.sums
+    sizes = abs(spectrum.directions.dot(spectrum.basis)).sum(axis=1) if l1 else abs(sums)
+    arms = Arms(np.empty(count), np.empty(count), *np.empty((3, 2, count)))
+    _measure(sums, sizes, spectrum.means, spectrum.scores, arms)
     return arms
 
 
 @kernel(error_model="numpy", fastmath={"reassoc"})
-def _measure(spectrum: Spectrum, l1: bool, arms: Arms) -> None:
-    """Fill in the arms' weights and statistics."""
-    means, loadings, scores = spectrum.means, spectrum.loadings, spectrum.scores
-    weights, variances, sharpe, z, probability = arms.weights, arms.variances, arms.sharpe, arms.z, arms.probability
-    (count, assets), days = loadings.shape, scores.shape[1]
+def _measure(sums: Floats, sizes: Floats, means: Floats, scores: Floats, arms: Arms) -> None:
+    """Fill in the arms' scales and statistics."""
+    scales, variances, sharpe, z, probability = arms
+    count, days = scores.shape
     skew, kurtosis = np.empty(count), np.empty(count)
     for arm in range(count):
-        total = length = mean = 0.0
-        for asset in range(assets):
-            total += loadings[arm, asset]
-            length += abs(loadings[arm, asset])
-            mean += loadings[arm, asset] * means[asset]
-        scale = np.nan if abs(total) < ZERO_SUM else 1 / (math.copysign(length, total) if l1 else total)
-        for asset in range(assets):
-            weights[arm, asset] = loadings[arm, asset] * scale
-
+        total, mean = sums[arm], means[arm]
+        scale = scales[arm] = np.nan if abs(total) < ZERO_SUM else 1 / math.copysign(sizes[arm], total)
         second = third = fourth = 0.0
         for day in range(days):
             square = scores[arm, day] * scores[arm, day]
@@ -94,9 +85,9 @@ def add_exploration_bonus(scores: Floats, pulls: Ints, rounds: int, window: int)
 
 
 @kernel()
-def play(arms: Arms, scores: Floats, split: int, swapped: bool, target: Floats) -> tuple[int, int, float]:
-    """Write the mix of each group's best arm into `target`. Returns both arms, -1 for none, and the first's share."""
-    positions, weights, variances = arms.positions, arms.weights, arms.variances
+def play(arms: Arms, scores: Floats, split: int, swapped: bool, amounts: Floats) -> tuple[int, int, float]:
+    """Mix each group's best arm, as `amounts` of eigenvectors. Returns both, -1 for none, and the first's share."""
+    variances = arms.variances
     first, second = _best(scores, 0, min(split, len(scores))), _best(scores, split, len(scores))
     if first < 0 or second < 0:
         share = 1.0 if first >= 0 else 0.0
@@ -105,8 +96,7 @@ def play(arms: Arms, scores: Floats, split: int, swapped: bool, target: Floats) 
         share = variances[first if swapped else second] / (variances[first] + variances[second])
     for arm, portion in ((first, share), (second, 1 - share)):
         if arm >= 0:
-            for asset in range(len(positions)):
-                target[positions[asset]] += portion * weights[arm, asset]
+            amounts[arm] = portion * arms.scales[arm]
     return first, second, share
 
 

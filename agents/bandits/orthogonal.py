@@ -41,12 +41,12 @@ class Bandit(WindowAgent):
         self.rounds, self.pulls = 0, np.zeros(self.window, np.int64)
 
     def on_close(self, day: Day) -> Floats | None:
-        window, l1 = self.window, self.scale == "l1"
-        arms = day.shared((arms_of, window, l1), lambda: arms_of(day.spectrum(window), l1))
-        self.notice_left_out(day, arms.positions)
-        scores, target = self.scores(arms), np.zeros(len(day.symbols))
+        spectrum, l1 = day.spectrum(self.window), self.scale == "l1"
+        arms = day.shared((arms_of, self.window, l1), lambda: arms_of(spectrum, l1))
+        self.notice_left_out(day, spectrum.positions)
+        scores, amounts = self.scores(arms), np.zeros(len(arms.scales))
         split, swapped = self.split or len(scores) // 2, self.mix == "swapped"
-        first, second, share = play(arms, scores, split, swapped, target)
+        first, second, share = play(arms, scores, split, swapped, amounts)
         if first < 0 and second < 0:
             self.wait(day)
             return None
@@ -61,6 +61,8 @@ class Bandit(WindowAgent):
             self.pulls[second] += 1
             signals["idiosyncratic_arm"], signals["idiosyncratic_score"] = second + 1, scores.item(second)
         day.log_all(signals)
+        target = np.zeros(len(day.symbols))
+        target[spectrum.positions] = spectrum.combined(amounts)
         return target
 
 

@@ -39,21 +39,21 @@ class MinVariance(WindowAgent, Skippable, name="min-variance"):
         spectrum = day.spectrum(self.window)
         if not len(spectrum.positions):
             return None
-        components, assets = spectrum.loadings.shape
-        shrinkage = self.shrinkage or (0.0 if components == assets else max(ledoit_wolf(spectrum), LEAST_SHRINKAGE))
+        is_singular = len(spectrum.variances) < len(spectrum.positions)
+        shrinkage = self.shrinkage or (max(ledoit_wolf(spectrum), LEAST_SHRINKAGE) if is_singular else 0.0)
         weights = np.zeros(len(day.symbols))
-        weights[spectrum.positions] = least_variance(spectrum.variances, spectrum.loadings, shrinkage)
+        weights[spectrum.positions] = least_variance(spectrum, shrinkage)
         return weights
 
 
-def least_variance(variances: Floats, loadings: Floats, shrinkage: float) -> Floats:
+def least_variance(spectrum: Spectrum, shrinkage: float) -> Floats:
     """Σ⁻¹1 / 1'Σ⁻¹1, for Σ = (1 - shrinkage) x covariance + shrinkage x mean variance x I."""
-    components, assets = loadings.shape
+    variances, assets = spectrum.variances, len(spectrum.positions)
     # Directions that the sample never took have only the variance that shrinking gives them.
     floor = shrinkage * variances.sum() / assets
-    unseen = 1 / floor if components < assets else 0.0
-    amounts = loadings.sum(axis=1) * (1 / ((1 - shrinkage) * variances + floor) - unseen)
-    solution = unseen + amounts @ loadings
+    unseen = 1 / floor if len(variances) < assets else 0.0
+    amounts = spectrum.sums * (1 / ((1 - shrinkage) * variances + floor) - unseen)
+    solution = unseen + spectrum.combined(amounts)
     return solution / solution.sum()
 
 

@@ -24,13 +24,14 @@ NO_LIMIT = {"gross_limit": 1e9}
 @pytest.mark.parametrize(("days", "assets", "count"), [(120, 10, 10), (30, 29, 29), (30, 30, 29), (30, 80, 29)])
 def test_arms_sum_to_one_and_are_uncorrelated(days, assets, count):
     returns = factor_returns(days, assets)
-    arms = arms_of(decompose(returns))
-    paid = returns @ arms.weights.T
-    assert arms.weights.sum(axis=1) == pytest.approx(np.ones(count))
+    arms = arms_of(components := decompose(returns))
+    weights = components.combined(np.diag(arms.scales))
+    paid = returns @ weights.T
+    assert weights.sum(axis=1) == pytest.approx(np.ones(count))
     assert np.corrcoef(paid.T) == pytest.approx(np.eye(count), abs=1e-7)
     assert arms.variances == pytest.approx(paid.var(axis=0, ddof=1))
     eigenvalues = np.linalg.svd(np.cov(returns.T), compute_uv=False)[:count]
-    assert arms.variances / (arms.weights**2).sum(axis=1) == pytest.approx(eigenvalues)
+    assert arms.variances / (weights**2).sum(axis=1) == pytest.approx(eigenvalues)
 
 
 def test_a_worked_probabilistic_sharpe_ratio():
