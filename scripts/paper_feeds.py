@@ -146,8 +146,9 @@ def trial(seed: int, folder: Path, kinds: set[str] | None = None) -> tuple[Count
             try:
                 paper.start(name, data, agent, start=date(day), db=db, clock=lambda n=now: n, stale_days=6, **settings)
             except nextopen.DataError as error:
-                # A short first copy may list an action for a halted stock and none of its bars. That could be a typo.
-                if "an unknown symbol with no bars" not in str(error):
+                # A first copy may list an action for a halted stock and none of its bars, or pay for a merger in a
+                # symbol whose history it has moved. Either could be a typo, and nothing stored says otherwise.
+                if not any(cause in str(error) for cause in ("an unknown symbol with no bars", "cannot be renamed")):
                     raise
                 return Counter({"first copies refused": 1}), []
             tally["accounts"] += 1

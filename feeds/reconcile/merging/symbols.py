@@ -37,7 +37,7 @@ def follow_moved_histories(stored: Dataset, new: Dataset, pairs: Pairs, changes:
         return [move for move in find(stored, new, pairs) if move not in done]
 
     # A history may have moved twice, so the latest move is undone first, and this goes on until no more are found.
-    while moves := pending(_listed_moves) or pending(_unlisted_moves):
+    while moves := pending(_postponed_renames) or pending(_listed_moves) or pending(_unlisted_moves):
         for move in sorted(moves, key=lambda move: move.date, reverse=True):
             new = _moved_back(new, move)
             if move.is_rename and move[:2] not in known:
@@ -52,6 +52,24 @@ def _renames(dataset: Dataset) -> list[Move]:
         return []
     rows = np.flatnonzero(actions.kind.equals("rename"))
     return [Move(actions.symbol[row], actions.other[row], actions.date[row]) for row in rows]
+
+
+def _postponed_renames(stored: Dataset, new: Dataset, pairs: Pairs) -> list[Move]:
+    """The renames that the new copy dates after some stored bars of the new symbol.
+
+    The stored date stays. So the whole history goes to the new symbol, from where `_listed_moves` puts it back.
+    """
+    dates, moves = {move[:2]: move.date for move in _renames(stored)}, []
+    for move in _renames(new):
+        before, after = pairs.owner_number.get(move.symbol), pairs.owner_number.get(move.successor)
+        if before is not None and after is not None and move[:2] in dates:
+            stored_day, day = np.searchsorted(pairs.dates, [dates[move[:2]], move.date])
+            if (
+                stored_day <= pairs.stored.first[after] < day <= pairs.new.first[after]
+                and pairs.new.first[before] < day
+            ):
+                moves.append(Move(move.successor, move.symbol, move.date, is_rename=False))
+    return moves
 
 
 def _listed_moves(stored: Dataset, new: Dataset, pairs: Pairs) -> list[Move]:

@@ -212,14 +212,27 @@ def test_a_history_moves_again_after_a_rename_that_was_booked_before_it_was_list
     assert wealth()[-1] == pytest.approx(10_000 * 110 / 103)
 
 
+@pytest.mark.parametrize("since", [0, 5, 6, 8])
+@pytest.mark.parametrize("listed", [6, 7])
+def test_a_rename_may_be_listed_later_than_it_was_inferred_with_the_history_put_back(listed, since):
+    closes = [100, 103, 98, 101, 104, 100, 102, 105, 107, 110]
+    publish({"A": closes[:1]})
+    open_account()
+    follow(({"A": closes[:5]}, []), ({"B": closes[:8]}, []))
+    bars = {"A": closes[:listed], "B": [None] * listed + closes[listed:]}
+    publish(bars, [(listed, "A", "rename", {"other": "B"})], since=since)
+    assert [(job.outcome, job.correction) for job in paper.run()] == [("booked", None)]
+    assert wealth()[1:] == pytest.approx(10_000 * np.array(closes[1:]) / 103)
+
+
 def test_taking_contradictory_data_as_it_stands_keeps_the_decisions_about_a_history_that_moved():
     held, other = [100, 103, 98, 101, 104, 100, 102, 105, 107, 110], [50, 52, 49, 53, 51, 54, 50, 55, 52, 56]
     publish({"A": held[:1], "P": other[:1]})
     open_account()
     follow(({"A": held[:5], "P": other[:5]}, []), ({"B": held[:8], "Q": other[:8]}, []))
-    # The vendor puts P's history back, and dates its rename a day later than was inferred.
-    bars = {"B": held, "P": other[:6], "Q": [None] * 6 + other[6:]}
-    publish(bars, [(6, "P", "rename", {"other": "Q"})])
+    # The vendor now says that Q came from another company, on a day when the stored Q was trading already.
+    bars = {"B": held, "P": other, "R": [20] * 6, "Q": [None] * 6 + [20] * 4}
+    publish(bars, [(6, "R", "rename", {"other": "Q"})])
     assert "--revise" in paper.run()[0].detail
     assert paper.run(revise=True)[0].outcome == "booked"
     assert wealth()[-1] == pytest.approx(10_000 * 110 / 103)
