@@ -11,7 +11,19 @@ import numpy as np
 from nextopen.feeds.reconcile.merging.basis import LARGEST_ROUNDING, usual_split_near
 from nextopen.feeds.reconcile.merging.changes import Changes
 from nextopen.feeds.reconcile.merging.pairs import EARLIEST, NO_END, Pairs
-from nextopen.market.dataset import DAY, ENDINGS, ActionTable, Bools, Dataset, Floats, Ints, MemberTable, Text
+from nextopen.market.dataset import (
+    DAY,
+    ENDINGS,
+    ActionTable,
+    Bools,
+    Dataset,
+    Dates,
+    Floats,
+    Ints,
+    MemberTable,
+    Text,
+    parse_ratio,
+)
 from nextopen.market.tables import Table, concatenate, take
 
 SHARED_CLOSES = 10  # How many of a silent symbol's last closes are looked for under a new symbol.
@@ -214,7 +226,10 @@ def drop_other_companies(stored: Dataset, new: Dataset, pairs: Pairs, changes: C
         for start, stop in zip([EARLIEST, *ends], [*ends, NO_END], strict=True):
             own = rows[(start <= stored.bars.date[rows]) & (stored.bars.date[rows] < stop)]
             both = own[(pairs.new_row[own] >= 0) & ~np.isnan(moves[own])]
-            if len(both) < 3 or not _unrelated(stored.bars.close[both], moves[both], new.about.basis == "index"):
+            # The copy may show the stored prices as they were first seen, or as they have been rescaled since.
+            bases, is_index = (1.0, _known_basis(stored, symbol, stored.bars.date[both])), new.about.basis == "index"
+            closes, ratios = stored.bars.close[both], moves[both]
+            if len(both) < 3 or not all(_unrelated(closes * basis, ratios / basis, is_index) for basis in bases):
                 continue
             last = stored.bars.date[own[-1]]
             later = [date for date in given.bars.date[pairs.new.rows_of(owner)] if date > last]
@@ -226,6 +241,15 @@ def drop_other_companies(stored: Dataset, new: Dataset, pairs: Pairs, changes: C
                 changes.notes.append(f"{symbol} has another company's history, so the stored one ends on {stop}.")
             new = _without_days(new, symbol, start, last + DAY if stop == NO_END else stop)
     return new, pairs if new is given else Pairs(stored.bars, new.bars)
+
+
+def _known_basis(stored: Dataset, symbol: str, dates: Dates) -> Floats:
+    """The factor by which the stored `rescale` actions say that the source has multiplied each date's price."""
+    factors = np.ones(len(dates))
+    if (actions := stored.actions) is not None:
+        for row in np.flatnonzero(actions.kind.equals("rescale") & actions.symbol.equals(symbol)):
+            factors[dates < actions.date[row]] /= float(parse_ratio(actions.ratio[row]) or 1)
+    return factors
 
 
 def _unrelated(closes: Floats, ratios: Floats, is_index: bool) -> bool:

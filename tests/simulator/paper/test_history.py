@@ -225,6 +225,16 @@ def test_a_rename_may_be_listed_later_than_it_was_inferred_with_the_history_put_
     assert wealth()[1:] == pytest.approx(10_000 * np.array(closes[1:]) / 103)
 
 
+def test_a_short_history_that_is_rescaled_nearly_every_day_is_not_taken_for_another_companys():
+    worth = np.array([100, 103, 98, 101, 104, 100, 102, 105, 107, 110])
+    shares = np.array([1, 1, 1, 3, 6, 0.6, 1.2, 1.2, 1.2, 1.2])  # What one share has become.
+    publish({"A": [100]})
+    open_account()
+    follow(*(({"A": list(worth[: day + 1] / shares[day])}, []) for day in range(1, 10)))
+    assert wealth()[1:] == pytest.approx(10_000 * worth[1:] / 103)
+    assert corrections().empty
+
+
 def test_taking_contradictory_data_as_it_stands_keeps_the_decisions_about_a_history_that_moved():
     held, other = [100, 103, 98, 101, 104, 100, 102, 105, 107, 110], [50, 52, 49, 53, 51, 54, 50, 55, 52, 56]
     publish({"A": held[:1], "P": other[:1]})
