@@ -166,7 +166,9 @@ class _Judge:
         if old_terms != new_terms:
             return False
         owner, day = old[0][:2]
-        rounding = self.basis.on(owner, np.array([day], "datetime64[D]"))[1][0] if owner in self.basis.stairs else 0.0
+        # The terms of a merger or a spin-off depend on the basis of both companies.
+        dates, names = np.array([day], "datetime64[D]"), (owner, old[0].other)
+        rounding = sum(self.basis.on(name, dates)[1][0] for name in names if name in self.basis.stairs)
         (ratio, amount), (new_ratio, new_amount) = _size(old), _size(new)
         allowed = rounding * amount
         if self.is_recovered and len(days := self._stored_days(owner)):

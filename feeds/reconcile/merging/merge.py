@@ -15,10 +15,10 @@ from nextopen.feeds.reconcile.merging.lists import merge_members
 from nextopen.feeds.reconcile.merging.pairs import Pairs
 from nextopen.feeds.reconcile.merging.symbols import drop_other_companies, follow_moved_histories
 from nextopen.market.checks import check_dataset
-from nextopen.market.dataset import ENDINGS, Dataset, Text
+from nextopen.market.dataset import ENDINGS, ActionTable, BarTable, Bools, Dataset, Text
 from nextopen.market.identity import identify
 from nextopen.market.market import MarketRules
-from nextopen.market.tables import KINDS, row_count, take
+from nextopen.market.tables import KINDS, concatenate, row_count, take
 
 
 def merge(
@@ -59,6 +59,9 @@ def merge(
     if len(new.bars.date):  # A download may bring only other tables.
         basis = find_basis(stored, new, pairs, stale_days)
         merged = replace(merged, bars=merge_bars(stored.bars, new.bars, pairs, basis, complete, changes))
+    if new.actions is not None:  # Dead actions are never stored, so they would be news in every copy.
+        is_dead = _is_dead(concatenate([new.actions, stored.actions or ActionTable.of([])]), merged.bars)
+        new = replace(new, actions=take(new.actions, ~is_dead[: len(new.actions.date)]))
     merged = replace(merged, actions=merge_actions(stored, new, pairs, basis, complete, changes))
     characteristics = merge_characteristics(stored.characteristics, new.characteristics, complete, changes)
     series = merge_series(stored.series, new.series, changes)
@@ -72,16 +75,20 @@ def _without_empty_bars(dataset: Dataset) -> Dataset:
 
 
 def _without_dead_actions(dataset: Dataset) -> Dataset:
-    """Drop what a feed still lists about symbols that have no bars in it: old actions, and endings of any date."""
-    if (actions := dataset.actions) is None:
+    if (actions := dataset.actions) is None or not (is_dead := _is_dead(actions, dataset.bars)).any():
         return dataset
-    is_rename, is_old = actions.kind.equals("rename"), actions.date <= dataset.bars.date.min()
-    known = dataset.bars.symbol.used_names() | actions.other.take(~is_rename & ~is_old).used_names()
+    return replace(dataset, actions=take(actions, ~is_dead))
+
+
+def _is_dead(actions: ActionTable, bars: BarTable) -> Bools:
+    """What a feed still lists about symbols that have no bars in it: old actions, and endings of any date."""
+    is_rename, is_old = actions.kind.equals("rename"), actions.date <= bars.date.min()
+    known = bars.symbol.used_names() | actions.other.take(~is_rename & ~is_old).used_names()
     is_dead = ~actions.symbol.is_in(known) & (is_old | actions.kind.is_in(ENDINGS))
     while True:  # A symbol that an asset had only during a halt has no bars either, but its renames count.
         reached = actions.other.take(is_rename & ~is_dead & ~is_old).used_names()
         if not (is_reached := is_dead & actions.symbol.is_in(reached)).any():
-            return replace(dataset, actions=take(actions, ~is_dead)) if is_dead.any() else dataset
+            return is_dead
         is_dead &= ~is_reached
 
 

@@ -143,9 +143,21 @@ def _last_takeover_by(symbol: str, dataset: Dataset) -> np.datetime64:
     return np.append(actions.date[actions.kind.equals("merger") & actions.other.equals(symbol)], EARLIEST).max()
 
 
+def _rows_through_renames(stored: Dataset, pairs: Pairs, owner: int) -> Ints:
+    """An owner's stored rows, by date. If it is too new to be recognised, those of its earlier symbols come first."""
+    rows, symbol = pairs.stored.rows_of(owner), pairs.owners[owner]
+    for move in sorted(_renames(stored), key=lambda move: move.date, reverse=True):
+        if move.successor == symbol and move.symbol in pairs.owner_number and 0 < len(rows) < SHARED_CLOSES:
+            earlier, symbol = pairs.stored.rows_of(pairs.owner_number[move.symbol]), move.symbol
+            rows = np.concatenate(
+                [earlier[stored.bars.date[earlier] < min(move.date, stored.bars.date[rows[0]])], rows]
+            )
+    return rows
+
+
 def _same_closes(stored: Dataset, new: Dataset, pairs: Pairs, owner: int, candidates: Ints, stop: int) -> Bools:
     """Whether each candidate's new closes are, perhaps rescaled, the owner's last stored ones before the day `stop`."""
-    rows = pairs.stored.rows_of(owner)
+    rows = _rows_through_renames(stored, pairs, owner)
     days = pairs.stored.days[rows]
     rows = rows[(pairs.new.first[candidates].min() <= days) & (days < stop) & ~np.isnan(stored.bars.close[rows])]
     if not len(rows := rows[-SHARED_CLOSES:]):
