@@ -14,7 +14,7 @@ from nextopen import paper
 
 
 @pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
+def here(tmp_path, monkeypatch, without_workers):
     monkeypatch.chdir(tmp_path)
 
 

@@ -18,7 +18,7 @@ from nextopen.storage.database import Database
 
 
 @pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
+def here(tmp_path, monkeypatch, without_workers):
     monkeypatch.chdir(tmp_path)
 
 

@@ -106,7 +106,7 @@ def test_one_process_a_day_on_a_growing_dataset_is_a_replay_bit_for_bit(here):
     assert nextopen.sql("SELECT * FROM notices WHERE kind IN ('restated', 'late action', 'closure')").empty
 
 
-def test_every_kind_of_action_and_setting_across_restarts(here):
+def test_every_kind_of_action_and_setting_across_restarts(here, without_workers):
     accounts = {
         "plain": {},
         "strict": {"whole_shares": True, "size_at": "close", "volume_cap": 0.002, "cash_rate": 0.03, "stale_days": 3},

@@ -62,7 +62,7 @@ def assert_same(name, one, other, last):
         pd.testing.assert_frame_equal(*rows, check_exact=True)
 
 
-def test_paper_and_a_replay_of_cut_data_give_the_replays_rows():
+def test_paper_and_a_replay_of_cut_data_give_the_replays_rows(without_workers):
     terms = {"start": DAYS[20], "volume_cap": 0.01, "cash": 1e7}
     nextopen.replay(DATA, SPECS, name="whole", db="nextopen.db", debug=True, **terms)
     nextopen.replay(cut(DATA, DAYS[70]), SPECS, name="cut", db="nextopen.db", **terms)
