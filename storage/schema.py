@@ -327,4 +327,5 @@ def create(connection: Connection) -> None:
     metadata.create_all(connection, checkfirst=False)
     connection.exec_driver_sql("ANALYZE")
     connection.exec_driver_sql("DELETE FROM sqlite_stat1")
-    connection.exec_driver_sql("INSERT INTO sqlite_stat1 VALUES (?, ?, ?)", _TYPICAL_SIZES)
+    # Without `noskipscan`, newer versions of SQLite would look for a symbol in the days of every run.
+    connection.exec_driver_sql("INSERT INTO sqlite_stat1 VALUES (?, ?, ? || ' noskipscan')", _TYPICAL_SIZES)

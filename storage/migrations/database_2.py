@@ -82,6 +82,7 @@ CREATE TABLE deposit_rows (id INTEGER NOT NULL PRIMARY KEY, run_id INTEGER, date
 CREATE TABLE source_rows (sha256 TEXT NOT NULL PRIMARY KEY, text TEXT);
 INSERT INTO sqlite_stat1 VALUES ('price_rows', 'price_rows', '4000000 400000 64 1'),
     ('stretch_rows', 'stretch_rows', '1500000 150000 25 1'), ('trade_rows', 'trade_rows', '3000000 300000 50 1 1');
+UPDATE sqlite_stat1 SET stat = stat || ' noskipscan';
 UPDATE pnl_rows SET settled_on = 0 WHERE settled != 0 AND run_id IN (SELECT run_id FROM accounts)
 """
 _MOVED_MODULES = {

@@ -51,9 +51,10 @@ def test_a_migrated_database_has_the_tables_of_a_new_one():
     def layout(db):
         Database(db).close()
         columns = """SELECT t.name, c.cid, c.name, c.type, c.dflt_value, c.pk
-                     FROM sqlite_master t, pragma_table_info(t.name) c ORDER BY 1, 2"""
+                     FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.name != 'sqlite_stat4' ORDER BY 1, 2"""
         indexes = "SELECT name, tbl_name FROM sqlite_master WHERE type = 'index' ORDER BY 1"
-        return plain(db, columns), plain(db, indexes), plain(db, "PRAGMA user_version")
+        others = "SELECT * FROM sqlite_stat1 ORDER BY 1, 2", "PRAGMA user_version"
+        return [plain(db, query) for query in (columns, indexes, *others)]
 
     assert layout("runs.db") == layout("new.db")
 
