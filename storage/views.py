@@ -10,6 +10,8 @@ from nextopen.storage.mirror_views import MIRROR_VIEWS
 
 _RUN = "JOIN runs r ON r.id = t.run_id"
 _DAY = "JOIN days d ON d.day = t.day"
+# The last condition is always true. It lets newer versions of SQLite go through the days and look a symbol up in each.
+_EACH_DAY = f"{_DAY} AND d.date > ''"
 # This spares a search for one symbol the listings of other datasets. A paper account can have used two.
 _OWN_LISTING = "(l.dataset_id = r.dataset_id OR r.mode = 'paper')"
 _LISTING = f"JOIN listings l ON l.id = t.listing AND {_OWN_LISTING}"
@@ -54,11 +56,12 @@ VIEWS = {
 FROM equity_rows t {_RUN} {_DAY} LEFT JOIN first_equity_rows f ON f.run_id = t.run_id AND f.day = t.day
 LEFT JOIN funding_rows m ON m.run_id = t.run_id AND m.day = t.day""",
     "fills": f"""SELECT r.run, d.date, l.symbol, t.quantity, t.price, t.fee, {_REASON} AS reason, l.asset, t.weight
-FROM fills_rows t {_RUN} {_DAY} {_LISTING}""",
+FROM fills_rows t {_RUN} {_EACH_DAY} {_LISTING}""",
     "positions": f"""SELECT r.run, d.date, l.symbol, t.quantity, t.price, t.quantity * t.price AS value, l.asset
-FROM positions_rows t {_RUN} {_DAY} {_LISTING}""",
+FROM positions_rows t {_RUN} {_EACH_DAY} {_LISTING}""",
     "targets": f"""SELECT r.run, d.date, l.symbol, t.weight, l.asset, c.decided_at, c.late, t.left_alone
-FROM targets_rows t {_RUN} {_DAY} {_LISTING} LEFT JOIN decision_rows c ON c.run_id = t.run_id AND c.day = t.day""",
+FROM targets_rows t {_RUN} {_EACH_DAY} {_LISTING}
+LEFT JOIN decision_rows c ON c.run_id = t.run_id AND c.day = t.day""",
     "cash_flows": f"""SELECT r.run, d.date, l.symbol, t.kind, t.amount, l.asset
 FROM cash_flows_rows t {_RUN} {_DAY} LEFT {_LISTING}""",
     "accruals": f"""SELECT r.run, d.date, l.symbol, t.kind, t.amount, l.asset
