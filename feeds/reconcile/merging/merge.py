@@ -38,7 +38,7 @@ def merge(
     changes = Changes()
     if len(new.bars.date):
         check_dataset(new)
-        new = _without_empty_bars(new)
+        new = _members_under_later_symbols(_without_empty_bars(new), stored or new)
     if stored is None:
         changes.added.update({name: row_count(table) for name in KINDS if (table := getattr(new, name))})
         changes.bar_dates = np.unique(new.bars.date)
@@ -72,6 +72,24 @@ def _without_empty_bars(dataset: Dataset) -> Dataset:
     bars = dataset.bars
     is_empty = np.isnan(bars.close) if bars.open is None else np.isnan(bars.close) & np.isnan(bars.open)
     return replace(dataset, bars=take(bars, ~is_empty)) if is_empty.any() else dataset
+
+
+def _members_under_later_symbols(new: Dataset, stored: Dataset) -> Dataset:
+    """A rename from before the first bar is dropped as dead. An index member must not be lost with its old symbol."""
+    if (members := new.members) is None or (actions := new.actions) is None:
+        return new
+    first = min(new.bars.date.min(), stored.bars.date.min())
+    if not len(rows := np.flatnonzero(actions.kind.equals("rename") & (actions.date <= first))):
+        return new
+    traded, symbols = new.bars.symbol.used_names() | stored.bars.symbol.used_names(), members.symbol
+    for row in rows[np.argsort(actions.date[rows], kind="stable")]:
+        old, later, date = actions.symbol[row], actions.other[row], actions.date[row]
+        moved = symbols.equals(old) & (members.start < date) & ~(members.end <= date)
+        if old not in traded and moved.any() and not symbols.equals(later).any():
+            symbols = Text.of(
+                later if is_moved else name for name, is_moved in zip(symbols.tolist(), moved, strict=True)
+            )
+    return replace(new, members=replace(members, symbol=symbols))
 
 
 def _without_dead_actions(dataset: Dataset) -> Dataset:

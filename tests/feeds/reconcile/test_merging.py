@@ -8,6 +8,7 @@ from messy.feeds import HABITS, Feed
 from messy.markets import DAYS, random_market
 
 from nextopen.feeds.reconcile.merging.merge import merge
+from nextopen.market.market import Market
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -35,3 +36,11 @@ def test_a_history_that_moves_twice_in_two_days_is_known_by_all_of_its_past_desp
         stored, changes = merge(stored, market(copy), complete=True)
     assert stored.bars.symbol.tolist() == [*"AAAAAABC"] and not changes.past
     assert sorted(stored.actions.kind.tolist()) == ["rename", "rename", "rescale"]
+
+
+def test_a_member_that_was_renamed_before_the_first_bar_stays_in_the_universe():
+    renames = [(1, "A", "rename", {"other": "B"}), (2, "B", "rename", {"other": "C"})]
+    copy = market({"C": [None] * 3 + [10, 11], "X": [None] * 3 + [5, 6]}, renames, members=[("A", 0, None)])
+    first, _ = merge(None, copy, complete=True)
+    second, changes = merge(first, copy, complete=True)
+    assert Market(first).universe(0).symbols == Market(second).universe(0).symbols == ("C",) and not changes.past
