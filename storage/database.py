@@ -26,7 +26,8 @@ from nextopen.support.errors import StorageError
 
 _DURABLE = ("synchronous = FULL", "fullfsync = ON")  # On macOS only `fullfsync` makes a commit reach the disk.
 # Large pages take fills faster, but each of our many tables needs one, which a small database would notice.
-SMALL_PAGE, LARGE_PAGE, MANY_FILLS = 2**14, 2**16, 500_000
+SMALL_PAGE, LARGE_PAGE = 2**14, 2**16
+FILLS_FOR_LARGE_PAGES = 500_000
 
 
 class Database:
@@ -37,7 +38,7 @@ class Database:
 
     def __init__(self, path: Path | str | None, create: bool = True, most_fills: float = 0) -> None:
         """`most_fills` is how many the caller may store. It decides the size of a new database's pages."""
-        self._page_size = LARGE_PAGE if most_fills > MANY_FILLS else SMALL_PAGE
+        self._page_size = LARGE_PAGE if most_fills > FILLS_FOR_LARGE_PAGES else SMALL_PAGE
         self.path = None if path is None else Path(path).resolve()
         self._label = "the in-memory database" if path is None else str(path)
         self._writer = BatchWriter()
@@ -155,8 +156,8 @@ class Database:
         add = "INSERT INTO dataset_rows (fingerprint, name) VALUES (?, ?)"
         return self.driver.execute(add, (run.dataset_key, run.dataset)).lastrowid or 0
 
-    def write(self, connection: Connection, run_id: int, batch: Batch | ReadyBatch, with_bulk: bool = True) -> None:
-        self._writer.write(connection, run_id, ReadyBatch(batch) if isinstance(batch, Batch) else batch, with_bulk)
+    def write(self, connection: Connection, run_id: int, batch: Batch | ReadyBatch) -> None:
+        self._writer.write(connection, run_id, ReadyBatch(batch) if isinstance(batch, Batch) else batch)
 
     def update_run(self, connection: Connection, run_id: int, **values: Any) -> None:
         connection.execute(schema.runs.update().where(schema.runs.c.id == run_id).values(values))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from nextopen.market.market import Market
 
 ROWS_AT_ONCE = 100_000
+BLOCK_COLUMNS = ["day", "block", *PRICE_COLUMNS, "unclosed"]  # Those of `price_rows`, after the dataset.
 
 
 def price_columns(market: Market, days: range) -> Columns:
@@ -66,12 +67,11 @@ def _in_blocks(prices: Columns) -> Columns:
     table = np.full((2, BLOCK, len(keys)), np.nan)
     table[0, places, rows], table[1, places, rows] = prices["open"], prices["price"]
     unclosed = np.bincount(rows, (1 - prices["has_close"]) << places, len(keys))
-    values = dict(zip(PRICE_COLUMNS, table.reshape(2 * BLOCK, -1), strict=True))
-    return {"day": keys // width, "block": keys % width, **values, "unclosed": unclosed}
+    return dict(zip(BLOCK_COLUMNS, [keys // width, keys % width, *table.reshape(2 * BLOCK, -1), unclosed], strict=True))
 
 
 def from_blocks(table: Floats) -> Columns:
-    """From rows of the day, the block, PRICE_COLUMNS and `unclosed`, back to a row for each day and listing."""
+    """From rows of BLOCK_COLUMNS back to a row for each day and listing."""
     day, block, unclosed = table[:, [0, 1, -1]].astype(np.int64).T
     opens, prices = np.hsplit(table[:, 2:-1], 2)
     rows, places = np.nonzero(~np.isnan(prices))
@@ -85,8 +85,7 @@ def from_blocks(table: Floats) -> Columns:
 
 
 def copy_prices(driver: sqlite3.Connection, dataset_id: int, copy_id: int) -> None:
-    columns = f"day, block, {', '.join(PRICE_COLUMNS)}, unclosed"
-    copy = f"INSERT INTO price_rows SELECT ?, {columns} FROM price_rows WHERE dataset_id = ?"
+    copy = f"INSERT INTO price_rows SELECT ?, {', '.join(BLOCK_COLUMNS)} FROM price_rows WHERE dataset_id = ?"
     driver.execute(copy, (copy_id, dataset_id))
 
 

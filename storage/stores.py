@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, PRICE_COLUMNS, STRETCH_COLUMNS, Batch, Columns
-from nextopen.storage.prices import from_blocks, price_columns
+from nextopen.storage.batches import BULK, COLUMNS, NO_ASSET, STRETCH_COLUMNS, Batch, Columns
+from nextopen.storage.prices import BLOCK_COLUMNS, from_blocks, price_columns
 from nextopen.storage.reader import reading
 from nextopen.storage.recorders import MemoryRecorder
 from nextopen.storage.runs import RunRecord, read_runs
@@ -90,7 +90,7 @@ class DatabaseStore:
         """A run's rows in a table of COLUMNS, or in `stretch`, `price` or `impact`. `days` count from 1970."""
         names, own = _names(view), f"run_id = :id AND day >= {days.start:d} AND day < {days.stop:d}"
         if view == "price":
-            names = ["day", "block", *PRICE_COLUMNS, "unclosed"]
+            names = BLOCK_COLUMNS
             own = f"""dataset_id = (SELECT dataset_id FROM runs WHERE id = :id)
                       AND day IN (SELECT day FROM equity_rows WHERE {own})"""
         with self.connection() as connection:
@@ -145,11 +145,13 @@ class MemoryStore:
         yield self._copies[with_bulk].driver
 
     def copy_to(self, database: Database, with_bulk: bool = True) -> list[str]:
+        from nextopen.storage.writer import ReadyBatch
+
         with database.transaction() as connection:
             added = database.add_runs(connection, [replace(run, last_day=None) for run in self.runs])
             for (run_id, _), run, batches in zip(added, self.runs, self._batches, strict=True):
                 for batch in batches:
-                    database.write(connection, run_id, batch, with_bulk)
+                    database.write(connection, run_id, ReadyBatch(batch, with_bulk))
                 database.update_run(connection, run_id, status=run.status, message=run.message)
         return [name for _, name in added]
 

@@ -21,10 +21,12 @@ from nextopen.support.errors import StorageError
 class ReadyBatch:
     """A batch, and the rows that follow from it alone. One thread can work these out while another writes."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch, self.bulk = batch, {table: batch.bulk(table) for table in BULK if batch.blocks[table]}
+    def __init__(self, batch: Batch, with_bulk: bool = True) -> None:
+        """Without `with_bulk`, writing it leaves out the largest tables: fills, targets and prices."""
+        self.batch, self.with_bulk = batch, with_bulk
+        self.bulk = {table: batch.bulk(table) for table in BULK if batch.blocks[table]}
         self.impact: Columns = {}
-        if "fills" in self.bulk:
+        if with_bulk and "fills" in self.bulk:
             from nextopen.storage.impact import impact_columns  # It loads numba, which deleting a run can do without.
 
             self.impact = impact_columns(batch, self.bulk["fills"])
@@ -36,8 +38,7 @@ class BatchWriter:
     def __init__(self) -> None:
         self._listings: ListingIds | None = None
 
-    def write(self, connection: Connection, run_id: int, ready: ReadyBatch, with_bulk: bool = True) -> None:
-        """Without `with_bulk`, this leaves out the largest tables: fills, targets and prices."""
+    def write(self, connection: Connection, run_id: int, ready: ReadyBatch) -> None:
         driver, batch, bulk = connection.connection.driver_connection, ready.batch, ready.bulk
         assert isinstance(driver, sqlite3.Connection)
         runs, epoch_days = schema.runs, batch.dates.view(np.int64)
@@ -53,7 +54,7 @@ class BatchWriter:
         ids = listings.until(batch.last_day)
         # The large statements go first. They seldom need Python's lock, which the simulation holds as a batch begins.
         for table, rows in bulk.items():
-            if with_bulk or table == "positions":
+            if ready.with_bulk or table == "positions":
                 _write_bulk(driver, run_id, batch, table, rows, ids)
         if len(batch.rows["equity"]):
             _write_equity(driver, run_id, batch)
@@ -72,9 +73,9 @@ class BatchWriter:
         if run.has_prices or (run.mode == "paper" and previous_day is None):
             driver.execute("UPDATE runs SET has_prices = 1 WHERE id = ?", [run_id])
             write_trades(driver, run_id, batch, bulk.get("fills"), ids, previous_day, run.mode == "paper")
-            if with_bulk:
-                if ready.impact:
-                    insert_columns(driver, "impact_rows", {"run_id": run_id, **ready.impact})
+            if ready.impact:
+                insert_columns(driver, "impact_rows", {"run_id": run_id, **ready.impact})
+            if ready.with_bulk:
                 first = int(np.searchsorted(batch.dates, np.datetime64(run.first_day)))
                 store_prices(listings, batch.market, range(first, batch.last_day + 1))
         _write_profits(driver, run_id, batch)

@@ -146,12 +146,13 @@ def _last_takeover_by(symbol: str, dataset: Dataset) -> np.datetime64:
 def _rows_through_renames(stored: Dataset, pairs: Pairs, owner: int) -> Ints:
     """An owner's stored rows, by date. If it is too new to be recognised, those of its earlier symbols come first."""
     rows, symbol = pairs.stored.rows_of(owner), pairs.owners[owner]
+    if not 0 < len(rows) < SHARED_CLOSES:
+        return rows
     for move in sorted(_renames(stored), key=lambda move: move.date, reverse=True):
-        if move.successor == symbol and move.symbol in pairs.owner_number and 0 < len(rows) < SHARED_CLOSES:
+        if move.successor == symbol and move.symbol in pairs.owner_number and len(rows) < SHARED_CLOSES:
             earlier, symbol = pairs.stored.rows_of(pairs.owner_number[move.symbol]), move.symbol
-            rows = np.concatenate(
-                [earlier[stored.bars.date[earlier] < min(move.date, stored.bars.date[rows[0]])], rows]
-            )
+            is_before = stored.bars.date[earlier] < min(move.date, stored.bars.date[rows[0]])
+            rows = np.concatenate([earlier[is_before], rows])
     return rows
 
 
